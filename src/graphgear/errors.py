@@ -1,0 +1,90 @@
+"""Every refusal that graphgear makes."""
+
+__all__ = [
+    "BundleError",
+    "EditError",
+    "GearError",
+    "GraphgearError",
+    "GraphgearWarning",
+    "InvariantError",
+    "LimitError",
+    "ModelError",
+    "NoGearError",
+    "OutputError",
+    "PaddingError",
+    "RunError",
+    "ShapeError",
+    "TrafficError",
+    "UsageError",
+]
+
+
+class GraphgearError(Exception):
+    """A refusal: its cause, labelled lines that say where, and the way out."""
+
+    def __init__(self, cause: str, *, fix: str = "", **where: str) -> None:
+        super().__init__(cause)
+        self.cause = cause
+        self.where = where
+        self.fix = fix
+
+    def __str__(self) -> str:
+        lines = {label: text for label, text in {**self.where, "fix": self.fix}.items() if text}
+        width = max(map(len, lines), default=0) + 1
+        return "\n".join([self.cause, *(f"  {label + ':':<{width}} {text}" for label, text in lines.items())])
+
+
+class GraphgearWarning(UserWarning):
+    """Something that the user should know, and that did not stop the job."""
+
+
+class UsageError(GraphgearError):
+    """An argument or flag cannot be used as given."""
+
+
+class GearError(UsageError):
+    """The gears or pins do not fit the model's inputs."""
+
+
+class ModelError(GraphgearError):
+    """The model cannot be read, or holds something that cannot be compiled."""
+
+
+class ShapeError(GraphgearError):
+    """The model cannot run at a gear."""
+
+
+class LimitError(GraphgearError):
+    """The job is past a stated limit."""
+
+
+class PaddingError(GraphgearError):
+    """Padding a request would change the model's results."""
+
+
+class TrafficError(GraphgearError):
+    """A traffic file cannot be read."""
+
+
+class OutputError(GraphgearError):
+    """A result cannot be written. Whatever was at its path is unchanged."""
+
+
+class BundleError(GraphgearError):
+    """A compiled model is damaged, or of a newer format."""
+
+
+class RunError(GraphgearError):
+    """A request cannot be answered."""
+
+
+class NoGearError(RunError):
+    """No gear takes the request's shapes."""
+
+
+class EditError(GraphgearError):
+    """An edit would break the graph, and was not made."""
+
+
+class InvariantError(GraphgearError):
+    """A program breaks an invariant of the IR."""

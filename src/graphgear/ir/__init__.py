@@ -1,0 +1,44 @@
+"""The graph library: the IR, and its analyses, clones, edits, builder, verifier and printer."""
+
+from graphgear.ir.analyses import (
+    all_nodes,
+    call_sites,
+    children,
+    free_variables,
+    is_recursive,
+    needed_nodes,
+    scope,
+    used_graphs,
+    users,
+)
+from graphgear.ir.builder import Builder
+from graphgear.ir.clones import Clone, Specialisation, clone, clone_with_map, inline, specialise, transformable
+from graphgear.ir.core import ABSENT, Constant, Graph, Node, Parameter, Use, Value, constant
+from graphgear.ir.edits import Edit
+from graphgear.ir.labels import Label, Notes, Origin, Port
+from graphgear.ir.lifting import lift
+from graphgear.ir.op import CALL, GET_ITEM, MAKE_TUPLE, PARTIAL, SWITCH, Op
+from graphgear.ir.printer import to_text
+from graphgear.ir.program import Program
+from graphgear.ir.tensor import Tensor
+from graphgear.ir.training import trains
+from graphgear.ir.types import (
+    OpaqueType,
+    OptionalType,
+    SequenceType,
+    TensorType,
+    TupleType,
+    Type,
+    tensor_type,
+    tuple_type,
+)
+from graphgear.ir.verifier import verify
+
+__all__ = [
+    "ABSENT", "CALL", "GET_ITEM", "MAKE_TUPLE", "PARTIAL", "SWITCH", "Builder", "Clone", "Constant", "Edit", "Graph",
+    "Label", "Node", "Notes", "Op", "OpaqueType", "OptionalType", "Origin", "Parameter", "Port", "Program",
+    "SequenceType", "Specialisation", "Tensor", "TensorType", "TupleType", "Type", "Use", "Value", "all_nodes",
+    "call_sites", "children", "clone", "clone_with_map", "constant", "free_variables", "inline", "is_recursive", "lift",
+    "needed_nodes", "scope", "specialise", "tensor_type", "to_text", "trains", "transformable", "tuple_type",
+    "used_graphs", "users", "verify",
+]  # fmt: skip

@@ -1,0 +1,115 @@
+"""The one routine that copies a body under a mapping. Clones, inlining, specialising and lowering all call it."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+from graphgear.errors import EditError
+from graphgear.ir.analyses import needed_nodes
+from graphgear.ir.core import Graph, Node, Parameter, Value
+from graphgear.ir.edits import Edit
+
+
+class ValueMap(dict[Value, Value]):
+    """Old values to new. `outside` is asked, once, about a value that the copied body does not define."""
+
+    __slots__ = ("outside",)
+
+    def __init__(self, outside: Callable[[Value], Value]) -> None:
+        self.outside = outside
+
+    def __missing__(self, value: Value) -> Value:
+        found = self[value] = self.outside(value)
+        return found
+
+
+class BodyCopier:
+    """Appends copies of nodes to `target`. A subclass overrides `emit` to put something else in a node's place."""
+
+    def __init__(self, target: Graph, values: ValueMap, scope: str = "") -> None:
+        self.target = target
+        self.values = values
+        self.scope = scope
+        self._stand_ins: dict[Node, list[Node]] = {}
+
+    def emit(self, node: Node, inputs: list[Value]) -> Sequence[Value]:
+        """Append whatever takes the node's place, and return what takes the place of its results."""
+        label = node.label.under(self.scope) if self.scope else node.label
+        return self.target.append(node.op, inputs, label, node.outputs).outputs
+
+    def copy(self, nodes: Iterable[Node]) -> None:
+        values, emit = self.values, self.emit
+        lookup = values.__getitem__
+        for node in nodes:
+            inputs = list(map(lookup, node.inputs))
+            outputs = self._emit_in_order(node, inputs) if node.after or node.before else emit(node, inputs)
+            if len(outputs) == 1:
+                values[node.outputs[0]] = outputs[0]
+            else:
+                values.update(zip(node.outputs, outputs))
+
+    def copy_body(self, graph: Graph, nodes: Iterable[Node] | None = None) -> list[Value]:
+        """Copy a graph's nodes, or the given ones, and return what its outputs have become."""
+        self.copy(graph.nodes if nodes is None else nodes)
+        outputs = [self.values[value] for value in graph.outputs]
+        self._follow(graph.result, [self.target.result])
+        return outputs
+
+    def copy_applied(self, graph: Graph, arguments: Sequence[Value]) -> list[Value]:
+        """Copy a body with arguments for its parameters, and defaults for those that are left over."""
+        left_over = graph.parameters[len(arguments) :]
+        if len(arguments) > len(graph.parameters) or any(parameter.default is None for parameter in left_over):
+            raise EditError(
+                f'"{graph.name}" takes {len(graph.parameters)} arguments, but was given {len(arguments)}',
+                fix="Give an argument for each parameter that has no default.",
+            )
+        self.values.update(zip(graph.parameters, arguments))
+        if not left_over:
+            return self.copy_body(graph)
+        outside = self.values.outside
+        self.values.outside = lambda value: (
+            self.values[value.default]
+            if isinstance(value, Parameter) and value.graph is graph and value.default
+            else outside(value)
+        )
+        return self.copy_body(graph)
+
+    def copy_signature(self, graph: Graph, parameters: Iterable[Parameter] | None = None) -> None:
+        """Give the target a graph's flags and notes, and copies of its parameters or of the given ones."""
+        self.target.flags, self.target.notes = dict(graph.flags), graph.notes
+        for old in graph.parameters if parameters is None else parameters:
+            self.values[old] = self.target.add_parameter(old.name, old.type, old.notes)
+
+    def copy_defaults(self, graph: Graph, home: Graph) -> None:
+        """Give the copied parameters, which are in `home`, their defaults. What computes them is copied by now."""
+        for old in graph.parameters:
+            new = self.values.get(old)
+            if old.default is not None and isinstance(new, Parameter) and new.graph is home:
+                Edit().set_default(new, self.values[old.default])
+
+    def copy_needed(self, graph: Graph, values: Iterable[Value], after: Iterable[Node] = ()) -> list[Node]:
+        """Copy the nodes that some values need and that have no copy yet, and return the originals."""
+        needed = needed_nodes(graph, values, after)
+        missing = [node for node in needed if not (node in self._stand_ins or self._has_copy(node))]
+        self.copy(missing)
+        return missing
+
+    def _has_copy(self, node: Node) -> bool:
+        return any(self.values.get(value, value) is not value for value in node.outputs)
+
+    def _emit_in_order(self, node: Node, inputs: list[Value]) -> Sequence[Value]:
+        """Emit a node that has control edges. They pass to whatever it becomes, or through it if it vanishes."""
+        target, start = self.target, self.target.node_count
+        outputs = self.emit(node, inputs)
+        emitted = target.nodes_from(start)
+        earlier = self._follow(node, emitted)
+        self._stand_ins[node] = emitted or earlier + [value.producer for value in outputs if value.producer]
+        return outputs
+
+    def _follow(self, node: Node, copies: list[Node]) -> list[Node]:
+        earlier = list(dict.fromkeys(new for old in node.after for new in self._stand_ins.get(old, ())))
+        for first in earlier:
+            for then in copies:
+                # Where the copy spans several graphs, their calls already keep the order.
+                if first.graph is then.graph and first not in then.after:
+                    then.after += (first,)
+                    first.before += (then,)
+        return earlier

@@ -1,0 +1,16 @@
+"""Unique names. In the IR a name is only a hint; text and ONNX need one for each value."""
+
+
+class NamePool:
+    def __init__(self) -> None:
+        self.taken: set[str] = set()
+        self._last_suffix: dict[str, int] = {}
+
+    def fresh(self, hint: str) -> str:
+        """`hint` if it is free, or else `hint` with a number."""
+        name = hint
+        while name in self.taken:
+            suffix = self._last_suffix[hint] = self._last_suffix.get(hint, 1) + 1
+            name = f"{hint}_{suffix}"
+        self.taken.add(name)
+        return name

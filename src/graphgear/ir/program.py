@@ -1,0 +1,29 @@
+"""A whole model."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from graphgear.ir.analyses import reachable_graphs
+from graphgear.ir.core import Graph
+
+DEFAULT_OPSET = 18
+
+
+@dataclass(eq=False)
+class Program:
+    """An entry graph, the graphs that it uses, and the operator sets that give their nodes a meaning."""
+
+    main: Graph
+    opsets: dict[str, int] = field(default_factory=lambda: {"": DEFAULT_OPSET})
+    header: bytes = b""
+    """The model's descriptive fields, as a serialised `ModelProto` with no graph."""
+    sources: tuple[Path, ...] = ()
+    """The files that it was loaded from, which no output may overwrite."""
+
+    @property
+    def graphs(self) -> list[Graph]:
+        return reachable_graphs(self.main)
+
+    @property
+    def node_count(self) -> int:
+        return sum(graph.node_count for graph in self.graphs)

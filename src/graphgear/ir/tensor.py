@@ -1,0 +1,158 @@
+"""Immutable tensors, whose bytes may still lie in a file."""
+
+import hashlib
+import math
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO, Self
+
+import numpy as np
+import numpy.typing as npt
+import onnx
+from onnx import TensorProto
+
+from graphgear.errors import ModelError
+from graphgear.ir.types import (
+    MAX_TRACKED_ELEMENTS,
+    TRACKED_DTYPES,
+    Array,
+    TensorType,
+    bit_width,
+    byte_size,
+    dtype_code,
+    numpy_dtype,
+)
+
+_CHUNK_BYTES = 1 << 20
+_SAMPLE_BYTES = 256
+
+
+@dataclass(frozen=True, slots=True)
+class SourceFile:
+    """A file as it was when a model was loaded from it."""
+
+    path: Path
+    size: int
+    modified_ns: int
+
+    @classmethod
+    def at(cls, path: Path) -> Self:
+        status = path.stat()
+        return cls(path.resolve(), status.st_size, status.st_mtime_ns)
+
+    def open(self) -> BinaryIO:
+        fix = "Keep the model's files in place until the result is saved, or load the model again."
+        try:
+            file = self.path.open("rb", buffering=0)
+        except OSError as error:
+            raise ModelError(f"cannot read weights from {self.path}: {error.strerror}", fix=fix) from error
+        status = os.fstat(file.fileno())
+        if (status.st_size, status.st_mtime_ns) != (self.size, self.modified_ns):
+            file.close()
+            raise ModelError(f"{self.path} has changed since the model was loaded", fix=fix)
+        return file
+
+
+@dataclass(frozen=True, slots=True)
+class FileSlice:
+    file: SourceFile
+    offset: int
+    length: int
+
+    def chunks(self) -> Iterator[bytes]:
+        with self.file.open() as file:
+            file.seek(self.offset)
+            for done in range(0, self.length, _CHUNK_BYTES):
+                yield file.read(min(_CHUNK_BYTES, self.length - done))
+
+    def head(self, size: int) -> bytes:
+        with self.file.open() as file:
+            file.seek(self.offset)
+            return file.read(min(size, self.length))
+
+
+class Tensor:
+    """An element type, a shape and ONNX's raw bytes. A tensor of strings holds a tuple of them instead."""
+
+    __slots__ = ("data", "dtype", "nbytes", "shape")
+
+    def __init__(self, dtype: int, shape: tuple[int, ...], data: bytes | FileSlice | tuple[bytes, ...]) -> None:
+        self.dtype = dtype
+        self.shape = shape
+        self.data = data
+        self.nbytes = sum(map(len, data)) if isinstance(data, tuple) else byte_size(dtype, shape)
+
+    @classmethod
+    def of(cls, values: npt.ArrayLike, dtype: npt.DTypeLike | None = None) -> Self:
+        array = np.asarray(values, dtype)
+        code = dtype_code(array.dtype)
+        if code == TensorProto.STRING:
+            return cls(code, array.shape, tuple(s.encode() if isinstance(s, str) else bytes(s) for s in array.flat))
+        if bit_width(code) < 8:
+            return cls(code, array.shape, onnx.numpy_helper.from_array(array).raw_data)
+        return cls(code, array.shape, array.tobytes())
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def type(self) -> TensorType:
+        if self.dtype in TRACKED_DTYPES and len(self.shape) <= 1 and self.size <= MAX_TRACKED_ELEMENTS:
+            elements = np.frombuffer(self.tobytes(), numpy_dtype(self.dtype)).tolist()
+            return TensorType(self.dtype, self.shape, tuple(elements))
+        return TensorType(self.dtype, self.shape)
+
+    def chunks(self) -> Iterator[bytes]:
+        """The raw bytes, in pieces small enough to stream."""
+        if isinstance(self.data, FileSlice):
+            yield from self.data.chunks()
+        elif isinstance(self.data, tuple):
+            yield repr(self.data).encode()
+        else:
+            yield self.data
+
+    def tobytes(self) -> bytes:
+        return self.data if isinstance(self.data, bytes) else b"".join(self.chunks())
+
+    def numpy(self) -> Array:
+        """The values, read now and not kept. The array must not be written to."""
+        if isinstance(self.data, tuple):
+            return np.array([item.decode(errors="surrogateescape") for item in self.data], object).reshape(self.shape)
+        if bit_width(self.dtype) < 8:
+            proto = TensorProto(data_type=self.dtype, dims=self.shape, raw_data=self.tobytes())
+            return onnx.numpy_helper.to_array(proto)
+        return np.frombuffer(self.tobytes(), numpy_dtype(self.dtype)).reshape(self.shape)
+
+    def digest(self) -> bytes:
+        running = hashlib.sha256()
+        for chunk in self.chunks():
+            running.update(chunk)
+        return running.digest()
+
+    def __repr__(self) -> str:
+        return f"Tensor({TensorType(self.dtype, self.shape)})"
+
+
+class TensorPool:
+    """Finds tensors of equal type and bytes. A large one is read in full only if it starts as another does.
+
+    Bytes are compared, not values: 0.0 equals -0.0, but dividing by them gives opposite infinities.
+    """
+
+    def __init__(self) -> None:
+        self._by_start: dict[object, Tensor] = {}
+        self._by_digest: dict[object, dict[bytes, Tensor]] = {}
+
+    def first_equal(self, tensor: Tensor) -> Tensor:
+        data = tensor.data
+        start = data.head(_SAMPLE_BYTES) if isinstance(data, FileSlice) else data[:_SAMPLE_BYTES]
+        key = (tensor.dtype, tensor.shape, start)
+        first = self._by_start.setdefault(key, tensor)
+        if first is tensor or first.data == data:
+            return first
+        if key not in self._by_digest:
+            self._by_digest[key] = {first.digest(): first}
+        return self._by_digest[key].setdefault(tensor.digest(), tensor)

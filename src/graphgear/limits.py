@@ -1,0 +1,18 @@
+"""The stated limits and defaults, which docs/limits.md explains."""
+
+MAX_GEARS = 1024
+MAX_NODES = 1_000_000
+"""In one gear, after inlining and unrolling."""
+MAX_TOTAL_NODES = 10_000_000
+"""In all gears together."""
+MAX_CALL_DEPTH = 500
+MAX_INTERPRETED_DEPTH = 200_000
+MAX_FOLDED_BYTES = 1 << 30
+MAX_PLANNING_CELLS = 32_000_000
+"""Distinct request sizes times gears."""
+
+WEIGHT_REWRITE_BYTES = 96 << 20
+"""A pass that makes new weights holds them in memory, so it stops at this many bytes."""
+
+DEFAULT_FOLD_LIMIT = 16 << 10
+DEFAULT_UNROLL_LIMIT = 256

@@ -1,0 +1,64 @@
+"""Writing without loss. Output is made beside its target and moved into place only when it is whole."""
+
+import ctypes
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from graphgear.errors import OutputError
+
+_CURRENT_FOLDER, _RENAME_EXCHANGE = -100, 2
+
+
+@contextmanager
+def staged(target: Path, *, keep: Iterable[Path] = ()) -> Iterator[Path]:
+    """Yield a path at which to make a file or a folder, which then replaces `target`. No path in `keep` is harmed."""
+    final = target.resolve()
+    try:
+        require_apart(target, keep)
+        final.parent.mkdir(parents=True, exist_ok=True)
+        scratch = Path(tempfile.mkdtemp(prefix=f".{final.name[:100]}.", suffix=".partial", dir=final.parent))
+        try:
+            draft = scratch / "new"
+            yield draft
+            if draft.is_dir() and final.is_dir():
+                _swap_folders(draft, final, scratch / "old")
+            else:
+                draft.replace(final)
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
+    except OSError as error:
+        raise OutputError(
+            f"cannot write {target}: {error.strerror}",
+            fix="Free some space or choose another output path. Any earlier output is unchanged.",
+        ) from error
+
+
+def require_apart(target: Path, sources: Iterable[Path]) -> None:
+    for source in sources:
+        both_exist = os.path.exists(target) and os.path.exists(source)  # noqa: PTH110  (This one never raises.)
+        if both_exist and (target.samefile(source) or target.resolve() in source.resolve().parents):
+            raise OutputError(f"writing {target} would overwrite {source}, an input", fix="Choose another output path.")
+
+
+def write_text(target: Path, text: str, *, keep: Iterable[Path] = ()) -> None:
+    with staged(target, keep=keep) as draft:
+        draft.write_text(text, encoding="utf-8")
+
+
+def _swap_folders(new: Path, target: Path, old: Path) -> None:
+    """A rename cannot replace a full folder. Linux can exchange two in one step; elsewhere it takes two."""
+    exchange = getattr(ctypes.CDLL(None), "renameat2", None) if sys.platform == "linux" else None
+    paths = (_CURRENT_FOLDER, os.fsencode(new), _CURRENT_FOLDER, os.fsencode(target))
+    if exchange is not None and exchange(*paths, _RENAME_EXCHANGE) == 0:
+        return
+    target.rename(old)
+    try:
+        new.rename(target)
+    except BaseException:
+        old.rename(target)
+        raise

@@ -1,0 +1,111 @@
+"""Protobuf's framing, for the jobs that a protobuf library cannot do.
+
+A library parses and serialises whole messages. We must step over gigabytes of weights without reading them, splice
+messages that are already serialised, and do so in the runtime, which never imports onnx.
+"""
+
+from collections.abc import Iterator
+from mmap import mmap
+
+_VARINT, _FIXED64, _SIZED, _FIXED32 = 0, 1, 2, 5
+_ONE_BYTE = [bytes([number]) for number in range(128)]
+
+
+class Model:
+    IR_VERSION, GRAPH, OPSET, METADATA = 1, 7, 8, 14
+
+
+class Graph:
+    NODE, NAME, INITIALIZER, INPUT, OUTPUT, VALUE_INFO = 1, 2, 5, 11, 12, 13
+
+
+class Node:
+    INPUT, OUTPUT, NAME, OP_TYPE, ATTRIBUTE = 1, 2, 3, 4, 5
+
+
+class Attribute:
+    NAME, GRAPH, TYPE = 1, 6, 20
+    TYPE_GRAPH = 5
+
+
+class Tensor:
+    DIMS, DATA_TYPE, FLOAT_DATA, NAME, RAW_DATA, DOUBLE_DATA, EXTERNAL_DATA = 1, 2, 4, 8, 9, 10, 13
+
+
+class ValueInfo:
+    NAME, TYPE = 1, 2
+
+
+class Type:
+    """The fields on the way from a TypeProto to a tensor's element type and dimensions."""
+
+    TENSOR, DTYPE, SHAPE, DIM = 1, 1, 2, 1
+
+
+def varint(number: int) -> bytes:
+    if number < 128:
+        return _ONE_BYTE[number]
+    return bytes([number & 127 | 128]) + varint(number >> 7)
+
+
+def integer(field: int, number: int) -> bytes:
+    return varint(field << 3) + varint(number)
+
+
+def header(field: int, size: int) -> bytes:
+    """What stands before `size` bytes of a string or message."""
+    return varint(field << 3 | _SIZED) + varint(size)
+
+
+def sized(field: int, payload: bytes) -> bytes:
+    return varint(field << 3 | _SIZED) + varint(len(payload)) + payload
+
+
+def text(field: int, string: str) -> bytes:
+    return sized(field, string.encode())
+
+
+def graph_attribute(name: str, graph: bytes) -> bytes:
+    """A node's field that holds a serialised subgraph."""
+    kind = integer(Attribute.TYPE, Attribute.TYPE_GRAPH)
+    return sized(Node.ATTRIBUTE, text(Attribute.NAME, name) + sized(Attribute.GRAPH, graph) + kind)
+
+
+def fields(data: bytes | mmap, start: int, end: int) -> Iterator[tuple[int, int, int, int]]:
+    """Yield each field's number, its start, its payload's start and its end. Raise ValueError if one is cut short."""
+    while start < end:
+        tag, payload = _read_varint(data, start, end)
+        kind = tag & 7
+        if kind == _SIZED:
+            size, payload = _read_varint(data, payload, end)
+            stop = payload + size
+        elif kind == _VARINT:
+            stop = _read_varint(data, payload, end)[1]
+        elif kind in (_FIXED32, _FIXED64):
+            stop = payload + (4 if kind == _FIXED32 else 8)
+        else:
+            raise ValueError(f"no protobuf field starts at byte {start:,}")
+        if stop > end:
+            raise ValueError(f"the data ends {stop - end:,} bytes early")
+        yield tag >> 3, start, payload, stop
+        start = stop
+
+
+def payloads(message: bytes) -> dict[int, list[bytes]]:
+    """The payloads of a message's fields, by field number."""
+    found: dict[int, list[bytes]] = {}
+    for field, _, start, end in fields(message, 0, len(message)):
+        found.setdefault(field, []).append(message[start:end])
+    return found
+
+
+def _read_varint(data: bytes | mmap, at: int, end: int) -> tuple[int, int]:
+    number = shift = 0
+    while at < end and shift < 70:
+        byte = data[at]
+        at += 1
+        number |= (byte & 127) << shift
+        if byte < 128:
+            return number, at
+        shift += 7
+    raise ValueError("the data ends inside a number")
