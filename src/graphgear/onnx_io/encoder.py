@@ -1,0 +1,187 @@
+"""Graphs as serialised ONNX. Gears differ mostly in their shapes, so one encoder serialises what they share once."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import onnx
+
+from graphgear import wire
+from graphgear.errors import ModelError
+from graphgear.ir.core import ABSENT, Constant, Graph, Node, Value
+from graphgear.ir.labels import NO_NOTES, Notes
+from graphgear.ir.naming import NamePool
+from graphgear.ir.op import DOMAIN, Op
+from graphgear.ir.tensor import Tensor, TensorPool
+from graphgear.ir.types import Type
+from graphgear.onnx_io.protos import note_fields, write_node, write_type
+
+_IDENTITY = Op("Identity")
+
+
+@dataclass
+class EncodedGraph:
+    """A `GraphProto` without its initializers, which the writer places inline or in a file of weights."""
+
+    fields: bytes
+    initializers: dict[str, Tensor]
+    inputs: list[str]
+    outputs: list[str]
+    domains: set[str]
+
+
+class _Names(dict[Value, str]):
+    """The names in one model. Looking up a constant names it and lists it as an initializer."""
+
+    def __init__(self, encoder: "Encoder") -> None:
+        super().__init__({ABSENT: ""})
+        self.encoder = encoder
+        self.initializers: dict[str, Tensor] = {}
+        self.domains = {""}
+
+    def __missing__(self, value: Value) -> str:
+        if not isinstance(value, Constant):
+            raise _not_onnx(f'"{value.name}" is a function used as a value, or is out of scope')
+        name, tensor = self.encoder.name_constant(value)
+        self[value] = name
+        self.initializers[name] = tensor
+        return name
+
+
+class Encoder:
+    """A constant has one name in all that an encoder encodes, and no other value has that name."""
+
+    def __init__(self, interface: Iterable[str] = ()) -> None:
+        self._in_scope = NamePool()
+        self._in_scope.taken.update(interface)
+        self._ever_used = NamePool()
+        self._ever_used.taken.update(self._in_scope.taken)
+        self._tensors = TensorPool()
+        self._constants: dict[Tensor, tuple[str, Tensor]] = {}
+        self._ops: dict[Op, bytes] = {}
+        self._nodes: dict[object, bytes] = {}
+        self._types: dict[Type | None, bytes] = {}
+        self._name_fields: dict[str, bytes] = {}
+
+    def encode(self, graph: Graph, *, is_interface: bool = True, with_defaults: bool = True) -> EncodedGraph:
+        """Encode a top-level graph. If `is_interface`, its inputs and outputs have the names given to the encoder."""
+        names = _Names(self)
+        fields, outputs = self._graph(graph, names, is_interface)
+        for parameter in graph.parameters:
+            if not isinstance(parameter.default, Constant | None):
+                raise _not_onnx(f'the default of "{parameter.name}" is computed')
+            if with_defaults and parameter.default is not None:
+                names.initializers[names[parameter]] = parameter.default.tensor
+        return EncodedGraph(fields, names.initializers, [names[p] for p in graph.parameters], outputs, names.domains)
+
+    def name_constant(self, constant: Constant) -> tuple[str, Tensor]:
+        if constant.tensor not in self._constants:
+            first = self._tensors.first_equal(constant.tensor)
+            if first not in self._constants:
+                name = self._ever_used.fresh(constant.name or "constant")
+                self._in_scope.taken.add(name)
+                self._constants[first] = (name, first)
+            self._constants[constant.tensor] = self._constants[first]
+        return self._constants[constant.tensor]
+
+    def _graph(self, graph: Graph, names: _Names, is_interface: bool) -> tuple[bytes, list[str]]:
+        nodes = graph.nodes
+        outputs, local = self._name_values(graph, nodes, names, is_interface)
+        parts = self._encode_nodes(nodes, names)
+        for output, value in dict(zip(outputs, graph.outputs)).items():
+            if names[value] != output:
+                forward = write_node(_IDENTITY, [names[value]], [output])
+                parts.append(wire.sized(wire.Graph.NODE, forward.SerializeToString()))
+        parts.append(onnx.GraphProto(name=graph.name or "graph", **note_fields(graph.notes)).SerializeToString())
+        for parameter in graph.parameters:
+            parts.append(self._info(wire.Graph.INPUT, names[parameter], parameter.type, parameter.notes))
+        for output, value, port in zip(outputs, graph.outputs, graph.ports):
+            parts.append(self._info(wire.Graph.OUTPUT, output, port.type or value.type, port.notes))
+        declared = {"", *outputs}
+        parts += [
+            self._info(wire.Graph.VALUE_INFO, names[value], value.type)
+            for node in nodes
+            for value in node.outputs
+            if value.type is not None and names[value] not in declared
+        ]
+        self._in_scope.taken.difference_update(local)  # A sibling graph may use them again.
+        return b"".join(parts), outputs
+
+    def _name_values(
+        self, graph: Graph, nodes: list[Node], names: _Names, is_interface: bool
+    ) -> tuple[list[str], list[str]]:
+        """Name what a graph defines. Return the names of its outputs, and the names that it took from the pool."""
+        fresh = self._in_scope.fresh
+        inputs = [p.name if is_interface else fresh(p.name or "input") for p in graph.parameters]
+        outputs = [port.name if is_interface else fresh(port.name or "output") for port in graph.ports]
+        names.update(zip(graph.parameters, inputs))
+        local = [] if is_interface else inputs + outputs
+        returned = {value: name for value, name in zip(reversed(graph.outputs), reversed(outputs)) if value.producer}
+        for node in nodes:
+            for value in node.outputs:
+                if value in returned:
+                    names[value] = returned[value]
+                elif node.op.omitted and node.outputs.index(value) in node.op.omitted and not value.is_used:
+                    names[value] = ""
+                else:
+                    names[value] = name = fresh(value.name or node.op.name)
+                    local.append(name)
+        self._ever_used.taken.update(local)
+        return outputs, local
+
+    def _encode_nodes(self, nodes: list[Node], names: _Names) -> list[bytes]:
+        parts, unique, name_of = [], NamePool().fresh, names.__getitem__
+        for node in nodes:
+            op, (name, _, scope, notes) = node.op, node.label
+            if name:
+                name = unique(f"{scope}/{name}" if scope else name)
+            if op.domain:
+                names.domains.add(op.domain)
+            if op.bodies:
+                parts.append(self._node_with_bodies(node, name, names))
+                continue
+            key = (op, name, notes, *map(name_of, node.inputs), *map(name_of, node.outputs))
+            field = self._nodes.get(key)
+            if field is None:
+                field = self._nodes[key] = wire.sized(wire.Graph.NODE, self._node(node, name, names))
+            parts.append(field)
+        return parts
+
+    def _node(self, node: Node, name: str, names: _Names) -> bytes:
+        op, notes = node.op, node.label.notes
+        if op not in self._ops:
+            if op.domain == DOMAIN:
+                raise _not_onnx(f"it holds a {op.name} node")
+            self._ops[op] = write_node(op).SerializeToString()
+        inputs, outputs = [names[value] for value in node.arguments], [names[value] for value in node.outputs]
+        extra = {} if notes is NO_NOTES else note_fields(notes)
+        # Protobuf reads two messages in a row as one.
+        return (
+            onnx.NodeProto(name=name or None, input=inputs, output=outputs, **extra).SerializeToString() + self._ops[op]
+        )
+
+    def _node_with_bodies(self, node: Node, name: str, names: _Names) -> bytes:
+        parts = [self._node(node, name, names)]
+        for role, body in zip(node.op.bodies, node.bodies):
+            if not isinstance(body, Graph):
+                raise _not_onnx(f"the {role} of {node.describe()} is a computed function")
+            parts.append(wire.graph_attribute(role, self._graph(body, names, False)[0]))
+        return wire.sized(wire.Graph.NODE, b"".join(parts))
+
+    def _info(self, field: int, name: str, type_: Type | None, notes: Notes = NO_NOTES) -> bytes:
+        typed = self._types.get(type_)
+        if typed is None:
+            proto = write_type(type_).SerializeToString()
+            typed = self._types[type_] = proto and wire.sized(wire.ValueInfo.TYPE, proto)
+        if not typed and field == wire.Graph.VALUE_INFO:
+            return b""
+        named = self._name_fields.get(name) or self._name_fields.setdefault(name, wire.text(wire.ValueInfo.NAME, name))
+        if notes is not NO_NOTES:
+            typed += onnx.ValueInfoProto(**note_fields(notes)).SerializeToString()
+        return wire.sized(field, named + typed)
+
+
+def _not_onnx(reason: str) -> ModelError:
+    return ModelError(
+        f"the program cannot be written as standard ONNX: {reason}",
+        fix="Compile it with graphgear.compile, or keep it as it is with graphgear.dump.",
+    )

@@ -1,0 +1,273 @@
+"""A `ModelProto` as a program."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import AttributeProto
+
+from graphgear.errors import LimitError, ModelError
+from graphgear.ir.core import ABSENT, Constant, Graph, Value
+from graphgear.ir.edits import Edit
+from graphgear.ir.labels import Label, Origin, Port
+from graphgear.ir.op import CALL, Op, RawAttribute
+from graphgear.ir.program import DEFAULT_OPSET, Program
+from graphgear.ir.tensor import Tensor
+from graphgear.ir.types import TensorType
+from graphgear.limits import MAX_CALL_DEPTH, MAX_NODES
+from graphgear.onnx_io.files import WeightFiles
+from graphgear.onnx_io.protos import read_attribute, read_notes, read_tensor, read_type
+from graphgear.onnx_io.sorting import sort_nodes
+
+OLDEST_OPSET = 7
+_FIRST_IR_WITH_DEFAULTS = 4
+_LITERAL_DTYPES = {"value_int": np.int64, "value_float": np.float32, "value_string": object}
+
+_Attributes = Mapping[str, AttributeProto]
+
+
+def import_model(model: onnx.ModelProto, files: WeightFiles) -> Program:
+    try:
+        return _Importer(model, files).run()
+    except _Undefined:
+        ordered = onnx.ModelProto()
+        ordered.CopyFrom(model)
+    sort_nodes(ordered.graph)
+    for function in ordered.functions:
+        sort_nodes(function)
+    try:
+        return _Importer(ordered, files).run()
+    except _Undefined as error:
+        raise ModelError(
+            f'the name "{error}" is undefined: it is read, but is no input, initializer or output of a node',
+            fix="The model is damaged, perhaps by a tool that edited it. Export it again.",
+        ) from None
+
+
+def model_header(model: onnx.ModelProto) -> onnx.ModelProto:
+    """The descriptive fields."""
+    kept = {field.name: value for field, value in model.ListFields()}
+    return onnx.ModelProto(**{k: v for k, v in kept.items() if k not in ("graph", "functions", "opset_import")})
+
+
+class _Undefined(Exception):
+    pass
+
+
+class _Names(dict[str, Value]):
+    """The names of one graph. An inner name hides an outer one."""
+
+    def __init__(self, outer: "_Names | None") -> None:
+        self.outer = outer
+
+    def __missing__(self, name: str) -> Value:
+        if not name:
+            return ABSENT
+        if self.outer is None:
+            raise _Undefined(name)
+        return self.outer[name]
+
+
+class _Importer:
+    def __init__(self, model: onnx.ModelProto, files: WeightFiles) -> None:
+        self.model = model
+        self.files = files
+        self.opsets = {_domain(entry.domain): entry.version for entry in model.opset_import}
+        self.functions = {(_domain(f.domain), f.name, f.overload): f for f in model.functions}
+        self.function_names = {function.name for function in model.functions}
+        self.instances: dict[object, Graph] = {}
+        self.open_functions: list[onnx.FunctionProto] = []
+        self.function_nodes = 0
+        self.ops: dict[object, Op] = {}
+        self.literals: dict[bytes, Constant] = {}
+
+    def run(self) -> Program:
+        self._check_opsets()
+        main = self._graph(self.model.graph, None, None, "", {})
+        used = {op.domain for op in self.ops.values()}
+        if missing := used - self.opsets.keys():
+            raise ModelError(
+                f'the model uses the domain "{min(missing) or "ai.onnx"}", but imports no opset for it',
+                fix="The file may be truncated. Download or export it again.",
+            )
+        if self.opsets.get("", 0) < OLDEST_OPSET:
+            if "" in used:
+                raise ModelError(
+                    f"the model's opset is {self.opsets['']}, and the oldest supported is {OLDEST_OPSET}",
+                    fix="Convert it with onnx.version_converter.",
+                )
+            self.opsets[""] = DEFAULT_OPSET
+        header = model_header(self.model)
+        header.ir_version = max(header.ir_version, _FIRST_IR_WITH_DEFAULTS)
+        sources = tuple(file.path for file in self.files.files.values())
+        return Program(main, self.opsets, header.SerializeToString(), sources)
+
+    def _check_opsets(self) -> None:
+        for function in self.model.functions:
+            for entry in function.opset_import:
+                self.opsets.setdefault(_domain(entry.domain), entry.version)
+        for domain, (_, newest) in onnx.defs.C.schema_version_map().items():
+            if self.opsets.get(domain, 0) > newest:
+                raise ModelError(
+                    f"the model uses opset {self.opsets[domain]} of {domain or 'ai.onnx'}, which is newer than the "
+                    f"{newest} that the installed onnx {onnx.__version__} knows",
+                    fix="Upgrade onnx, or export the model with an older opset.",
+                )
+
+    def _graph(
+        self, proto: onnx.GraphProto, parent: Graph | None, outer: _Names | None, within: str, given: _Attributes
+    ) -> Graph:
+        graph, names = Graph(proto.name, parent), _Names(outer)
+        graph.notes = read_notes(proto)
+        for tensor in proto.initializer:
+            names[tensor.name] = Constant(read_tensor(tensor, self.files), tensor.name)
+        for sparse in proto.sparse_initializer:
+            attribute = AttributeProto(type=AttributeProto.SPARSE_TENSOR, sparse_tensor=sparse)
+            node = graph.append(Op("Constant", {"sparse_value": RawAttribute(attribute.SerializeToString())}), [])
+            node.output.name = sparse.values.name
+            names[sparse.values.name] = node.output
+        for info in proto.input:
+            default = names.get(info.name)
+            # Before IR version 4 every initializer had to be listed as an input, and none could be overridden.
+            if default is None or self.model.ir_version >= _FIRST_IR_WITH_DEFAULTS:
+                parameter = names[info.name] = graph.add_parameter(info.name, read_type(info.type), read_notes(info))
+                Edit().set_default(parameter, default)
+        self._nodes(proto.node, graph, names, within, given)
+        # Recorded shapes go stale. Element types do not, and nothing else tells those of an unknown operator.
+        if any(op.domain for op in self.ops.values()):
+            for info in (*proto.value_info, *proto.output):
+                value = names.get(info.name)
+                if value and value.producer and value.producer.op.domain and info.type.HasField("tensor_type"):
+                    value.type = TensorType(info.type.tensor_type.elem_type)
+        ports = [Port(info.name, read_type(info.type), read_notes(info)) for info in proto.output]
+        graph.finish([names[port.name] for port in ports], ports)
+        return graph
+
+    def _nodes(
+        self, protos: Sequence[onnx.NodeProto], graph: Graph, names: _Names, within: str, given: _Attributes
+    ) -> None:
+        for proto in protos:
+            op_type, outputs, attributes = proto.op_type, proto.output[:], proto.attribute[:]
+            if self.open_functions:
+                attributes = _resolved(attributes, given)
+            if op_type == "Constant" and outputs and (literal := self._literal(proto, attributes, outputs[0])):
+                results: Sequence[Value] = (literal,)
+            else:
+                name = proto.name
+                origin = Origin((name or next(filter(None, outputs), ""),), "", within)
+                label = Label(name, origin, "", read_notes(proto))
+                inputs = [names[name] for name in proto.input[:]]
+                if op_type in self.function_names and (function := self._callee(proto)):
+                    op, inputs = self._call(function, attributes, inputs, len(outputs))
+                else:
+                    op = self._op(proto, attributes, outputs)
+                    for role in op.bodies:
+                        body = next(attribute.g for attribute in attributes if attribute.name == role)
+                        place = f'the {role} of {op_type} "{origin.names[0]}"'
+                        inputs.append(self._graph(body, graph, names, place, given))
+                results = graph.append(op, inputs, label).outputs
+                for value, output in zip(results, outputs):
+                    value.name = output
+            for value, output in zip(results, outputs):
+                if output in names:
+                    raise ModelError(f'the name "{output}" is defined twice', fix="Export the model again.")
+                if output:
+                    names[output] = value
+
+    def _op(self, proto: onnx.NodeProto, attributes: list[AttributeProto], outputs: list[str]) -> Op:
+        omitted = tuple([slot for slot, name in enumerate(outputs) if not name]) if "" in outputs else ()
+        spelled = [a.name if a.type == AttributeProto.GRAPH else a.SerializeToString() for a in attributes]
+        key = (proto.op_type, proto.domain, len(outputs), omitted, *spelled)
+        op = self.ops.get(key)
+        if op is None:
+            domain = _domain(proto.domain)
+            roles = sorted((a.name for a in attributes if a.type == AttributeProto.GRAPH), reverse=True)  # then, else
+            attrs = {a.name: read_attribute(a, self.files) for a in attributes if a.name not in roles}
+            kind = f"{domain}.{proto.op_type}" if domain else proto.op_type
+            op = self.ops[key] = Op(kind, attrs, len(outputs), tuple(roles), omitted, domain)
+        return op
+
+    def _literal(self, proto: onnx.NodeProto, attributes: list[AttributeProto], name: str) -> Constant | None:
+        """A Constant node's value. A sparse one stays a node, as it may be huge when written out."""
+        if len(attributes) != 1 or _domain(proto.domain):
+            return None
+        key = attributes[0].SerializeToString()
+        if key not in self.literals:
+            value: Any = read_attribute(attributes[0], self.files)
+            if not isinstance(value, Tensor):
+                dtype = _LITERAL_DTYPES.get(attributes[0].name.removesuffix("s"))
+                if dtype is None:
+                    return None
+                value = Tensor.of(() if isinstance(value, RawAttribute) else value, dtype)
+            self.literals[key] = Constant(value, name)
+        return self.literals[key]
+
+    def _callee(self, proto: onnx.NodeProto) -> onnx.FunctionProto | None:
+        return self.functions.get((_domain(proto.domain), proto.op_type, proto.overload))
+
+    def _call(
+        self, function: onnx.FunctionProto, attributes: list[AttributeProto], inputs: list[Value], results: int
+    ) -> tuple[Op, list[Value]]:
+        """A function becomes one graph for each set of attributes that it is called with."""
+        if len(inputs) > len(function.input) or results > len(function.output):
+            raise ModelError(f'"{function.name}" is called with more inputs or outputs than it has')
+        given = {attribute.name: attribute for attribute in (*function.attribute_proto, *attributes)}
+        key = (function.domain, function.name, function.overload, *[a.SerializeToString() for a in given.values()])
+        if key not in self.instances:
+            self.instances[key] = self._function(function, given)
+        left_out = [ABSENT] * (len(function.input) - len(inputs))
+        return Op(CALL, results=len(function.output)), [self.instances[key], *inputs, *left_out]
+
+    def _function(self, function: onnx.FunctionProto, given: _Attributes) -> Graph:
+        if any(function is caller for caller in self.open_functions):
+            raise ModelError(f'the function "{function.name}" calls itself, which ONNX forbids', fix="Use a Loop.")
+        self.function_nodes += len(function.node)
+        if self.function_nodes > MAX_NODES or len(self.open_functions) >= MAX_CALL_DEPTH:
+            raise LimitError(
+                f"the model's functions pass the limit of {MAX_NODES:,} nodes or of {MAX_CALL_DEPTH} nested calls",
+                fix="Use a Loop for what repeats.",
+            )
+        self._check_function_opsets(function)
+        graph, names = Graph(function.name), _Names(None)
+        graph.notes = read_notes(function)
+        names.update({name: graph.add_parameter(name) for name in function.input})
+        self.open_functions.append(function)
+        self._nodes(function.node, graph, names, f'the function "{function.name}"', given)
+        self.open_functions.pop()
+        graph.finish([names[name] for name in function.output], [Port(name) for name in function.output])
+        return graph
+
+    def _check_function_opsets(self, function: onnx.FunctionProto) -> None:
+        """A program has one version of each domain, so a function's own must mean the same."""
+        for entry in function.opset_import:
+            domain = _domain(entry.domain)
+            versions = {entry.version, self.opsets[domain]}
+            for node in function.node if len(versions) > 1 else ():
+                known = [
+                    v for v in versions if _domain(node.domain) == domain and onnx.defs.has(node.op_type, v, domain)
+                ]
+                meanings = {onnx.defs.get_schema(node.op_type, version, domain).since_version for version in known}
+                if known and (len(known), len(meanings)) != (2, 1):
+                    raise ModelError(
+                        f'the function "{function.name}" imports opset {entry.version} and the model opset '
+                        f"{self.opsets[domain]}, and {node.op_type} differs between them",
+                        fix="Export the model again with one opset.",
+                    )
+
+
+def _domain(name: str) -> str:
+    return "" if name == "ai.onnx" else name
+
+
+def _resolved(attributes: list[AttributeProto], given: _Attributes) -> list[AttributeProto]:
+    """Attributes with each reference replaced by the caller's value, or dropped if there is none."""
+    resolved = []
+    for attribute in attributes:
+        if not attribute.ref_attr_name:
+            resolved.append(attribute)
+        elif attribute.ref_attr_name in given:
+            resolved.append(AttributeProto())
+            resolved[-1].CopyFrom(given[attribute.ref_attr_name])
+            resolved[-1].name = attribute.name
+    return resolved

@@ -1,0 +1,139 @@
+"""Writing encoded graphs to files, with their weights streamed from wherever they lie."""
+
+import hashlib
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import BinaryIO
+
+import onnx
+from onnx import TensorProto
+
+from graphgear import wire
+from graphgear.ir.core import Graph
+from graphgear.ir.program import Program
+from graphgear.ir.tensor import Tensor, TensorPool
+from graphgear.onnx_io.encoder import EncodedGraph, Encoder
+from graphgear.onnx_io.protos import write_tensor
+from graphgear.staging import staged
+
+Pieces = list[bytes | Tensor]
+"""A file in order: bytes, and tensors that stand for their raw bytes."""
+
+ALIGNMENT = 64
+_MAX_PROTOBUF_BYTES = 2**31 - 2**20
+_INLINE_BYTES = 128
+# Runtimes read shapes, axes and split sizes while they load, and look for them only inline.
+_INLINE_INDEX_BYTES = 2048
+_OLDEST_IR = 4
+
+
+class WeightFile:
+    """A file of raw tensors, each distinct one once and aligned for mapping."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.size = 0
+        self.pieces: Pieces = []
+        self._equal = TensorPool()
+        self._offsets: dict[Tensor, int] = {}
+        self._fields: dict[str, bytes] = {}
+
+    def add(self, tensor: Tensor) -> int:
+        """Return the tensor's offset."""
+        first = self._equal.first_equal(tensor)
+        if first not in self._offsets:
+            gap = -self.size % ALIGNMENT
+            self.pieces += [bytes(gap), first]
+            self._offsets[first] = self.size + gap
+            self.size += gap + first.nbytes
+        return self._offsets[first]
+
+    def initializer(self, name: str, tensor: Tensor) -> bytes:
+        """The graph's field for a tensor, which refers to this file unless the tensor is small."""
+        if name not in self._fields:
+            limit = _INLINE_INDEX_BYTES if tensor.dtype == TensorProto.INT64 else _INLINE_BYTES
+            if tensor.nbytes <= limit or tensor.dtype == TensorProto.STRING:
+                proto = write_tensor(tensor, name)
+            else:
+                proto = TensorProto(name=name, data_type=tensor.dtype, dims=tensor.shape)
+                proto.data_location = TensorProto.EXTERNAL
+                for key, value in (("location", self.name), ("offset", self.add(tensor)), ("length", tensor.nbytes)):
+                    proto.external_data.add(key=key, value=str(value))
+            self._fields[name] = wire.sized(wire.Graph.INITIALIZER, proto.SerializeToString())
+        return self._fields[name]
+
+
+def model_fields(program: Program, domains: Iterable[str], metadata: Mapping[str, str] | None = None) -> bytes:
+    """All of a `ModelProto` but its graph. Only the opsets of `domains` are imported."""
+    model = onnx.ModelProto.FromString(program.header)
+    for domain in sorted(domains):
+        model.opset_import.add(domain=domain, version=program.opsets.get(domain, 1))
+    if not model.ir_version:
+        model.ir_version = max(onnx.helper.find_min_ir_version_for(model.opset_import, True), _OLDEST_IR)
+    if metadata:
+        onnx.helper.set_model_props(model, {entry.key: entry.value for entry in model.metadata_props} | dict(metadata))
+    return model.SerializeToString()
+
+
+def model_pieces(fields: bytes, graph: EncodedGraph, weights: WeightFile | None = None) -> Pieces:
+    """A model whose initializers are in `weights`, or else inline."""
+    pieces: Pieces = [graph.fields]
+    for name, tensor in graph.initializers.items():
+        pieces += [weights.initializer(name, tensor)] if weights else _inline_initializer(name, tensor)
+    return [fields, wire.header(wire.Model.GRAPH, size_of(pieces)), *pieces]
+
+
+def write_pieces(path: Path, pieces: Pieces) -> int:
+    with path.open("wb") as file:
+        _stream(pieces, file)
+    return size_of(pieces)
+
+
+def write_model(path: Path, fields: bytes, graph: EncodedGraph, keep: Iterable[Path]) -> int:
+    """Write one .onnx file, with a data file beside it if protobuf cannot hold it. Return the bytes written."""
+    pieces, keep = model_pieces(fields, graph), list(keep)
+    written = 0
+    with staged(path, keep=keep) as draft:
+        if size_of(pieces) > _MAX_PROTOBUF_BYTES:
+            # Named after its layout, so that an earlier model at this path is whole until the moment it is replaced.
+            layout = repr([(name, tensor.nbytes) for name, tensor in graph.initializers.items()])
+            weights = WeightFile(f"{path.name}.{hashlib.sha256(graph.fields + layout.encode()).hexdigest()[:8]}.data")
+            written += write_pieces(draft, model_pieces(fields, graph, weights))
+            with staged(path.with_name(weights.name), keep=keep) as data_draft:
+                written += write_pieces(data_draft, weights.pieces)
+        else:
+            written += write_pieces(draft, pieces)
+    return written
+
+
+def interface_names(graph: Graph) -> list[str]:
+    return [parameter.name for parameter in graph.parameters] + [port.name for port in graph.ports]
+
+
+def encode_program(program: Program) -> EncodedGraph:
+    main = program.main
+    return Encoder(interface_names(main)).encode(main)
+
+
+def to_bytes(pieces: Pieces) -> bytes:
+    return b"".join(piece if isinstance(piece, bytes) else piece.tobytes() for piece in pieces)
+
+
+def _inline_initializer(name: str, tensor: Tensor) -> Pieces:
+    if tensor.nbytes <= _INLINE_BYTES or tensor.dtype == TensorProto.STRING:
+        return [wire.sized(wire.Graph.INITIALIZER, write_tensor(tensor, name).SerializeToString())]
+    start = TensorProto(name=name, data_type=tensor.dtype, dims=tensor.shape).SerializeToString()
+    start += wire.header(wire.Tensor.RAW_DATA, tensor.nbytes)
+    return [wire.header(wire.Graph.INITIALIZER, len(start) + tensor.nbytes) + start, tensor]
+
+
+def size_of(pieces: Pieces) -> int:
+    return sum([len(piece) if isinstance(piece, bytes) else piece.nbytes for piece in pieces])
+
+
+def _stream(pieces: Pieces, file: BinaryIO) -> None:
+    for piece in pieces:
+        if isinstance(piece, bytes):
+            file.write(piece)
+        else:
+            file.writelines(piece.chunks())
