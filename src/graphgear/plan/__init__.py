@@ -1,0 +1,1 @@
+"""The plan: plain data that the compiler writes and the runtime follows."""

@@ -1,0 +1,160 @@
+"""Reading the plan of a bundle or of a one-file output, and checking it before anything runs."""
+
+import mmap
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from graphgear import wire
+from graphgear.errors import BundleError
+from graphgear.paths import file_beside
+from graphgear.plan.host import HOST_OPS
+from graphgear.plan.schema import (
+    FORMAT,
+    METADATA_KEY,
+    PLAN_FILE,
+    WEIGHTS_FILE,
+    Branch,
+    Code,
+    Data,
+    Jump,
+    Plan,
+    Return,
+    gear_shapes,
+)
+
+RECOMPILE = "Copy it again in full, or compile the model again."
+
+
+class _Version(msgspec.Struct):
+    format: int
+
+
+def read_plan(path: Path) -> Plan:
+    """The plan of a bundle's folder or of a compiled .onnx file."""
+    text = plan_text(path)
+    if text is None:
+        raise BundleError(f"{path} was not written by graphgear", fix="Make a bundle with `graphgear compile`.")
+    try:
+        version = msgspec.json.decode(text, type=_Version).format
+        if version > FORMAT:
+            raise BundleError(
+                f"{path} has format {version}, which is newer than the format {FORMAT} that this graphgear reads",
+                fix="Upgrade graphgear.",
+            )
+        plan = msgspec.json.decode(text, type=Plan)
+        fault = next(_faults(plan, path), None)
+    except (msgspec.MsgspecError, ValueError, TypeError, OSError) as error:
+        fault = f"its plan cannot be read: {error}"
+    if fault is not None:
+        raise damaged(path, fault)
+    return plan
+
+
+def damaged(path: Path, fault: str) -> BundleError:
+    return BundleError(f"{path} is damaged: {fault}", fix=RECOMPILE)
+
+
+def plan_text(path: Path) -> bytes | None:
+    """None if the path is neither a bundle nor a compiled file."""
+    try:
+        if path.is_dir():
+            if (path / WEIGHTS_FILE).exists() and not (path / PLAN_FILE).exists():
+                raise damaged(path, f"{PLAN_FILE} is missing")
+            return (path / PLAN_FILE).read_bytes() if (path / PLAN_FILE).exists() else None
+        with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+            for field, _, start, end in wire.fields(data, 0, len(data)):
+                entry = wire.payloads(data[start:end]) if field == wire.Model.METADATA else {}
+                if entry.get(1) == [METADATA_KEY.encode()] and 2 in entry:
+                    return entry[2][0]
+    except OSError as error:
+        raise BundleError(
+            f"cannot read {path}: {error.strerror}", fix="Give a bundle or a compiled .onnx file."
+        ) from error
+    except ValueError:
+        pass
+    return None
+
+
+def _faults(plan: Plan, path: Path) -> Iterator[str]:
+    inputs, outputs = {port.name for port in plan.inputs}, {port.name for port in plan.outputs}
+    ranks = {name: len(shape) for name, shape in gear_shapes(plan.gears[0]).items()}
+    for gear in plan.gears:
+        if gear.inputs.keys() != inputs or {n: len(shape) for n, shape in gear_shapes(gear).items()} != ranks:
+            yield "a gear does not match the plan's inputs"
+    axes = plan.padding.axes if plan.padding else []
+    places = [place for owner in plan.dimensions for place in owner.places] + [p for a in axes for p in a.places]
+    if any(axis >= ranks.get(name, 0) for name, axis in places) or any(not axis.places for axis in axes):
+        yield "a dimension names an axis that no input has"
+    if any(crop.output not in outputs for axis in axes for crop in axis.crops):
+        yield "a padded axis names an unknown output"
+    if path.is_dir():
+        yield from _file_faults(plan, path)
+        for gear in [*plan.gears, *filter(None, [plan.fallback])]:
+            yield from _code_faults(gear.code, plan) if gear.code else ["a gear has no code"]
+        for port in plan.inputs:
+            yield from _data_faults(port.default, plan) if port.default else ()
+
+
+def _file_faults(plan: Plan, folder: Path) -> Iterator[str]:
+    for name in (WEIGHTS_FILE, *(block.file for block in plan.blocks)):
+        file = file_beside(folder / PLAN_FILE, name)
+        if file is None:
+            yield f'its plan names "{name}", which is outside the bundle'
+        elif not file.is_file():
+            yield f"{name} is missing"
+        elif name == WEIGHTS_FILE:
+            if file.stat().st_size != plan.weights_bytes:
+                yield f"{name} has {file.stat().st_size:,} bytes, not {plan.weights_bytes:,}"
+        elif not _is_whole_model(file.read_bytes()):
+            yield f"{name} is truncated, or is not an ONNX model"
+
+
+def _is_whole_model(data: bytes) -> bool:
+    try:
+        return {wire.Model.GRAPH, wire.Model.OPSET} <= {field[0] for field in wire.fields(data, 0, len(data))}
+    except ValueError:
+        return False
+
+
+def _code_faults(code: Code, plan: Plan) -> Iterator[str]:
+    if not code.segments or len(code.segments[0].parameters) != len(plan.inputs):
+        yield "a gear's code does not take the plan's inputs"
+    slots: list[int | None] = [*code.constants]
+    for data in code.constants.values():
+        yield from _data_faults(data, plan)
+    for segment in code.segments:
+        slots += segment.parameters
+        for step in segment.steps:
+            slots += [*step.inputs, *step.outputs]
+            block = plan.blocks[step.block] if step.block is not None and step.block < len(plan.blocks) else None
+            fits = block and (len(block.inputs), len(block.outputs)) == (len(step.inputs), len(step.outputs))
+            if not (fits if step.op == "Run" else step.op in HOST_OPS):
+                yield f'a step "{step.op}" is unknown, or does not match its block'
+        match segment.exit:
+            case Return(values):
+                slots += values
+                is_sound = len(values) == len(plan.outputs)
+            case Jump(target, values):
+                slots += values
+                is_sound = target < len(code.segments) and len(values) == len(code.segments[target].parameters)
+            case Branch(condition, if_true, if_false):
+                slots.append(condition)
+                is_sound = max(if_true, if_false) < len(code.segments)
+        if not is_sound:
+            yield f'the segment "{segment.name}" ends wrongly'
+    if code.slots > len(slots) or any(slot is not None and not 0 <= slot < code.slots for slot in slots):
+        yield "a slot is out of range"
+
+
+def _data_faults(data: Data, plan: Plan) -> Iterator[str]:
+    if data.values is None:
+        dtype = np.dtype(data.dtype)
+        # Python objects are never made from a file's bytes.
+        if (
+            dtype.hasobject
+            or (data.offset or 0) + dtype.itemsize * np.prod(data.shape, dtype=object) > plan.weights_bytes
+        ):
+            yield f"a constant lies outside {WEIGHTS_FILE}"

@@ -1,0 +1,175 @@
+"""The contents of plan.json. docs/formats.md describes each field for those who write a driver."""
+
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct
+
+FORMAT = 1
+PLAN_FILE = "plan.json"
+WEIGHTS_FILE = "weights.bin"
+METADATA_KEY = "graphgear.plan"
+"""Where a one-file output keeps its plan, which has no blocks or code."""
+
+Count = Annotated[int, Meta(ge=0)]
+OnMiss = Literal["error", "pad", "dynamic"]
+
+
+class Data(Struct, omit_defaults=True):
+    """A tensor: in the file of weights, or written out."""
+
+    dtype: str
+    shape: list[Count]
+    offset: Count | None = None
+    values: list[Any] | None = None
+
+
+class Port(Struct, omit_defaults=True):
+    name: str
+    type: str
+    """As onnxruntime spells it, such as "tensor(float)"."""
+    dtype: str | None
+    """As numpy spells it. None if this is no tensor."""
+    dims: list[int | str | None] | None
+    max_shape: list[int | None] | None = None
+    max_bytes: int | None = None
+    overridable: bool = False
+    default: Data | None = None
+
+
+class Buffer(Struct):
+    shape: list[int | None] | None
+    bytes: int | None
+
+
+class Block(Struct):
+    file: str
+    inputs: list[str]
+    outputs: list[str]
+    operators: dict[str, int]
+
+
+class Step(Struct, omit_defaults=True):
+    op: str
+    inputs: list[Count | None]
+    outputs: list[Count]
+    block: Count | None = None
+    attrs: dict[str, Any] = {}
+
+
+class Return(Struct, tag="return", tag_field="kind"):
+    values: list[Count]
+
+
+class Jump(Struct, tag="jump", tag_field="kind"):
+    target: Count
+    values: list[Count]
+
+
+class Branch(Struct, tag="branch", tag_field="kind"):
+    condition: Count
+    if_true: Count
+    if_false: Count
+
+
+class Segment(Struct):
+    name: str
+    parameters: list[Count]
+    steps: list[Step]
+    exit: Return | Jump | Branch
+
+
+class Code(Struct):
+    """Values live in numbered slots. The first segment's parameters are the plan's inputs."""
+
+    slots: Count
+    constants: dict[int, Data]
+    segments: list[Segment]
+
+
+class Gear(Struct, omit_defaults=True):
+    inputs: dict[str, Buffer]
+    outputs: dict[str, Buffer]
+    nodes: int
+    code: Code | None = None
+
+
+class Dimension(Struct):
+    """A free dimension of the source model, and the input axes that have it."""
+
+    name: str
+    places: list[tuple[str, Count]]
+
+
+class Crop(Struct):
+    """An output axis whose size is (size * scale + offset) // divisor, for the size of a padded axis."""
+
+    output: str
+    axis: Count
+    scale: int = 1
+    offset: int = 0
+    divisor: Annotated[int, Meta(gt=0)] = 1
+
+
+class PaddedAxis(Struct):
+    name: str
+    places: list[tuple[str, Count]]
+    crops: list[Crop]
+    smallest: int
+    verdict: Literal["passed", "failed"]
+    sizes_tested: list[int]
+    largest_error: float | None
+    """None if it is infinite, or if no test could be run."""
+    finding: str
+    splits: bool
+
+
+class Padding(Struct):
+    axes: list[PaddedAxis]
+    values: dict[str, int | float | str]
+
+
+class Dynamic(Struct):
+    """A node from which on some size is not known."""
+
+    node: str
+    cause: str
+    type: str
+    gears: list[int]
+
+
+class Report(Struct):
+    """Facts for people. Running needs none of them."""
+
+    name: str
+    operators_before: dict[str, int]
+    operators_after: dict[str, int]
+    source_bytes: int
+    dynamic: list[Dynamic]
+    branches: list[str]
+    warnings: list[str]
+
+
+class Plan(Struct, omit_defaults=True):
+    format: int
+    inputs: list[Port]
+    outputs: list[Port]
+    dimensions: list[Dimension]
+    gears: Annotated[list[Gear], Meta(min_length=1)]
+    on_miss: OnMiss
+    pins: dict[str, Data]
+    report: Report
+    padding: Padding | None = None
+    fallback: Gear | None = None
+    blocks: list[Block] = []
+    weights_bytes: Count = 0
+    blocks_nest: bool = False
+    """Whether the blocks lose nothing by standing in the branches of one model, where they share packed weights."""
+
+
+def show_shapes(shapes: dict[str, Any]) -> str:
+    return ", ".join(f"{name}={list(shape)}" for name, shape in shapes.items() if shape is not None)
+
+
+def gear_shapes(gear: Gear) -> dict[str, tuple[int, ...]]:
+    """The shapes of a gear's tensor inputs."""
+    return {name: tuple(size or 0 for size in b.shape) for name, b in gear.inputs.items() if b.shape is not None}

@@ -1,0 +1,1 @@
+"""What operators mean: their effects, types and values. No other layer knows."""
