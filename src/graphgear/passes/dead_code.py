@@ -1,0 +1,32 @@
+"""Dropping what no output needs."""
+
+from graphgear.ir.core import Graph
+from graphgear.ir.edits import Edit
+from graphgear.ir.program import Program
+
+
+def remove_dead_code(program: Program) -> bool:
+    """Remove each node that nothing reads and no control edge keeps. Return whether anything changed."""
+    changed = False
+    with Edit() as edit:
+        # A body may hold the last use of an outer value, so it is swept when its node is reached.
+        sweeps, seen = [reversed(program.main.nodes)], {program.main}
+        while sweeps:
+            for node in sweeps[-1]:
+                for value in node.outputs:
+                    if value.is_used:
+                        break
+                else:
+                    if not node.before and node.graph.holds(node):
+                        edit.remove(node)
+                        changed = True
+                        continue
+                if node.op.bodies or node.op.domain:
+                    graphs = [value for value in node.inputs if isinstance(value, Graph) and value not in seen]
+                    if graphs:
+                        seen.update(graphs)
+                        sweeps += [reversed(graph.nodes) for graph in graphs]
+                        break
+            else:
+                sweeps.pop()
+    return changed

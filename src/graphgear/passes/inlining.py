@@ -1,0 +1,62 @@
+"""Inlining calls, and lifting captures."""
+
+from graphgear.headroom import headroom
+from graphgear.ir.analyses import is_recursive, resolve_function
+from graphgear.ir.clones import inline
+from graphgear.ir.core import Graph, Node, Value
+from graphgear.ir.edits import Edit
+from graphgear.ir.lifting import lift
+from graphgear.ir.op import CALL, PARTIAL
+from graphgear.ir.program import Program
+from graphgear.passes.specialiser import require_inlinable
+
+
+def lift_captures(program: Program) -> None:
+    """Turn every capture into a parameter, bound by a `Partial` where the graph is used.
+
+    After: no graph has a free variable or a parent. The graphs are new objects.
+    """
+    with headroom(), Edit() as edit:
+        edit.assign(program, "main", lift(program.main))
+
+
+def inline_calls(program: Program) -> bool:
+    """Replace each call of one known graph that is not recursive by its body. Return whether there was any."""
+    recursive: dict[Graph, bool] = {}
+    changed = False
+    with headroom(), Edit() as edit:
+        require_inlinable(program)
+        while calls := [
+            call for graph in reversed(program.graphs) for call in graph.find(CALL) if _callee(call, recursive)
+        ]:
+            for call in calls:
+                if call.graph.holds(call) and (known := resolve_function(call.inputs[0])):
+                    _inline(edit, call, *known)
+            changed = True
+    return changed
+
+
+def _callee(call: Node, recursive: dict[Graph, bool]) -> Graph | None:
+    known = resolve_function(call.inputs[0])
+    if known is None:
+        return None
+    if known[0] not in recursive:
+        recursive[known[0]] = is_recursive(known[0])
+    return None if recursive[known[0]] else known[0]
+
+
+def _inline(edit: Edit, call: Node, callee: Graph, bound: list[Value]) -> None:
+    graph = call.graph
+    earlier = set(graph.nodes) if call.after or call.before else None
+    scope = "/".join(filter(None, (call.scope, call.label.source_name)))
+    for old, new in zip(call.outputs, inline(callee, graph, bound + call.inputs[1:], scope=scope)):
+        edit.replace_uses(old, new)
+    if earlier is not None:
+        for node in graph.nodes:
+            if node not in earlier:
+                edit.copy_control_edges(call, node)
+    edit.isolate(call, {})
+    closure = call.inputs[0].producer
+    while closure is not None and closure.kind == PARTIAL and not closure.output.is_used and not closure.before:
+        edit.remove(closure)
+        closure = closure.inputs[0].producer

@@ -1,0 +1,24 @@
+"""Specialisation as a pass."""
+
+from graphgear.headroom import headroom
+from graphgear.ir.edits import Edit
+from graphgear.ir.program import Program
+from graphgear.passes.dead_code import remove_dead_code
+from graphgear.passes.specialiser import FoldOptions, Specialiser, require_inlinable
+from graphgear.passes.tail_calls import loop_tail_calls
+
+
+def simplify(program: Program) -> None:
+    """Infer, fold, inline, unroll and merge all that the declared input types decide.
+
+    After: every value has a type, and the program is standard ONNX but for arms that cannot run. The graphs are new
+    objects.
+    """
+    with headroom(), Edit() as edit:
+        require_inlinable(program)
+        remove_dead_code(program)
+        loop_tail_calls(program)
+        main = Specialiser(program.opsets, FoldOptions()).run(program, {}).main
+        for old, new in zip(program.main.parameters, main.parameters):
+            new.type = old.type or new.type  # With the names of its dimensions.
+        edit.assign(program, "main", main)

@@ -1,0 +1,132 @@
+"""Tuples, closures, calls and branches."""
+
+from collections.abc import Callable, Sequence
+
+from graphgear.errors import ModelError, ShapeError
+from graphgear.ir.core import Node, Value
+from graphgear.ir.edits import Edit
+from graphgear.ir.labels import Label, Port
+from graphgear.ir.op import CALL, FAIL, GET_ITEM, MAKE_TUPLE, PARTIAL, SWITCH, Op
+from graphgear.ir.op import UNDEFINED as UNDEFINED_OP
+from graphgear.ir.types import Type
+from graphgear.passes.specialiser.emitter import Emitter
+from graphgear.passes.specialiser.layouts import layout_of, leaf_types, merge, put_together, take_apart
+from graphgear.passes.specialiser.virtual import UNDEFINED, Choice, Closure, Function, Pack, known_integer
+from graphgear.passes.specialiser.walk import CANNOT_RUN, Walk, handles
+
+_Arm = Callable[[Emitter], Sequence[Value]]
+
+
+@handles(MAKE_TUPLE)
+def _make_tuple(walk: Walk, node: Node, inputs: list[Value]) -> list[Value]:
+    return [Pack(inputs)]
+
+
+@handles(GET_ITEM)
+def _get_item(walk: Walk, node: Node, inputs: list[Value]) -> list[Value]:
+    items, index = inputs[0], node.attrs["index"]
+    if items is UNDEFINED:
+        return [UNDEFINED]
+    if not isinstance(items, Pack):
+        return [walk.out.make("SequenceAt", [items, walk.out.constant(index)], walk.label(node), node.outputs)]
+    if not -len(items.items) <= index < len(items.items):
+        raise ModelError(f"a tuple of {len(items.items)} has no item {index}", node=node.describe())
+    return [items.items[index]]
+
+
+@handles(UNDEFINED_OP)
+def _undefined(walk: Walk, node: Node, inputs: list[Value]) -> list[Value]:
+    return [UNDEFINED]
+
+
+@handles(FAIL)
+def _fail(walk: Walk, node: Node, inputs: list[Value]) -> None:
+    raise ShapeError(node.attrs["message"], node=node.attrs["node"], fix=CANNOT_RUN)
+
+
+@handles(PARTIAL)
+def _partial(walk: Walk, node: Node, inputs: list[Value]) -> list[Value]:
+    function, *arguments = inputs
+    if isinstance(function, Closure):
+        return [Closure(function.body, function.captures, walk.target, [*function.bound, *arguments])]
+    if isinstance(function, Choice):
+        return [Choice(function.condition, function.arms, walk.target, [*function.bound, *arguments])]
+    raise ModelError(f'"{function.name}" is not a function', node=node.describe())
+
+
+@handles(SWITCH)
+def _switch(walk: Walk, node: Node, inputs: list[Value]) -> list[Value]:
+    condition, if_true, if_false = inputs
+    if isinstance(if_true, Function) and known_integer(condition) is None:
+        return [Choice(condition, inputs[1:], walk.target)]
+    return _branch(walk, node, condition, lambda _: [if_true], lambda _: [if_false])
+
+
+@handles(CALL)
+def _call(walk: Walk, node: Node, inputs: list[Value]) -> list[Value]:
+    # Only the calls of a model's own functions have an origin. Naming the others would make scopes grow for ever.
+    return _invoke(walk, node, inputs[0], inputs[1:], node.name or (node.origin.names[0] if node.origin.names else ""))
+
+
+@handles("If")
+def _if(walk: Walk, node: Node, inputs: list[Value]) -> list[Value]:
+    return _invoke(walk, node, Choice(inputs[0], inputs[1:], walk.target), [], "")
+
+
+def _invoke(walk: Walk, node: Node, function: Value, arguments: Sequence[Value], scope: str) -> list[Value]:
+    if not isinstance(function, Choice):
+        results = walk.call(function, arguments, scope=scope)
+        if len(results) != node.op.results:
+            raise ModelError(
+                f'"{function.name}" returns {len(results)} values, not {node.op.results}', node=node.describe()
+            )
+        return results
+    given = [*function.bound, *arguments]
+
+    def arm(callee: Value) -> _Arm:
+        return lambda out: _invoke(Walk(out, walk.progress, None, walk.scope), node, callee, given, scope)
+
+    return _branch(walk, node, function.condition, *map(arm, function.arms))
+
+
+def _branch(walk: Walk, node: Node, condition: Value, if_true: _Arm, if_false: _Arm) -> list[Value]:
+    decided = known_integer(condition)
+    if decided is not None:  # The other arm is not looked into: it may be ill-shaped at this gear.
+        return list((if_true if decided else if_false)(walk.out))
+    label = walk.label(node)
+    outs = [walk.out.nested(name) for name in ("then", "else")]
+    outcomes = [_attempt(arm, out) for arm, out in zip((if_true, if_false), outs)]
+    survivors = [(out, outcome) for out, outcome in zip(outs, outcomes) if not isinstance(outcome, ShapeError)]
+    if not survivors:
+        for out in outs:
+            Edit().discard(out.graph)
+        raise next(outcome for outcome in outcomes if isinstance(outcome, ShapeError))
+    if len(survivors) == 2:
+        arrivals = [[layout_of(value, out.graph) for value in results] for out, results in survivors]
+        layouts = list(map(merge, *arrivals))
+    else:  # Every result must pass through the If, or the failure would be skipped.
+        layouts = [layout_of(value) for value in survivors[0][1]]
+    types = leaf_types(layouts)
+    for out, outcome in zip(outs, outcomes):
+        if isinstance(outcome, ShapeError):
+            leaves = fail_instead(out, outcome, condition, types, label)
+        else:
+            leaves = take_apart(out, outcome, layouts, label)
+        out.graph.finish(leaves, [Port(value.name, type_) for value, type_ in zip(leaves, types)])
+    op = Op("If", None, len(types), ("then_branch", "else_branch"))
+    like = node.outputs if len(types) == len(node.outputs) else ()
+    results = walk.out.append(op, [condition, *(out.graph for out in outs)], label, like, types).outputs
+    return put_together(iter(results), layouts)
+
+
+def fail_instead(out: Emitter, error: ShapeError, trigger: Value, types: Sequence[Type], label: Label) -> list[Value]:
+    """Make a body that cannot run at this gear into one that says so, should data ever choose it."""
+    op = Op(FAIL, {"message": error.cause, "node": error.where.get("node", "")}, len(types))
+    return out.append(op, [trigger], label.derived("specialise"), (), types).outputs
+
+
+def _attempt(arm: _Arm, out: Emitter) -> Sequence[Value] | ShapeError:
+    try:
+        return arm(out)
+    except ShapeError as error:
+        return error

@@ -1,0 +1,116 @@
+"""What is learnt about operators during one compile. Layers repeat, and so do gears, so each question is asked once."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from graphgear.errors import LimitError
+from graphgear.ir.core import Constant, Value
+from graphgear.ir.op import Op
+from graphgear.ir.tensor import FileSlice, Tensor
+from graphgear.ir.types import TensorType, Type, numpy_dtype
+from graphgear.limits import DEFAULT_FOLD_LIMIT, DEFAULT_UNROLL_LIMIT, MAX_FOLDED_BYTES, WEIGHT_REWRITE_BYTES
+from graphgear.semantics.effects import Effect, effect_of
+from graphgear.semantics.folding import fold, may_fold
+from graphgear.semantics.identities import is_neutral, returns_first_input
+from graphgear.semantics.inference import Inference
+from graphgear.semantics.kernels import Kernels
+
+
+@dataclass(frozen=True)
+class FoldOptions:
+    fold_limit: int = DEFAULT_FOLD_LIMIT
+    no_fold: frozenset[str] = frozenset()
+    unroll_limit: int = DEFAULT_UNROLL_LIMIT
+
+
+class Verdict(NamedTuple):
+    """What follows from an op and its input types alone."""
+
+    types: Sequence[Type]
+    constants: Sequence[Value] | None
+    """The results, where the types give every element."""
+    is_identity: bool
+    is_pure: bool
+    can_fold: bool
+    """Whether to fold it if its inputs are constants."""
+
+
+class Knowledge:
+    def __init__(self, opsets: Mapping[str, int], options: FoldOptions) -> None:
+        self.opset = opsets.get("", 0)
+        self.options = options
+        self.kernels = Kernels(opsets)
+        self.verdicts: dict[object, Verdict] = {}
+        self.canonical: dict[Value, Value] = {}
+        """Each constant met so far, to the first that is equal to it."""
+        self._inference = Inference(opsets, self.kernels)
+        self._by_content: dict[object, Constant] = {}
+        self._by_type: dict[TensorType, Constant] = {}
+        self._folds: dict[object, Sequence[Value] | None] = {}
+        self._neutral: dict[object, bool] = {}
+        self._folded_bytes = 0
+
+    def judge(self, op: Op, inputs: Sequence[Value], name: str) -> Verdict:
+        """Raise `Clash` if the node cannot run. A constant that this makes is called `name`."""
+        given = [value.type for value in inputs]
+        types = self._inference.output_types(op, inputs)
+        if effect_of(op, given) is not Effect.PURE or not types:
+            return Verdict(types, None, False, False, False)
+        first, is_allowed = types[0], op.name not in self.options.no_fold
+        if len(types) == 1:
+            if returns_first_input(op, given, first):
+                return Verdict(types, None, True, True, False)
+            if (
+                is_allowed
+                and isinstance(first, TensorType)
+                and first.elements is not None
+                and None not in first.elements
+            ):
+                return Verdict(types, [self.of_elements(first, name)], False, True, False)
+        return Verdict(types, None, False, True, is_allowed)
+
+    def fold(self, op: Op, inputs: Sequence[Value], types: Sequence[Type], name: str) -> Sequence[Value] | None:
+        """The results of an op whose inputs are all constants, unless they are large or cannot be trusted."""
+        key = (op, *inputs)
+        if key not in self._folds:
+            self._folds[key] = None
+            sizes = [type_.nbytes if isinstance(type_, TensorType) else None for type_ in types]
+            made = sum(size or 0 for size in sizes)
+            read = sum(value.tensor.nbytes for value in inputs if isinstance(value, Constant))
+            is_cheap = None not in sizes and made <= self.options.fold_limit and read <= WEIGHT_REWRITE_BYTES
+            if is_cheap and may_fold(op, [value.type for value in inputs]):
+                self._spend(made)
+                if tensors := fold(op, inputs, types, self.kernels):
+                    self._folds[key] = [self.intern(Constant(tensor, name)) for tensor in tensors]
+        return self._folds[key]
+
+    def intern(self, constant: Constant) -> Constant:
+        """One object for equal constants, so that nodes which read them can merge. Weights on disk are not read."""
+        tensor, first = constant.tensor, constant
+        if not isinstance(tensor.data, FileSlice) and tensor.nbytes <= DEFAULT_FOLD_LIMIT:
+            first = self._by_content.setdefault((tensor.dtype, tensor.shape, tensor.data), constant)
+        self.canonical[constant] = first
+        return first
+
+    def of_elements(self, type_: TensorType, name: str = "") -> Constant:
+        if type_ not in self._by_type:
+            data = np.array(type_.elements, numpy_dtype(type_.dtype)).tobytes()
+            self._by_type[type_] = self.intern(Constant(Tensor(type_.dtype, type_.shape or (), data), name))
+        return self._by_type[type_]
+
+    def is_neutral(self, kind: str, constant: Constant) -> bool:
+        key = (kind, constant)
+        if key not in self._neutral:
+            self._neutral[key] = is_neutral(kind, constant)
+        return self._neutral[key]
+
+    def _spend(self, nbytes: int) -> None:
+        self._folded_bytes += nbytes
+        if self._folded_bytes > MAX_FOLDED_BYTES:
+            raise LimitError(
+                f"folding would make {self._folded_bytes:,} bytes, and the limit is {MAX_FOLDED_BYTES:,}",
+                fix="Lower --fold-limit, or name the operator in --no-fold.",
+            )
