@@ -1,0 +1,74 @@
+"""Compile ONNX models into static gears that share one copy of their weights, and run them."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from graphgear.errors import (
+    BundleError,
+    EditError,
+    GearError,
+    GraphgearError,
+    GraphgearWarning,
+    InvariantError,
+    LimitError,
+    ModelError,
+    NoGearError,
+    OutputError,
+    PaddingError,
+    RunError,
+    ShapeError,
+    TrafficError,
+    UsageError,
+)
+
+if TYPE_CHECKING:
+    from graphgear import ir, passes
+    from graphgear.compiler.compiled import Compiled
+    from graphgear.compiler.pipeline import compile
+    from graphgear.compiler.stages import DumpOptions
+    from graphgear.onnx_io.loading import load
+    from graphgear.onnx_io.saving import dump
+    from graphgear.passes.exporting import save
+    from graphgear.reports.verifying import Verification, verify
+    from graphgear.runtime.session import Session
+    from graphgear.semantics.interpreter import interpret
+    from graphgear.traffic.choosing import GearChoice, choose_gears
+
+__all__ = [
+    "BundleError", "Compiled", "DumpOptions", "EditError", "GearChoice", "GearError", "GraphgearError",
+    "GraphgearWarning", "InvariantError", "LimitError", "ModelError", "NoGearError", "OutputError", "PaddingError",
+    "RunError", "Session", "ShapeError", "TrafficError", "UsageError", "Verification", "choose_gears", "compile",
+    "dump", "interpret", "ir", "load", "passes", "save", "verify",
+]  # fmt: skip
+
+__version__ = "0.1.0"
+
+# Imported on first use: onnx takes half a second to import, and neither `Session` nor `--help` needs it.
+_HOMES = {
+    "Compiled": "compiler.compiled",
+    "DumpOptions": "compiler.stages",
+    "GearChoice": "traffic.choosing",
+    "Session": "runtime.session",
+    "Verification": "reports.verifying",
+    "choose_gears": "traffic.choosing",
+    "compile": "compiler.pipeline",
+    "dump": "onnx_io.saving",
+    "interpret": "semantics.interpreter",
+    "load": "onnx_io.loading",
+    "save": "passes.exporting",
+    "verify": "reports.verifying",
+}
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]
+
+
+if not TYPE_CHECKING:  # Or a type checker would accept any misspelt name.
+
+    def __getattr__(name: str) -> Any:
+        if name in _HOMES:
+            return getattr(import_module(f"graphgear.{_HOMES[name]}"), name)
+        if name in __all__:
+            return import_module(f"graphgear.{name}")
+        raise AttributeError(f"module 'graphgear' has no attribute '{name}'")

@@ -1,0 +1,1 @@
+"""From a model and its gears to a bundle or one file."""

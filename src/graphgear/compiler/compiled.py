@@ -1,0 +1,44 @@
+"""The result of a compile."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from graphgear.compiler.bundle import write_bundle
+from graphgear.compiler.one_file import write_one_file
+from graphgear.errors import OutputError
+from graphgear.headroom import headroom
+from graphgear.ir.program import Program
+from graphgear.plan.schema import Plan, gear_shapes
+
+
+class Compiled:
+    """A model's gears, ready to be saved in either form. Large weights are still in the source's files."""
+
+    def __init__(self, plan: Plan, programs: Sequence[Program]) -> None:
+        self._plan = plan
+        self._programs = programs
+
+    @property
+    def gears(self) -> list[dict[str, tuple[int, ...]]]:
+        """The input shapes of each gear."""
+        return [gear_shapes(gear) for gear in self._plan.gears]
+
+    @property
+    def programs(self) -> list[Program]:
+        """The specialised program of each gear, for reading."""
+        return list(self._programs[: len(self._plan.gears)])
+
+    @property
+    def dynamic(self) -> dict[str, str]:
+        """Each node from which on a size is not static, with the cause."""
+        return {entry.node: entry.cause for entry in self._plan.report.dynamic}
+
+    def save(self, path: str | os.PathLike[str]) -> int:
+        """Write one ONNX file if the path ends in .onnx, or else a bundle. Return the bytes written."""
+        target = Path(path).expanduser()
+        is_one_file = target.suffix.lower() == ".onnx"
+        if is_one_file and target.is_dir():
+            raise OutputError(f"{target} is a folder, and will not be overwritten", fix="Choose another output path.")
+        with headroom():
+            return (write_one_file if is_one_file else write_bundle)(target, self._plan, self._programs)

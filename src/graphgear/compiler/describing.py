@@ -1,0 +1,75 @@
+"""The part of the plan that describes the interface and the gears, which both outputs share."""
+
+from collections.abc import Sequence
+
+from graphgear.compiler.gears import Shapes
+from graphgear.ir.core import Graph
+from graphgear.ir.types import OptionalType, SequenceType, TensorType, Type, dtype_name, numpy_dtype
+from graphgear.plan.schema import Buffer, Dimension, Gear, Padding, Port
+
+
+def describe_gear(graph: Graph, nodes: int) -> Gear:
+    inputs = {parameter.name: _buffer(parameter.type) for parameter in graph.parameters}
+    return Gear(inputs, {port.name: _buffer(port.type) for port in graph.ports}, nodes)
+
+
+def describe_ports(source: Graph, gears: Sequence[Graph], padding: Padding | None) -> tuple[list[Port], list[Port]]:
+    """The inputs and the outputs."""
+    axes = padding.axes if padding else []
+    padded, cropped = {p for a in axes for p in a.places}, {(c.output, c.axis) for a in axes for c in a.crops}
+    inputs = [
+        _port(parameter.name, [gear.parameters[slot].type for gear in gears], parameter.type, padded)
+        for slot, parameter in enumerate(source.parameters)
+    ]
+    for port, parameter in zip(inputs, source.parameters):
+        port.overridable = parameter.default is not None
+    outputs = [
+        _port(port.name, [gear.ports[slot].type for gear in gears], port.type, cropped)
+        for slot, port in enumerate(source.ports)
+    ]
+    return inputs, outputs
+
+
+def _port(name: str, types: Sequence[Type | None], declared: Type | None, moving: set[tuple[str, int]]) -> Port:
+    """The largest size is found for each port apart, as ports peak in different gears."""
+    first, buffers = types[0], [_buffer(type_) for type_ in types]
+    dtype = numpy_dtype(first.dtype).name if isinstance(first, TensorType) and first.dtype else None
+    port = Port(name, _runtime_name(first), dtype, None, max_bytes=_largest([buffer.bytes for buffer in buffers]))
+    rows = [buffer.shape for buffer in buffers if buffer.shape is not None]
+    if len(rows) == len(types) and len({len(row) for row in rows}) == 1:
+        names = declared.dims if isinstance(declared, TensorType) and len(declared.dims or ()) == len(rows[0]) else None
+        port.dims, port.max_shape = [], [_largest(sizes) for sizes in zip(*rows)]
+        for axis, sizes in enumerate(zip(*rows)):
+            is_fixed = len(set(sizes)) == 1 and sizes[0] is not None and (name, axis) not in moving
+            port.dims.append(sizes[0] if is_fixed else names[axis] if names and isinstance(names[axis], str) else None)
+    return port
+
+
+def split_dimensions(dimensions: Sequence[Dimension], gears: Sequence[Shapes]) -> list[Dimension]:
+    """Exporters sometimes give one name to sizes that differ. Those go by their places instead."""
+    found = []
+    for dimension in dimensions:
+        if all(len({gear[name][axis] for name, axis in dimension.places}) == 1 for gear in gears):
+            found.append(dimension)
+        else:
+            found += [Dimension(f"{name}:{axis}", [(name, axis)]) for name, axis in dimension.places]
+    return found
+
+
+def _buffer(type_: Type | None) -> Buffer:
+    if not isinstance(type_, TensorType) or type_.dims is None:
+        return Buffer(None, None)
+    is_text = type_.dtype and numpy_dtype(type_.dtype).hasobject
+    return Buffer([size if isinstance(size, int) else None for size in type_.dims], None if is_text else type_.nbytes)
+
+
+def _largest(sizes: Sequence[int | None]) -> int | None:
+    return None if None in sizes else max(size or 0 for size in sizes)
+
+
+def _runtime_name(type_: Type | None) -> str:
+    if isinstance(type_, TensorType):
+        return f"tensor({dtype_name(type_.dtype)})"
+    if isinstance(type_, SequenceType | OptionalType):
+        return f"{'seq' if isinstance(type_, SequenceType) else 'optional'}({_runtime_name(type_.item)})"
+    return str(type_)

@@ -1,0 +1,92 @@
+"""What specialising a gear left open, traced to the user's nodes."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from graphgear.ir.analyses import needed_nodes
+from graphgear.ir.core import ABSENT, Graph, Node, Value
+from graphgear.ir.op import FAIL, Op
+from graphgear.ir.types import TensorType, is_static
+from graphgear.plan.schema import Dynamic
+from graphgear.semantics.effects import Effect, effect_of
+from graphgear.semantics.inference import SIZED_BY_DATA
+
+
+class Findings:
+    def __init__(self) -> None:
+        self.dynamic: dict[str, Dynamic] = {}
+        self.branches: dict[str, None] = {}
+        self._failures: dict[tuple[str, str], list[int]] = {}
+
+    def add_gear(self, index: int, graphs: Sequence[Graph]) -> None:
+        for graph in graphs:
+            for node in graph.nodes:
+                if node.op.bodies:
+                    self.branches[node.label.source_name] = None
+                if node.op.kind == FAIL:
+                    self._failures.setdefault((node.attrs["node"], node.attrs["message"]), []).append(index)
+                    continue
+                for value in node.outputs:
+                    type_ = value.type
+                    if type(type_) is not TensorType or type_.dims is None or None in type_.dims:
+                        self._add_if_cause(index, node, value)
+
+    def warnings(self) -> list[str]:
+        return [
+            f"a branch that data decides cannot run at gear {', '.join(str(index + 1) for index in dict.fromkeys(gears))}, "
+            f"and is a run-time error there: {message}, at {node}"
+            for (node, message), gears in self._failures.items()
+        ]
+
+    def _add_if_cause(self, index: int, node: Node, value: Value) -> None:
+        for source in node.arguments:
+            if (
+                source is not ABSENT
+                and not is_static(source.type)
+                and not (node.op.bodies and source.producer and source.producer.kind == "SequenceEmpty")
+            ):
+                return
+        if (
+            node.kind in ("SequenceEmpty", "SequenceConstruct", "Optional")
+            or node.outputs.index(value) in node.op.omitted
+        ):
+            return
+        name = node.label._replace(scope="").describe(node.op.name, value.name)  # Once for all trips.
+        if name not in self.dynamic:
+            self.dynamic[name] = Dynamic(name, _cause(node, value), str(value.type), [])
+        if index not in self.dynamic[name].gears:
+            self.dynamic[name].gears.append(index)
+
+
+def count_operators(graphs: Sequence[Graph]) -> dict[str, int]:
+    counts: Counter[str] = Counter()
+    for op, count in Counter([node.op for graph in graphs for node in graph.nodes]).items():
+        counts[_shown(op)] += count
+    return dict(sorted(counts.items()))
+
+
+def _shown(op: Op) -> str:
+    return op.kind.removeprefix("graphgear.")
+
+
+def _cause(node: Node, value: Value) -> str:
+    if node.kind == "If":
+        return "its arms give different shapes, and data chooses the arm"
+    if node.kind in ("Loop", "Scan", "SequenceMap"):
+        carried = len(node.arguments) - 2 if node.kind == "Loop" else 0
+        is_carried = node.outputs.index(value) < carried and isinstance(value.type, TensorType)
+        return "a carried shape changes from trip to trip" if is_carried else "data decides the number of trips"
+    if node.kind in SIZED_BY_DATA:
+        return "data decides the size"
+    if effect_of(node.op, [source.type for source in node.inputs]) is Effect.OPAQUE:
+        return f"graphgear does not know the shapes of the operator {node.kind}"
+    operands = [source for source in node.inputs if source.graph is not None]
+    read = {source for earlier in needed_nodes(node.graph, operands[-1:]) for source in earlier.inputs} | set(
+        operands[-1:]
+    )
+    inputs = [parameter for parameter in node.graph.parameters if parameter in read and node.graph.parent is None]
+    if inputs and all(parameter.default is not None for parameter in inputs):
+        return f'the size depends on the default "{inputs[0].name}", which --freeze-defaults would fix'
+    if 0 < len(inputs) <= 3:
+        return f"the size depends on the values in {', '.join(parameter.name for parameter in inputs)}"
+    return "the size depends on computed values" if operands else "its size cannot be inferred with certainty"

@@ -1,0 +1,97 @@
+"""Changing what a model takes and gives: pins, frozen defaults and chosen outputs."""
+
+import difflib
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from graphgear.compiler.gears import GivenShapes, unknown_input
+from graphgear.errors import GearError, UsageError
+from graphgear.ir.core import Constant, Graph, Parameter, Value, constant
+from graphgear.ir.edits import Edit
+from graphgear.ir.types import Array, TensorType, numpy_dtype, show_dims
+
+
+def pin_inputs(graph: Graph, pins: Mapping[str, Any], gears: Sequence[GivenShapes]) -> dict[str, Array]:
+    """Replace inputs by values, and return the values as the model's types have them."""
+    inputs = {parameter.name: parameter for parameter in graph.parameters}
+    arrays = {}
+    for name, value in pins.items():
+        if name not in inputs:
+            raise unknown_input(name, graph)
+        shapes = {tuple(gear[name]) for gear in gears if isinstance(gear, Mapping) and name in gear}
+        if len(shapes) > 1:
+            raise GearError(
+                f'the input "{name}" is pinned, yet its shape changes between gears', fix="Do one or the other."
+            )
+        arrays[name] = _as_input(inputs[name], value, shapes.pop() if shapes else None)
+    _bind(graph, {inputs[name]: constant(array, name=name) for name, array in arrays.items()})
+    return arrays
+
+
+def freeze_defaults(graph: Graph) -> list[str]:
+    frozen = {parameter: parameter.default for parameter in graph.parameters if isinstance(parameter.default, Constant)}
+    _bind(graph, frozen)
+    return [parameter.name for parameter in frozen]
+
+
+def choose_outputs(graph: Graph, names: Sequence[str]) -> None:
+    """Cut the graph at tensors, each given by its name or as NODE:INDEX."""
+    tensors: dict[str, Value] = {parameter.name: parameter for parameter in graph.parameters}
+    tensors |= {value.name: value for node in graph.nodes for value in node.outputs if value.name}
+    tensors |= {port.name: value for port, value in zip(graph.ports, graph.outputs)}
+    by_node = {f"{node.name}:{slot}": v for node in graph.nodes if node.name for slot, v in enumerate(node.outputs)}
+    by_node |= {node.name: node.output for node in graph.nodes if node.name and len(node.outputs) == 1}
+    chosen: dict[str, Value] = {}
+    for name in names:
+        if name in tensors:
+            chosen[name] = tensors[name]
+        elif name in by_node:
+            chosen[by_node[name].name] = by_node[name]
+        else:
+            close = difflib.get_close_matches(name, [*tensors, *by_node], 3)
+            raise UsageError(
+                f'the model\'s main graph has no tensor or node "{name}"',
+                fix=f"Did you mean {' or '.join(close)}?" if close else "Give a tensor's name, or NODE:INDEX.",
+            )
+    Edit().set_outputs(graph, list(chosen.values()), list(chosen))
+
+
+def _bind(graph: Graph, values: Mapping[Parameter, Value]) -> None:
+    with Edit() as edit:
+        for parameter, value in values.items():
+            edit.replace_uses(parameter, value)
+        edit.set_parameters(graph, [parameter for parameter in graph.parameters if parameter not in values])
+
+
+def _as_input(parameter: Parameter, value: Any, shape: tuple[int | None, ...] | None) -> Array:
+    type_, name = parameter.type, parameter.name
+    if not isinstance(type_, TensorType) or not type_.dtype:
+        raise GearError(f'the input "{name}" is no tensor of a known type, so it cannot be pinned')
+    dtype = numpy_dtype(type_.dtype)
+    try:
+        given = np.asarray(value)
+        with np.errstate(all="ignore"):
+            array = given.astype(str).astype(object) if dtype.hasobject else given.astype(dtype)
+        if (
+            (given.dtype.kind in "OSU"
+            and not dtype.hasobject)
+            or (dtype.kind in "biu" and not np.array_equal(array, given))
+        ):
+            raise ValueError
+        dims = type_.dims if shape is None else tuple(None if size == -1 else size for size in shape)
+        if dims is None:
+            return array
+        if array.size == 1 and array.ndim != len(dims):
+            return np.full([size if isinstance(size, int) else 1 for size in dims], array.reshape(()), dtype)
+        if array.ndim != len(dims):
+            return array.reshape([size if isinstance(size, int) else -1 for size in dims])
+        if any(isinstance(size, int) and size != actual for size, actual in zip(dims, array.shape)):
+            raise ValueError
+    except (ValueError, TypeError, OverflowError):
+        wanted = f"{dtype}{'' if type_.dims is None else show_dims(type_.dims)}"
+        raise GearError(
+            f'cannot pin "{name}" to {value!r:.60}: the input is {wanted}', fix="Give a value that fits."
+        ) from None
+    return array

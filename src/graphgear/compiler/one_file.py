@@ -1,0 +1,102 @@
+"""The one-file output: a root that picks the gear by the input shapes, and one If a gear beneath it.
+
+The Ifs stand side by side, because onnxruntime shares packed weights between siblings but not down a nest. Each passes
+on the result of the one before it when its own gear is not chosen.
+"""
+
+import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from graphgear.compiler.dispatch import Dispatch
+from graphgear.compiler.runtime_quirks import hoist_dequantised_weights, spell_failures
+from graphgear.errors import ModelError
+from graphgear.ir.builder import Builder
+from graphgear.ir.clones import append_body, clone
+from graphgear.ir.core import Constant, Graph, Parameter, Value, constant
+from graphgear.ir.edits import Edit
+from graphgear.ir.labels import Port
+from graphgear.ir.program import Program
+from graphgear.ir.types import SequenceType, TensorType, Type, join, loosen, numpy_dtype
+from graphgear.onnx_io.writer import encode_program, model_fields, write_model
+from graphgear.plan.schema import METADATA_KEY, Plan
+
+_FIRST_OPSET_WITH_SEQUENCE_IDENTITY = 14
+
+
+def write_one_file(target: Path, plan: Plan, gears: Sequence[Program]) -> int:
+    program = clone(gears[0]) if len(gears) == 1 and plan.padding is None else _under_root(plan, gears)
+    spell_failures(program)
+    hoist_dequantised_weights(program)
+    encoded = encode_program(program)
+    fields = model_fields(program, encoded.domains, {METADATA_KEY: msgspec.json.encode(plan).decode()})
+    return write_model(target, fields, encoded, program.sources)
+
+
+def _under_root(plan: Plan, gears: Sequence[Program]) -> Program:
+    first, graphs = gears[0].main, [gear.main for gear in gears]
+    root = Builder(first.name)
+    root.graph.notes = first.notes
+    for port, parameter in zip(plan.inputs, first.parameters):
+        added = root.graph.add_parameter(parameter.name, _declared(parameter.type, port.dims), parameter.notes)
+        Edit().set_default(added, parameter.default)
+    dispatch = Dispatch(root, plan, gears[0].opsets[""])
+    bypassed = _bypassed(graphs, root.graph)
+    routed = [slot for slot in range(len(first.outputs)) if slot not in bypassed]
+    results: list[Value] = []
+    # Small outputs first, as each If that is not chosen copies the one before it.
+    for index in sorted(range(len(graphs)), key=lambda index: _output_bytes(graphs[index])):
+        chosen, other = Graph(f"gear{index + 1}", root.graph), root.nested(f"not_gear{index + 1}")
+        outputs = append_body(graphs[index], chosen, dispatch.inputs)
+        ports = [graphs[index].ports[slot] for slot in routed]
+        chosen.finish([outputs[slot] for slot in routed], [Port(port.name, port.type) for port in ports])
+        passed = results or [_placeholder(other, port, gears[0].opsets[""]) for port in ports]
+        other.graph.finish(passed)
+        results = root.op("If", dispatch.is_chosen(index), results=len(routed), then_branch=chosen, else_branch=other)
+        results = results if isinstance(results, list) else [results]
+        for value, earlier, port in zip(results, passed, ports):
+            value.type = loosen(join(port.type, earlier.type), keep_sizes=False)
+    values = {**bypassed, **dict(zip(routed, results))}
+    outputs = [dispatch.cropped(values[slot], port.name) for slot, port in enumerate(first.ports)]
+    ports = [port._replace(type=_declared(port.type, entry.dims)) for port, entry in zip(first.ports, plan.outputs)]
+    root.graph.finish(outputs, ports)
+    return dataclasses.replace(gears[0], main=root.graph)
+
+
+def _bypassed(graphs: Sequence[Graph], root: Graph) -> dict[int, Value]:
+    """The outputs that are just an input, or the same constant in every gear."""
+    found: dict[int, Value] = {}
+    for slot, column in enumerate(zip(*(graph.outputs for graph in graphs))):
+        sources = {root.parameters[v.graph.parameters.index(v)] if isinstance(v, Parameter) else v for v in column}
+        if len(sources) == 1 and isinstance(source := sources.pop(), Parameter | Constant):
+            found[slot] = source
+    # Something must depend on the choice of gear, or a runtime could drop the check for an unlisted shape.
+    return found if len(found) < len(graphs[0].outputs) else {}
+
+
+def _declared(type_: Type | None, dims: Sequence[int | str | None] | None) -> Type | None:
+    return TensorType(type_.dtype, None if dims is None else tuple(dims)) if isinstance(type_, TensorType) else type_
+
+
+def _output_bytes(graph: Graph) -> int:
+    return sum(port.type.nbytes or 0 for port in graph.ports if isinstance(port.type, TensorType))
+
+
+def _placeholder(builder: Builder, port: Port, opset: int) -> Value:
+    """What the first If gives when it is not chosen. It has the right rank, as OpenVINO needs."""
+    type_ = port.type
+    if isinstance(type_, TensorType) and type_.dtype:
+        dtype = numpy_dtype(type_.dtype)
+        return constant(np.full((0,) * len(type_.dims or ()), "" if dtype.hasobject else 0, dtype))
+    item = type_.item if isinstance(type_, SequenceType) else None
+    if isinstance(item, TensorType) and opset >= _FIRST_OPSET_WITH_SEQUENCE_IDENTITY:
+        empty: Value = builder.SequenceEmpty(dtype=item.dtype)
+        empty.type = SequenceType(TensorType(item.dtype))
+        return empty
+    raise ModelError(
+        f'the output "{port.name}" is a {type_}, which an If cannot pass on at opset {opset}',
+        fix="Write a bundle or one gear a file, or choose other outputs with --out-nodes.",
+    )

@@ -1,0 +1,1 @@
+"""Running compiled models. Nothing here imports onnx or the compiler."""
