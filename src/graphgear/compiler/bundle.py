@@ -49,7 +49,8 @@ def write_bundle(target: Path, plan: Plan, gears: Sequence[Program]) -> int:
         weights_bytes=writer.weights.size,
         blocks_nest=writer.nests(plan),
     )
-    files = {**writer.files, WEIGHTS_FILE: writer.weights.pieces, PLAN_FILE: [msgspec.json.encode(full), b"\n"]}
+    files = writer.files | {WEIGHTS_FILE: writer.weights.pieces}
+    files[PLAN_FILE] = [msgspec.json.encode(full), b"\n"]
     with staged(target, keep=gears[0].sources) as draft:
         draft.mkdir()
         return sum(write_pieces(draft / name, pieces) for name, pieces in files.items())

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from graphgear.ir.analyses import needed_nodes
-from graphgear.ir.core import ABSENT, Graph, Node, Value
+from graphgear.ir.core import ABSENT, Constant, Graph, Node, Value
 from graphgear.ir.op import FAIL, Op
 from graphgear.ir.types import TensorType, is_static
 from graphgear.plan.schema import Dynamic
@@ -33,7 +33,7 @@ class Findings:
 
     def warnings(self) -> list[str]:
         return [
-            f"a branch that data decides cannot run at gear {', '.join(str(index + 1) for index in dict.fromkeys(gears))}, "
+            f"a branch that data decides cannot run at gear {', '.join(str(i + 1) for i in dict.fromkeys(gears))}, "
             f"and is a run-time error there: {message}, at {node}"
             for (node, message), gears in self._failures.items()
         ]
@@ -63,6 +63,11 @@ def count_operators(graphs: Sequence[Graph]) -> dict[str, int]:
     for op, count in Counter([node.op for graph in graphs for node in graph.nodes]).items():
         counts[_shown(op)] += count
     return dict(sorted(counts.items()))
+
+
+def weight_bytes(graphs: Sequence[Graph]) -> int:
+    tensors = {v.tensor for graph in graphs for node in graph.readers() for v in node.inputs if type(v) is Constant}
+    return sum(tensor.nbytes for tensor in tensors)
 
 
 def _shown(op: Op) -> str:

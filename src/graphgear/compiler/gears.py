@@ -76,7 +76,7 @@ def unknown_input(name: str, graph: Graph) -> GearError:
 def sizes_by_place(row: Mapping[str, int], dimensions: list[Dimension]) -> dict[tuple[str, int], int]:
     known = {dimension.name: dimension.places for dimension in dimensions}
     known |= {f"{name}:{axis}": [(name, axis)] for places in known.values() for name, axis in places}
-    sizes = {}
+    sizes: dict[tuple[str, int], int] = {}
     for name, size in row.items():
         alike = [other for other in known if other.casefold() == name.casefold()]
         if name not in known and len(alike) != 1:
@@ -89,8 +89,6 @@ def sizes_by_place(row: Mapping[str, int], dimensions: list[Dimension]) -> dict[
 def _resolve(
     graph: Graph, given: GivenShapes, named: dict[tuple[str, int], int], dimensions: list[Dimension]
 ) -> Shapes:
-    if not isinstance(given, Mapping):
-        raise GearError(f"a gear cannot be a {type(given).__name__}", fix='Give a list such as [{"x": [1, 16]}].')
     inputs = {parameter.name: parameter for parameter in graph.parameters}
     for name in given:
         if name not in inputs:

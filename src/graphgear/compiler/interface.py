@@ -20,7 +20,7 @@ def pin_inputs(graph: Graph, pins: Mapping[str, Any], gears: Sequence[GivenShape
     for name, value in pins.items():
         if name not in inputs:
             raise unknown_input(name, graph)
-        shapes = {tuple(gear[name]) for gear in gears if isinstance(gear, Mapping) and name in gear}
+        shapes = {tuple(gear[name]) for gear in gears if name in gear}
         if len(shapes) > 1:
             raise GearError(
                 f'the input "{name}" is pinned, yet its shape changes between gears', fix="Do one or the other."
@@ -74,10 +74,8 @@ def _as_input(parameter: Parameter, value: Any, shape: tuple[int | None, ...] | 
         given = np.asarray(value)
         with np.errstate(all="ignore"):
             array = given.astype(str).astype(object) if dtype.hasobject else given.astype(dtype)
-        if (
-            (given.dtype.kind in "OSU"
-            and not dtype.hasobject)
-            or (dtype.kind in "biu" and not np.array_equal(array, given))
+        if (given.dtype.kind in "OSU" and not dtype.hasobject) or (
+            dtype.kind in "biu" and not np.array_equal(array, given)
         ):
             raise ValueError
         dims = type_.dims if shape is None else tuple(None if size == -1 else size for size in shape)

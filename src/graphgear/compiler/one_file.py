@@ -40,8 +40,8 @@ def _under_root(plan: Plan, gears: Sequence[Program]) -> Program:
     first, graphs = gears[0].main, [gear.main for gear in gears]
     root = Builder(first.name)
     root.graph.notes = first.notes
-    for port, parameter in zip(plan.inputs, first.parameters):
-        added = root.graph.add_parameter(parameter.name, _declared(parameter.type, port.dims), parameter.notes)
+    for entry, parameter in zip(plan.inputs, first.parameters):
+        added = root.graph.add_parameter(parameter.name, _declared(parameter.type, entry.dims), parameter.notes)
         Edit().set_default(added, parameter.default)
     dispatch = Dispatch(root, plan, gears[0].opsets[""])
     bypassed = _bypassed(graphs, root.graph)

@@ -10,10 +10,12 @@ import onnx
 
 from graphgear.compiler import interface
 from graphgear.compiler.compiled import Compiled
+from graphgear.compiler.crops import Measure
 from graphgear.compiler.cutting import lowered
 from graphgear.compiler.describing import describe_gear, describe_ports, split_dimensions
-from graphgear.compiler.findings import Findings, count_operators
+from graphgear.compiler.findings import Findings, count_operators, weight_bytes
 from graphgear.compiler.gears import GivenShapes, Shapes, expand_dims, free_dimensions, name_gear, resolve_gears
+from graphgear.compiler.padding import PadOptions, check_padding
 from graphgear.compiler.stages import DumpOptions, StageDumper
 from graphgear.errors import GearError, GraphgearWarning, InvariantError, LimitError, ShapeError, UsageError
 from graphgear.headroom import headroom
@@ -21,7 +23,7 @@ from graphgear.ir.analyses import is_recursive
 from graphgear.ir.clones import clone
 from graphgear.ir.core import Constant
 from graphgear.ir.program import Program
-from graphgear.ir.types import Array, TensorType, Type, join
+from graphgear.ir.types import Array, Dims, TensorType, Type, join
 from graphgear.ir.verifier import verify
 from graphgear.limits import DEFAULT_FOLD_LIMIT, DEFAULT_UNROLL_LIMIT, MAX_TOTAL_NODES
 from graphgear.onnx_io.loading import load
@@ -65,8 +67,9 @@ def compile(
         raise UsageError(f'on_miss cannot be "{on_miss}"', fix=f"Choose from: {', '.join(get_args(OnMiss))}.")
     if on_miss != "pad" and (pad_values or pad_anyway):
         raise UsageError("pad values and --pad-anyway have no effect without padding", fix="Add --on-miss pad.")
-    if isinstance(gears, Mapping):
-        raise GearError("gears must be a list", fix='Give one such as [{"x": [1, 16]}].')
+    given = list(gears) if gears is not None else [{}]
+    if isinstance(gears, Mapping) or not all(isinstance(gear, Mapping) for gear in given):
+        raise GearError("gears must be a list of mappings", fix='Give one such as [{"x": [1, 16]}].')
     options, stage = _fold_options(fold_limit, no_fold, unroll_limit), StageDumper(dump)
     step = progress or (lambda what, done, total: None)
     with headroom():
@@ -74,17 +77,12 @@ def compile(
         source = _own_copy(model)
         stage("imported", source)
         report = _start_report(source)
-        given = list(gears) if gears is not None else [{}]
         pins = interface.pin_inputs(source.main, pin or {}, given)
         gone = {*pins, *(interface.freeze_defaults(source.main) if freeze_defaults else ())}
         if outputs is not None:
             interface.choose_outputs(source.main, [outputs] if isinstance(outputs, str) else outputs)
-        given = [
-            {k: v for k, v in gear.items() if k not in gone} if isinstance(gear, Mapping) else gear for gear in given
-        ]
-        shapes = resolve_gears(
-            source.main, given, [{}] if dims is None else expand_dims(dims) if isinstance(dims, Mapping) else dims
-        )
+        rows = [{}] if dims is None else expand_dims(dims) if isinstance(dims, Mapping) else dims
+        shapes = resolve_gears(source.main, [_without(gear, gone) for gear in given], rows)
         _prepare(source)
         stage("prepared", source)
 
@@ -97,9 +95,8 @@ def compile(
             programs.append(specialiser.run(shared, {}))
     padding = None
     if on_miss == "pad":
-        from graphgear.compiler.padding import check_padding  # Only this needs the interpreter and the probes.
-
-        padding = check_padding(source, shared, shapes, specialiser, pad_values or {}, pad_anyway, sample, step)
+        pad_options = PadOptions(pad_values or {}, pad_anyway, sample and _without(sample, gone))
+        padding = check_padding(source, shapes, _measurer(shared, specialiser), pad_options, step)
     with headroom():
         plan = _describe(source, shapes, programs, on_miss, pins, padding, report)
     for warning in report.warnings:
@@ -117,6 +114,10 @@ def _fold_options(fold_limit: int, no_fold: Iterable[str], unroll_limit: int) ->
     return FoldOptions(fold_limit, frozenset(known[name.casefold()] for name in names), unroll_limit)
 
 
+def _without(by_input: Mapping[str, Any], gone: set[str]) -> dict[str, Any]:
+    return {name: value for name, value in by_input.items() if name not in gone}
+
+
 def _own_copy(model: str | os.PathLike[str] | onnx.ModelProto | Program) -> Program:
     if not isinstance(model, Program):
         return load(model)
@@ -126,8 +127,7 @@ def _own_copy(model: str | os.PathLike[str] | onnx.ModelProto | Program) -> Prog
 
 def _start_report(source: Program) -> Report:
     graphs = source.graphs
-    weights = {v.tensor for graph in graphs for node in graph.readers() for v in node.inputs if type(v) is Constant}
-    report = Report(source.main.name, count_operators(graphs), {}, sum(tensor.nbytes for tensor in weights), [], [], [])
+    report = Report(source.main.name, count_operators(graphs), {}, weight_bytes(graphs), [], [], [])
     header = onnx.ModelProto.FromString(source.header)
     if header.training_info:
         header.ClearField("training_info")
@@ -197,6 +197,22 @@ def _specialise_gears(
         stage("gear", programs[-1], f"-{index + 1}")
         stage("lowered", partial(lowered, programs[-1]), f"-{index + 1}")
     return programs
+
+
+def _measurer(shared: Program, specialiser: Specialiser) -> Measure:
+    known: dict[object, dict[str, Dims] | None] = {}
+
+    def measure(shapes: Shapes) -> dict[str, Dims] | None:
+        key = tuple(shapes.values())
+        if key not in known:
+            try:
+                ports = specialiser.run(shared, _input_types(shared, shapes)).main.ports
+                known[key] = {port.name: port.type.dims or () for port in ports if isinstance(port.type, TensorType)}
+            except ShapeError:
+                known[key] = None
+        return known[key]
+
+    return measure
 
 
 def _input_types(program: Program, gear: Shapes) -> dict[str, Type]:

@@ -292,7 +292,7 @@ class Edit(Transaction):
 
     @_atomic
     def set_outputs(self, graph: Graph, outputs: Sequence[Value], names: Sequence[str] | None = None) -> None:
-        """Set what a graph returns. A value that it returned before keeps its declared name, unless `names` is given."""
+        """Set what a graph returns. A value that it returned before keeps its name, unless `names` is given."""
         declared = dict(zip(graph.outputs, graph.ports))
         ports = [declared.get(value, Port(value.name)) for value in outputs]
         if names is not None:

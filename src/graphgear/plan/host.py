@@ -38,7 +38,7 @@ class GrowingList(Sequence[Any]):
 
 
 def _continues(trip: Array, limit: Array | None, condition: Array | None, **_: str) -> bool:
-    return (condition is None or condition.item()) and (limit is None or trip.item() < limit.item())  # type: ignore[no-any-return]
+    return (condition is None or condition.item()) and (limit is None or trip.item() < limit.item())
 
 
 def _insert(items: Sequence[Any], item: Any, position: Array | None = None) -> GrowingList:

@@ -49,7 +49,7 @@ class Blocks(dict[int, Runner]):
         except Exception as error:  # The runtimes' exceptions share no base class.
             raise BundleError(
                 f"the backend cannot load {file}: {' '.join(str(error).split())}",
-                fix=f"If it lacks an operator, use another backend or provider. If the file is damaged: {RECOMPILE.lower()}",
+                fix=f"If it lacks an operator, use another backend. If the file is damaged: {RECOMPILE.lower()}",
             ) from error
 
     def _branch(self, run: Runner, index: int) -> Runner:

@@ -43,8 +43,7 @@ _PREDICATES: dict[str, Callable[..., int | None]] = {
 }
 
 
-# fmt: off
-@rule(
+_SHAPE_KEEPERS = (
     "Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "Ceil", "Celu", "Clip", "Cos", "Cosh", "CumSum", "Elu", "Erf",
     "Exp", "Floor", "Gelu", "HardSigmoid", "HardSwish", "LeakyRelu", "Log", "LogSoftmax", "Mish", "Reciprocal", "Relu",
     "Round", "Selu", "Sigmoid", "Sign", "Sin", "Sinh", "Softmax", "Softplus", "Softsign", "Sqrt", "Tan", "Tanh",
@@ -53,8 +52,10 @@ _PREDICATES: dict[str, Callable[..., int | None]] = {
     "com.microsoft.BiasSoftmax", "com.microsoft.BiasAdd", "com.microsoft.RotaryEmbedding", "com.microsoft.MoE",
     "com.microsoft.QMoE", "com.microsoft.QLinearSigmoid", "com.microsoft.QLinearLeakyRelu",
     "com.microsoft.QLinearSoftmax", "com.microsoft.GroupNorm",
-)
-# fmt: on
+)  # fmt: skip
+
+
+@rule(*_SHAPE_KEEPERS)
 def _like_first_input(op: Op, inputs: Inputs) -> TensorType:
     first: TensorType = inputs[0]
     return first if first.elements is None else TensorType(first.dtype, first.dims)

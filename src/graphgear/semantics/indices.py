@@ -12,10 +12,10 @@ _MAX_INSPECTED_BYTES = 1 << 20
 
 def check_gather(op: Op, table: Value, indices: Value) -> None:
     """Raise `Clash` if the indices are known, and one is out of range."""
-    if isinstance(table.type, TensorType) and table.type.dims and isinstance(indices.type, TensorType):
-        if indices.type.elements is None and indices.type.nbytes:
-            for index in _extremes(indices):
-                check_index(index, table.type, op.attrs.get("axis", 0))
+    asked = indices.type
+    if isinstance(table.type, TensorType) and isinstance(asked, TensorType) and asked.elements is None and asked.nbytes:
+        for index in _extremes(indices):
+            check_index(index, table.type, op.attrs.get("axis", 0))
 
 
 def _extremes(value: Value) -> list[int]:

@@ -1,0 +1,5 @@
+"""`python -m graphgear`."""
+
+from graphgear.cli import main
+
+main()

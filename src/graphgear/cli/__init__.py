@@ -1,0 +1,50 @@
+"""The command line. Each command imports what it needs when it runs, so that `--help` is quick."""
+
+import sys
+import warnings
+
+import click
+
+from graphgear import __version__
+from graphgear.cli.compiling import compile_command
+from graphgear.cli.inspecting import inspect_command, report_command
+from graphgear.cli.planning import plan_command
+from graphgear.cli.running import run_command, verify_command
+from graphgear.cli.terminal import warn
+from graphgear.errors import GraphgearError, GraphgearWarning
+
+_BAD_INPUT = 2
+
+
+@click.group(
+    commands=[compile_command, run_command, verify_command, plan_command, inspect_command, report_command],
+    context_settings={
+        "help_option_names": ["-h", "--help"],
+        "max_content_width": 110,
+        "token_normalize_func": lambda token: token.replace("_", "-"),  # ATC spells its flags with underscores.
+    },
+)
+@click.version_option(__version__, prog_name="graphgear")
+def graphgear() -> None:
+    """Compile ONNX models into static gears that share one copy of their weights, and run them.
+
+    Exit codes: 0 done, 1 results differ, 2 bad input or usage.
+
+    \b
+    Example:
+      graphgear inspect model.onnx
+      graphgear compile model.onnx -o model.gears --dim batch_size=1 --dim sequence_length=16,32,64
+      graphgear run model.gears inputs.npz -o outputs.npz
+    """
+
+
+def main() -> None:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        warnings.simplefilter("always", GraphgearWarning)
+        warnings.showwarning = lambda message, *_, **__: warn(str(message))
+        try:
+            graphgear(prog_name="graphgear")
+        except GraphgearError as error:
+            click.echo(f"error: {error}", err=True)
+            sys.exit(_BAD_INPUT)

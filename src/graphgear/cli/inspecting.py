@@ -1,0 +1,118 @@
+"""`graphgear inspect` and `graphgear report`."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from graphgear.cli.terminal import json_option, print_json, print_table, progress_bar, say
+from graphgear.wording import counted, show_bytes
+
+if TYPE_CHECKING:
+    from graphgear.plan.schema import Buffer
+    from graphgear.reports.deciders import Decided
+    from graphgear.reports.inspecting import CompiledFacts, ModelFacts
+
+_PATH = click.Path(path_type=Path, readable=False)
+_MAX_ROWS = 40
+
+
+@click.command("inspect")
+@click.argument("model", type=_PATH)
+@json_option
+def inspect_command(model: Path, as_json: bool) -> None:
+    """Show what a model needs to compile, or what a bundle or a compiled file holds.
+
+    \b
+    Example:
+      graphgear inspect model.onnx
+    """
+    from graphgear.plan.reading import plan_text
+    from graphgear.reports.inspecting import ModelFacts, inspect_compiled, inspect_model
+
+    path = model.expanduser()
+    with progress_bar() as progress:
+        progress("inspecting", 0, 1)
+        is_compiled = path.is_dir() or (path.is_file() and plan_text(path) is not None)
+        facts = inspect_compiled(path) if is_compiled else inspect_model(path)
+    if as_json:
+        print_json(facts)
+    elif isinstance(facts, ModelFacts):
+        _print_model(path, facts)
+    else:
+        _print_compiled(path, facts)
+
+
+@click.command("report")
+@click.argument("compiled", type=_PATH)
+@click.option("-o", "--output", type=_PATH, default="report.html", show_default=True, help="The page to write.")
+@click.option("--traffic", type=_PATH, help="Draw the gears on the histogram of this traffic file.")
+@json_option
+def report_command(compiled: Path, output: Path, traffic: Path | None, as_json: bool) -> None:
+    """Write one offline HTML page about a bundle or a compiled file.
+
+    \b
+    Example:
+      graphgear report model.gears -o report.html --traffic traffic.csv
+    """
+    from graphgear.reports.page import write_report
+
+    write_report(compiled.expanduser(), output.expanduser(), traffic)
+    if as_json:
+        print_json({"output": str(output)})
+    else:
+        say(f"Wrote {output}")
+
+
+def _print_model(path: Path, facts: "ModelFacts") -> None:
+    opsets = ", ".join(f"{domain} {version}" for domain, version in facts.opsets.items())
+    say(f"{path}: {counted(facts.nodes, 'node')}, {show_bytes(facts.weight_bytes)} of weights, opsets {opsets}")
+    say()
+    inputs = [(port.name, port.type, "has a default" if port.has_default else "") for port in facts.inputs]
+    print_table("Inputs", ["name", "type", ""], inputs)
+    print_table("Outputs", ["name", "type"], [(port.name, port.type) for port in facts.outputs])
+    places = [(d.name, ", ".join(f"axis {axis} of {name}" for name, axis in d.places)) for d in facts.free_dimensions]
+    print_table("Free dimensions", ["name", "where"], places)
+    _print_decided("Control flow", facts.control_flow)
+    _print_decided("Sizes that the input shapes do not give", facts.data_dependent_sizes)
+    if facts.command_compiles:
+        say("Compile with this command, and with the sizes that you need in place of these examples:")
+    else:
+        say("Compile with a command like this. It fails with these example sizes, and its message says why:")
+    say(f"  {facts.command}")
+
+
+def _print_decided(title: str, pieces: "list[Decided]") -> None:
+    words = {"shape": "the input shapes", "input": "{}, which --pin can fix", "data": "the data in {}"}
+    pieces = sorted(pieces, key=lambda piece: piece.decided_by == "shape")
+    rows = [(words[p.decided_by].format(", ".join(p.inputs) or "a random draw"), p.node) for p in pieces[:_MAX_ROWS]]
+    more = [("", f"and {len(pieces) - _MAX_ROWS} more, which --json lists")] if len(pieces) > _MAX_ROWS else []
+    print_table(title, ["decided by", "node"], rows + more)
+
+
+def _print_compiled(path: Path, facts: "CompiledFacts") -> None:
+    def buffers(ports: Mapping[str, "Buffer"]) -> str:
+        return ", ".join(f"{name}={buffer.shape} ({show_bytes(buffer.bytes)})" for name, buffer in ports.items())
+
+    say(f"{path}: a {facts.kind} of {counted(len(facts.gears), 'gear')}, {show_bytes(facts.bytes)}")
+    say(
+        f"Format {facts.format}. On a miss: {facts.on_miss}"
+        + (f". Pinned: {', '.join(facts.pinned)}" if facts.pinned else "")
+    )
+    say()
+    gears = [(n, buffers(gear.inputs), buffers(gear.outputs), gear.nodes) for n, gear in enumerate(facts.gears, 1)]
+    print_table(
+        "Gears", ["gear", "inputs", "outputs", "nodes"], [[str(c).replace("None", "?") for c in row] for row in gears]
+    )
+    ports = [(p.name, p.type, p.max_shape or "", show_bytes(p.max_bytes)) for p in (*facts.inputs, *facts.outputs)]
+    print_table("Largest buffers", ["name", "type", "shape", "size"], ports)
+    blocks = [
+        (block.file, sum(block.operators.values()), len(block.inputs), len(block.outputs)) for block in facts.blocks
+    ]
+    print_table("Blocks", ["file", "nodes", "inputs", "outputs"], blocks)
+    print_table("Operators", ["operator", "nodes"], facts.operators.items())
+    verdicts = [(axis.name, axis.verdict, "yes" if axis.splits else "no", axis.finding) for axis in facts.padding]
+    print_table("Padding", ["axis", "test", "splits", "finding"], verdicts)
+    print_table("Still dynamic", ["node", "cause"], [(entry.node, entry.cause) for entry in facts.dynamic])
+    print_table("Warnings", ["warning"], [[warning] for warning in facts.warnings])

@@ -1,0 +1,104 @@
+"""`graphgear run` and `graphgear verify`."""
+
+import sys
+from pathlib import Path
+
+import click
+
+import graphgear
+from graphgear.cli.terminal import backend_option, json_option, print_json, print_table, progress_bar, say
+from graphgear.errors import UsageError
+from graphgear.wording import counted
+
+DIFFERENT = 1
+"""The exit code when results differ."""
+
+_PATH = click.Path(path_type=Path, readable=False)
+
+
+@click.command("run")
+@click.argument("compiled", type=_PATH)
+@click.argument("inputs", type=_PATH, required=False)
+@click.option("-i", "--inputs", "--input", "named_inputs", type=_PATH, help="INPUTS, as a flag.")
+@click.option("-o", "--output", type=_PATH, help="Write the outputs to this .npz file.")
+@backend_option
+@click.option("--provider", multiple=True, help="An onnxruntime provider, or an OpenVINO device. Repeat it.")
+@click.option("--max-trips", type=click.IntRange(0), help="Make a loop an error after this many trips.")
+@json_option
+def run_command(
+    compiled: Path,
+    inputs: Path | None,
+    named_inputs: Path | None,
+    output: Path | None,
+    backend: str,
+    provider: tuple[str, ...],
+    max_trips: int | None,
+    as_json: bool,
+) -> None:
+    """Run a bundle or a compiled .onnx file on the arrays in INPUTS, a .npz file.
+
+    \b
+    Example:
+      graphgear run model.gears inputs.npz -o outputs.npz
+    """
+    from graphgear.cli.array_files import read_arrays, write_arrays
+
+    session = graphgear.Session(compiled, providers=list(provider) or None, backend=backend, max_trips=max_trips)
+    source = inputs or named_inputs
+    if source is None and session.get_inputs():
+        raise UsageError("the inputs are missing", fix=f"Give a .npz file: graphgear run {compiled} inputs.npz")
+    results = session.run(None, read_arrays(source) if source else {})
+    values = {port.name: value for port, value in zip(session.get_outputs(), results)}
+    if output is not None:
+        write_arrays(output.expanduser(), values, keep=[compiled, *compiled.glob("*"), *filter(None, [source])])
+    described = [
+        {"name": port.name, "type": port.type, "shape": list(value.shape) if hasattr(value, "shape") else None}
+        for port, value in zip(session.get_outputs(), results)
+    ]
+    if as_json:
+        print_json({"outputs": described})
+    else:
+        title = f"Wrote {output}" if output else "Outputs (save them with -o outputs.npz)"
+        print_table(title, ["output", "type", "shape"], [list(entry.values()) for entry in described])
+
+
+@click.command("verify")
+@click.argument("original", type=_PATH)
+@click.argument("compiled", type=_PATH)
+@click.option("--sample", type=_PATH, help="A .npz file of real inputs, cut or repeated to fit each gear.")
+@click.option("--seed", type=click.IntRange(0), default=0, show_default=True, help="The seed of the made-up inputs.")
+@backend_option
+@json_option
+def verify_command(original: Path, compiled: Path, sample: Path | None, seed: int, backend: str, as_json: bool) -> None:
+    """Compare every gear with the original model. Exit 1 if one differs.
+
+    \b
+    Example:
+      graphgear verify model.onnx model.gears --sample inputs.npz
+    """
+    from graphgear.cli.array_files import read_arrays
+
+    arrays = read_arrays(sample) if sample else None
+    with progress_bar() as progress:
+        result = graphgear.verify(original, compiled, sample=arrays, seed=seed, backend=backend, progress=progress)
+    if as_json:
+        print_json(result)
+    else:
+        print_verification(result)
+    if not result.passed:
+        sys.exit(DIFFERENT)
+
+
+def print_verification(result: "graphgear.Verification") -> None:
+    def number(value: float | None) -> str:
+        return "-" if value is None else f"{value:.2g}"
+
+    rows = [
+        (check.gear + 1, check.output, number(check.largest_error), number(check.tolerance), check.verdict, check.note)
+        for check in result.outputs
+    ]
+    print_table("Against the original", ["gear", "output", "largest error", "tolerance", "verdict", ""], rows)
+    print_table("Never reached by these inputs, so not verified", ["branch"], [[name] for name in result.unreached])
+    failed = {check.gear for check in result.outputs if check.verdict == "differs"}
+    total = len({check.gear for check in result.outputs})
+    say(f"MISMATCH in {len(failed)} of {counted(total, 'gear')}" if failed else f"Verified {counted(total, 'gear')}")

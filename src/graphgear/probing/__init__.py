@@ -1,0 +1,1 @@
+"""Made-up inputs, the original model as the reference, and the comparison of results."""

@@ -1,0 +1,122 @@
+"""What decides each branch and loop of a model, and each size that no shape gives."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from graphgear.ir.core import Graph, Node, Parameter, Value
+from graphgear.ir.types import TensorType, numpy_dtype
+from graphgear.semantics.effects import RANDOM_KINDS
+from graphgear.semantics.inference import SIZED_BY_DATA, VALUE_OPERANDS
+
+# The inputs whose values, and not just their shapes, give the shape of the result.
+_SIZE_OPERANDS: dict[str, Sequence[int]] = {
+    **VALUE_OPERANDS,
+    **dict.fromkeys(("Expand", "Pad", "Reshape", "SplitToSequence", "Tile", "TopK"), (1,)),
+    "ConstantOfShape": (0,),
+    "Resize": (1, 2, 3),
+    "Slice": (1, 2, 3, 4),
+}
+
+
+@dataclass(frozen=True)
+class Decided:
+    node: str
+    decided_by: Literal["shape", "input", "data"]
+    """An "input" is a switch or a count that could be pinned."""
+    inputs: list[str]
+
+
+class _Sources(NamedTuple):
+    """The inputs whose values a value depends on, and those on whose values its shape does. None is a random source."""
+
+    values: frozenset[Parameter | None] = frozenset()
+    shape: frozenset[Parameter | None] = frozenset()
+
+
+class Deciders:
+    """Needs: calls are inlined."""
+
+    def __init__(self, main: Graph) -> None:
+        self._sources: dict[Value, _Sources] = {p: _Sources(frozenset([p])) for p in main.parameters}
+        self._control: dict[Node, _Sources] = {}
+        self._sized: dict[Node, _Sources] = {}
+        self._order = {parameter: index for index, parameter in enumerate(main.parameters)}
+        self._changed = True
+        while self._changed:  # What a loop carries reaches its next trip in the next round.
+            self._changed = False
+            self._follow(main)
+
+    @property
+    def control_flow(self) -> list[Decided]:
+        return [self._verdict(node, sources) for node, sources in self._control.items()]
+
+    @property
+    def sizes(self) -> list[Decided]:
+        """The nodes from which on values, and not the input shapes, decide a size."""
+        return [self._verdict(node, sources) for node, sources in self._sized.items()]
+
+    def _follow(self, graph: Graph) -> None:
+        for node in graph.nodes:
+            if node.op.bodies:
+                self._follow_control(node)
+                continue
+            given = self._of(node.inputs)
+            if node.kind in ("Shape", "Size", "SequenceLength"):
+                self._add(node.outputs, _Sources(given.shape))
+                continue
+            slots = range(len(node.inputs)) if node.kind in SIZED_BY_DATA else _SIZE_OPERANDS.get(node.kind, ())
+            sizing = self._of([node.inputs[slot] for slot in slots if slot < len(node.inputs)]).values
+            if sizing and not given.shape and not self._follows_sized(sizing):
+                self._sized[node] = _Sources(sizing)
+            chance = frozenset([None] if node.kind in RANDOM_KINDS else [])
+            self._add(node.outputs, _Sources(given.values | sizing | chance, given.shape | sizing))
+
+    def _follow_control(self, node: Node) -> None:
+        bodies = [body for body in node.bodies if isinstance(body, Graph)]
+        skipped = 2 if node.kind == "Loop" else 0
+        for body in bodies:
+            for parameter, argument in zip(body.parameters[skipped:], node.arguments[skipped:]):
+                self._add([parameter], self._of([argument]))
+            self._follow(body)
+            results = body.outputs[skipped // 2 :]
+            carried = len(node.arguments) - (skipped or node.attrs.get("num_scan_inputs", len(node.arguments)))
+            for slot, (output, result) in enumerate(zip(node.outputs, results)):
+                starts = body.parameters[skipped + slot :][: slot < carried]
+                self._add([output, *starts], self._of([result, *starts]))
+        if node.kind in ("If", "Loop"):
+            ends = [body.outputs[0] for body in bodies if node.kind == "Loop"]
+            deciding = self._of([*node.arguments[: skipped or 1], *ends]).values
+        else:
+            deciding = self._of(node.arguments).shape
+        self._control[node] = _Sources(deciding)
+        self._add(node.outputs, _Sources(deciding))
+
+    def _follows_sized(self, sizing: frozenset[Parameter | None]) -> bool:
+        """Whether an earlier node is reported for the same inputs. Later ones mostly repeat its size."""
+        return any(sizing == sources.values for sources in self._sized.values())
+
+    def _of(self, values: Sequence[Value]) -> _Sources:
+        found = [self._sources[value] for value in values if value in self._sources]
+        return _Sources(*(frozenset().union(*column) for column in zip(*found)))
+
+    def _add(self, values: Sequence[Value], more: _Sources) -> None:
+        for value in values:
+            old = self._sources.get(value, _Sources())
+            self._sources[value] = new = _Sources(old.values | more.values, old.shape | more.shape)
+            self._changed |= new != old
+
+    def _verdict(self, node: Node, sources: _Sources) -> Decided:
+        inputs = sorted(filter(None, sources.values), key=self._order.__getitem__)
+        can_pin = None not in sources.values and all(map(_can_pin, inputs))
+        decided_by: Literal["shape", "input", "data"] = "data" if not can_pin else "input" if inputs else "shape"
+        return Decided(node.describe(), decided_by, [parameter.name for parameter in inputs])
+
+
+def _can_pin(parameter: Parameter) -> bool:
+    """A setting, such as a rate, a switch or a size, and not data to work on."""
+    type_ = parameter.type
+    if parameter.default is not None or not isinstance(type_, TensorType) or type_.shape is None:
+        return parameter.default is not None
+    is_whole = numpy_dtype(type_.dtype).kind in "biu"
+    return all(size == 1 for size in type_.shape) or (is_whole and len(type_.shape) == 1 and type_.shape[0] <= 4)

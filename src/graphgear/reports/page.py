@@ -1,0 +1,69 @@
+"""The HTML report: one page that needs no network and no script."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from graphgear.plan.reading import read_plan
+from graphgear.plan.schema import Buffer, Plan
+from graphgear.reports import diagram
+from graphgear.reports.histogram import histograms
+from graphgear.reports.inspecting import stored_bytes
+from graphgear.staging import write_text
+from graphgear.traffic.reading import read_traffic
+from graphgear.wording import counted, show_bytes
+
+_MAX_DIAGRAMS = 4
+
+
+def write_report(compiled: Path, target: Path, traffic: Path | None = None, keep: Iterable[Path] = ()) -> None:
+    plan = read_plan(compiled)
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("graphgear.reports"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"bytes": show_bytes, "counted": counted, "shape": _shape, "number": "{:,}".format}
+    stored = stored_bytes(compiled)
+    page = environment.get_template("report.html").render(
+        title=compiled.resolve().name,
+        plan=plan,
+        operators=_operators(plan),
+        stored=stored,
+        # Each gear alone would hold its own graph, as it does now, and all the weights.
+        separate=stored + (len(plan.gears) - 1) * (plan.weights_bytes or min(plan.report.source_bytes, stored)),
+        diagrams=_diagrams(plan),
+        box=(diagram.BOX_WIDTH, diagram.BOX_HEIGHT),
+        histograms=histograms(read_traffic(traffic), plan) if traffic else [],
+    )
+    write_text(target, page, keep=[compiled, *compiled.glob("*"), *filter(None, [traffic]), *keep])
+
+
+def _operators(plan: Plan) -> list[tuple[str, int, int]]:
+    before, after = plan.report.operators_before, plan.report.operators_after
+    rows = [(name, before.get(name, 0), after.get(name, 0)) for name in sorted({*before, *after})]
+    return sorted(rows, key=lambda row: -max(row[1:]))
+
+
+def _diagrams(plan: Plan) -> list[dict[str, Any]]:
+    """One for each form of control flow, with the gears that have it."""
+    forms: dict[object, list[int]] = {}
+    for index, gear in enumerate(plan.gears):
+        if gear.code and len(gear.code.segments) > 1:
+            form = [(segment.name, [step.op for step in segment.steps]) for segment in gear.code.segments]
+            forms.setdefault(repr(form), []).append(index)
+    return [
+        {"gears": [index + 1 for index in gears], "layout": diagram.lay_out(code, plan)}
+        for gears in list(forms.values())[:_MAX_DIAGRAMS]
+        if (code := plan.gears[gears[0]].code)
+    ]
+
+
+def _shape(buffer: Buffer) -> str:
+    if buffer.shape is None:
+        return "no fixed shape"
+    return " \u00d7 ".join("?" if size is None else str(size) for size in buffer.shape) or "scalar"

@@ -1,0 +1,1 @@
+"""Choosing gears from the requests that a model gets."""

@@ -1,0 +1,83 @@
+"""`choose_gears`: the gears that waste least, beside the usual choices."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from graphgear.errors import LimitError, UsageError
+from graphgear.limits import MAX_GEARS, MAX_TRAFFIC_DIMENSIONS
+from graphgear.traffic.one_dimension import Numbers, best_sizes
+from graphgear.traffic.reading import read_traffic
+from graphgear.traffic.several_dimensions import assign, good_gears, work
+
+
+@dataclass(frozen=True)
+class GearChoice:
+    """Waste is the share of all work that is padding, where a run's work is the product of its sizes."""
+
+    gears: list[dict[str, int]]
+    """Ready for `compile(dims=...)`."""
+    waste: float
+    optimal: bool
+    least_possible_waste: float
+    powers_of_two_waste: float
+    """With as many gears, chosen as well as they can be among powers of two."""
+    one_gear_waste: float
+    shares: list[float]
+    """The share of the requests that each gear serves."""
+    requests: int
+
+
+def choose_gears(traffic: str | os.PathLike[str], gears: int = 4) -> GearChoice:
+    """Choose at most `gears` gears for a traffic file. Where one dimension moves, the choice is the best there is."""
+    if gears < 1:
+        raise UsageError("at least one gear is needed")
+    if gears > MAX_GEARS:
+        raise LimitError(f"{gears:,} gears are past the limit of {MAX_GEARS:,}", fix="Ask for fewer.")
+    table = read_traffic(Path(traffic))
+    sizes, counts = table.sizes, table.counts
+    if len(table.names) > MAX_TRAFFIC_DIMENSIONS or sizes.max() * float(counts.sum()) >= 2**61:
+        raise LimitError(
+            f"{traffic} has more than {MAX_TRAFFIC_DIMENSIONS} dimensions, or its sizes times its counts pass 2^61",
+            fix="Remove the columns that are no dimension of the model, such as times and ids.",
+        )
+    useful = float(counts @ work(sizes))
+
+    def cost(chosen: Numbers) -> float:
+        return float(counts @ work(chosen)[assign(sizes, chosen)])
+
+    def waste(total: float) -> float:
+        return max(1 - useful / total, 0.0) if total else 0.0
+
+    powers = _choose(
+        np.where(sizes > 0, 2 ** np.ceil(np.log2(np.maximum(sizes, 1))), 0).astype(np.int64), counts, gears
+    )[0]
+    chosen, bound = _choose(sizes, counts, gears)
+    chosen = min(chosen, np.minimum(powers, sizes.max(axis=0)), key=cost)
+    chosen = np.unique(chosen[np.unique(assign(sizes, chosen))], axis=0)
+    least = cost(chosen) if bound is None else min(bound, cost(chosen))
+    return GearChoice(
+        gears=[dict(zip(table.names, row)) for row in chosen.tolist()],
+        waste=waste(cost(chosen)),
+        optimal=least >= cost(chosen) * (1 - 1e-9),
+        least_possible_waste=waste(max(least, useful)),
+        powers_of_two_waste=waste(cost(powers)),
+        one_gear_waste=waste(cost(sizes.max(axis=0, keepdims=True))),
+        shares=(np.bincount(assign(sizes, chosen), counts) / counts.sum()).tolist(),
+        requests=int(counts.sum()),
+    )
+
+
+def _choose(sizes: Numbers, counts: Numbers, gears: int) -> tuple[Numbers, float | None]:
+    """The gears, and a cost that none can go below. That is None if these are the best."""
+    moving = np.flatnonzero(sizes.min(axis=0) < sizes.max(axis=0))
+    if len(sizes) <= gears or gears == 1 or not len(moving):
+        return np.unique(sizes, axis=0) if gears > 1 else sizes.max(axis=0, keepdims=True), None
+    if len(moving) > 1:
+        return good_gears(sizes, counts, gears)
+    best = best_sizes(sizes[:, moving[0]], counts, gears)
+    chosen = np.tile(sizes[0], (len(best), 1))
+    chosen[:, moving[0]] = best
+    return chosen, None
