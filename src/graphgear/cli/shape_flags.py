@@ -89,10 +89,12 @@ def image_gears(template: Template, text: str, layout: str | None) -> list[Templ
     ]
 
 
-def parse_assignments(texts: Sequence[str], flag: str, example: str) -> dict[str, str]:
+def parse_assignments(texts: Sequence[str], flag: str, example: str, *, of_sizes: bool = False) -> dict[str, str]:
+    """A size never holds an equals sign, so there a name may."""
     found: dict[str, str] = {}
     for text in texts:
-        name, equals, value = (part.strip() for part in text.strip().strip("'").partition("="))
+        plain = re.sub(r"^'(.*)'$", r"\1", text.strip())
+        name, equals, value = (part.strip() for part in (plain.rpartition if of_sizes else plain.partition)("="))
         if not (name and equals and value):
             raise UsageError(f'{flag} cannot be "{text}"', fix=f"Write it as {flag} {example}.")
         if name in found:
@@ -102,12 +104,12 @@ def parse_assignments(texts: Sequence[str], flag: str, example: str) -> dict[str
 
 
 def parse_dims(texts: Sequence[str]) -> dict[str, list[int]]:
-    given = parse_assignments(texts, "--dim", "length=16,32")
+    given = parse_assignments(texts, "--dim", "length=16,32", of_sizes=True)
     return {name: parse_sizes(sizes, f"--dim {name}") for name, sizes in given.items()}
 
 
 def parse_gear(text: str) -> dict[str, int]:
-    given = parse_assignments(entries(text, ",;"), "--gear", "height=320,width=640")
+    given = parse_assignments(entries(text, ",;"), "--gear", "height=320,width=640", of_sizes=True)
     return {name: _rows(size, f"--gear {name}", 1)[0][0] for name, size in given.items()}
 
 

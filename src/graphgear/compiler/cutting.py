@@ -72,6 +72,12 @@ class _Cutter:
 
     def _block_step(self, graph: Graph, nodes: list[Node]) -> list[Step]:
         block, inside, inputs = Graph(graph.name), set(nodes), []
+        if held := [node for node in nodes if node.op.bodies]:
+            raise ModelError(
+                "a block cannot hold a subgraph, and this node's can be neither unrolled nor lowered",
+                node=held[0].describe(),
+                fix="Write one .onnx file instead of a bundle. For a Scan, convert the model to opset 9 or later.",
+            )
 
         def outside(value: Value) -> Value:
             if value is ABSENT or isinstance(value, Constant):

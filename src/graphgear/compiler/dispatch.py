@@ -8,12 +8,13 @@ from onnx import TensorProto
 
 from graphgear.errors import UsageError
 from graphgear.ir.builder import Builder
-from graphgear.ir.core import Value
-from graphgear.ir.types import Array, TensorType, loosen, numpy_dtype
+from graphgear.ir.core import Graph, Value
+from graphgear.ir.types import Array, TensorType, Type, loosen, numpy_dtype
 from graphgear.plan.padding import cheapest_first
 from graphgear.plan.schema import PaddedAxis, Plan, gear_shapes, show_shapes
 
 _FIRST_OPSET_WITH_DYNAMIC_SLICE = 10
+_FIRST_OPSET_WITH_UNEQUAL_BRANCHES = 11
 _MAX_GEARS_SHOWN = 16
 
 
@@ -21,6 +22,7 @@ class Dispatch:
     def __init__(self, builder: Builder, plan: Plan, opset: int) -> None:
         self._builder = b = builder
         self._plan = plan
+        self._branches_may_differ = opset >= _FIRST_OPSET_WITH_UNEQUAL_BRANCHES
         self._axes = plan.padding.axes if plan.padding else []
         if self._axes and opset < _FIRST_OPSET_WITH_DYNAMIC_SLICE:
             raise UsageError(
@@ -47,6 +49,16 @@ class Dispatch:
         rank = self._order.index(gear) if gear < len(self._order) else gear
         chosen: Value = self._builder.Equal(self._rank, rank)
         return chosen
+
+    def leaving(self, branch: Graph, value: Value, type_: Type | None) -> tuple[Value, Type | None]:
+        """A branch's result and its declared type. An old If's branches may not be seen to differ in shape."""
+        if self._branches_may_differ or not isinstance(type_, TensorType) or not type_.dims:
+            return value, type_
+        b = Builder.extending(branch)
+        # Zeros copy every size, and inference cannot tell that these are zeros.
+        same: Value = b.Reshape(value, b.Mul(np.zeros(len(type_.dims), np.int64), self._rank))
+        same.type = loosen(type_, keep_sizes=False)
+        return same, same.type
 
     def cropped(self, value: Value, output: str) -> Value:
         b = self._builder

@@ -52,8 +52,10 @@ def _under_root(plan: Plan, gears: Sequence[Program]) -> Program:
         chosen, other = Graph(f"gear{index + 1}", root.graph), root.nested(f"not_gear{index + 1}")
         outputs = append_body(graphs[index], chosen, dispatch.inputs)
         ports = [graphs[index].ports[slot] for slot in routed]
-        chosen.finish([outputs[slot] for slot in routed], [Port(port.name, port.type) for port in ports])
-        passed = results or [_placeholder(other, port, gears[0].opsets[""]) for port in ports]
+        leaving = [dispatch.leaving(chosen, outputs[slot], port.type) for slot, port in zip(routed, ports)]
+        chosen.finish([value for value, _ in leaving], [Port(port.name, t) for port, (_, t) in zip(ports, leaving)])
+        blanks = (_placeholder(other, port, gears[0].opsets[""]) for port in ports)
+        passed = results or [dispatch.leaving(other.graph, blank, blank.type)[0] for blank in blanks]
         other.graph.finish(passed)
         results = root.op("If", dispatch.is_chosen(index), results=len(routed), then_branch=chosen, else_branch=other)
         results = results if isinstance(results, list) else [results]
@@ -86,11 +88,11 @@ def _output_bytes(graph: Graph) -> int:
 
 
 def _placeholder(builder: Builder, port: Port, opset: int) -> Value:
-    """What the first If gives when it is not chosen. It has the right rank, as OpenVINO needs."""
+    """What the first If gives when it is not chosen. OpenVINO needs it to have the right rank, and an element."""
     type_ = port.type
     if isinstance(type_, TensorType) and type_.dtype:
         dtype = numpy_dtype(type_.dtype)
-        return constant(np.full((0,) * len(type_.dims or ()), "" if dtype.hasobject else 0, dtype))
+        return constant(np.full((1,) * len(type_.dims or ()), "" if dtype.hasobject else 0, dtype))
     item = type_.item if isinstance(type_, SequenceType) else None
     if isinstance(item, TensorType) and opset >= _FIRST_OPSET_WITH_SEQUENCE_IDENTITY:
         empty: Value = builder.SequenceEmpty(dtype=item.dtype)

@@ -91,13 +91,14 @@ class _Importer:
                 f'the model uses the domain "{min(missing) or "ai.onnx"}", but imports no opset for it',
                 fix="The file may be truncated. Download or export it again.",
             )
-        if self.opsets.get("", 0) < OLDEST_OPSET:
-            if "" in used:
+        version = self.opsets.setdefault("", DEFAULT_OPSET)
+        if version < OLDEST_OPSET:
+            if any(not op.domain and _differs(op.name, "", version, OLDEST_OPSET) for op in self.ops.values()):
                 raise ModelError(
-                    f"the model's opset is {self.opsets['']}, and the oldest supported is {OLDEST_OPSET}",
+                    f"the model's opset is {version}, and the oldest supported is {OLDEST_OPSET}",
                     fix="Convert it with onnx.version_converter.",
                 )
-            self.opsets[""] = DEFAULT_OPSET
+            self.opsets[""] = OLDEST_OPSET
         header = model_header(self.model)
         header.ir_version = max(header.ir_version, _FIRST_IR_WITH_DEFAULTS)
         sources = tuple(file.path for file in self.files.files.values())
@@ -242,18 +243,24 @@ class _Importer:
         """A program has one version of each domain, so a function's own must mean the same."""
         for entry in function.opset_import:
             domain = _domain(entry.domain)
-            versions = {entry.version, self.opsets[domain]}
-            for node in function.node if len(versions) > 1 else ():
-                known = [
-                    v for v in versions if _domain(node.domain) == domain and onnx.defs.has(node.op_type, v, domain)
-                ]
-                meanings = {onnx.defs.get_schema(node.op_type, version, domain).since_version for version in known}
-                if known and (len(known), len(meanings)) != (2, 1):
+            for node in function.node if entry.version != self.opsets[domain] else ():
+                if _domain(node.domain) == domain and _differs(
+                    node.op_type, domain, entry.version, self.opsets[domain]
+                ):
                     raise ModelError(
                         f'the function "{function.name}" imports opset {entry.version} and the model opset '
                         f"{self.opsets[domain]}, and {node.op_type} differs between them",
                         fix="Export the model again with one opset.",
                     )
+
+
+def _differs(operator: str, domain: str, *opsets: int) -> bool:
+    """Whether an operator's meaning changes between opsets."""
+    versions = {
+        onnx.defs.get_schema(operator, opset, domain).since_version if onnx.defs.has(operator, opset, domain) else None
+        for opset in opsets
+    }
+    return len(versions) > 1
 
 
 def _domain(name: str) -> str:

@@ -1,5 +1,6 @@
 """Inlining calls, and lifting captures."""
 
+from graphgear.errors import LimitError
 from graphgear.headroom import headroom
 from graphgear.ir.analyses import is_recursive, resolve_function
 from graphgear.ir.clones import inline
@@ -8,6 +9,7 @@ from graphgear.ir.edits import Edit
 from graphgear.ir.lifting import lift
 from graphgear.ir.op import CALL, PARTIAL
 from graphgear.ir.program import Program
+from graphgear.limits import MAX_CALL_DEPTH
 from graphgear.passes.specialiser import require_inlinable
 
 
@@ -23,7 +25,7 @@ def lift_captures(program: Program) -> None:
 def inline_calls(program: Program) -> bool:
     """Replace each call of one known graph that is not recursive by its body. Return whether there was any."""
     recursive: dict[Graph, bool] = {}
-    changed = False
+    changed, rounds = False, 0
     with headroom(), Edit() as edit:
         require_inlinable(program)
         while calls := [
@@ -32,7 +34,12 @@ def inline_calls(program: Program) -> bool:
             for call in calls:
                 if call.graph.holds(call) and (known := resolve_function(call.inputs[0])):
                     _inline(edit, call, *known)
-            changed = True
+            require_inlinable(program)  # A function that was an argument may be a known callee now.
+            changed, rounds = True, rounds + 1
+            if rounds > MAX_CALL_DEPTH:
+                raise LimitError(
+                    f"calls nest deeper than the limit of {MAX_CALL_DEPTH}", fix="Use a Loop for what repeats."
+                )
     return changed
 
 

@@ -63,10 +63,10 @@ def fold(op: Op, inputs: Sequence[Value], types: Sequence[Type], kernels: Kernel
     try:
         with np.errstate(all="ignore"):
             result = _in_numpy(op, inputs, arrays, shapes[0] or ())
-        results = kernels.run(op, arrays) if result is None else [result]
+        results = _on_kernel(op, arrays, types, kernels) if result is None else [result]
     except (KernelFailed, NoKernel, IndexError, ValueError):
         return None
-    if not all(isinstance(item, np.ndarray | np.generic) for item in results) or _overflows_half(op, results):
+    if not all(isinstance(item, np.ndarray | np.generic) for item in results):
         return None
     tensors = [Tensor.of(item) for item in results]
     return (
@@ -135,6 +135,11 @@ def _would_trap(op: Op, arrays: list[Any]) -> bool:
     return bool(is_least or not arrays[1].all())
 
 
-def _overflows_half(op: Op, results: Sequence[Any]) -> bool:
-    """onnxruntime keeps single precision between half-precision nodes, so there a chain may not overflow."""
-    return op.kind != "Cast" and any(item.dtype == np.float16 and not np.isfinite(item).all() for item in results)
+def _on_kernel(op: Op, arrays: list[Any], types: Sequence[Type], kernels: Kernels) -> list[Any]:
+    """Between half-precision nodes a runtime may keep single precision. So only a result that is exact is folded."""
+    results = kernels.run(op, arrays)
+    if op.kind != "Cast" and any(isinstance(t, TensorType) and t.dtype == TensorProto.FLOAT16 for t in types):
+        wide = [a.astype(np.float32) if a is not None and a.dtype == np.float16 else a for a in arrays]
+        if not all(map(np.array_equal, results, kernels.run(op, wide))):
+            raise NoKernel("the result depends on the precision")
+    return results

@@ -9,7 +9,7 @@ from graphgear.ir.op import CALL
 from graphgear.ir.program import Program
 from graphgear.ir.types import SequenceType, TensorType, Type, loosen
 from graphgear.passes.dead_code import remove_dead_code
-from graphgear.passes.specialiser import functions, loops, sequences  # noqa: F401  (They fill HANDLERS.)
+from graphgear.passes.specialiser import functions, loops, lowered, sequences  # noqa: F401  (They fill HANDLERS.)
 from graphgear.passes.specialiser.emitter import Emitter
 from graphgear.passes.specialiser.knowledge import FoldOptions, Knowledge
 from graphgear.passes.specialiser.layouts import materialise

@@ -84,6 +84,8 @@ def take_apart(out: Emitter, values: Sequence[Value], layouts: Sequence[Layout],
             leaves += [_placeholder(out, type_, label) for type_ in leaf_types([layout])]
         elif isinstance(layout, Group) and isinstance(value, Pack):
             leaves += take_apart(out, value.items, layout.items, label)
+        elif isinstance(layout, SequenceType) and isinstance(value, Pack) and isinstance(layout.item, TensorType):
+            leaves.append(materialise(out, Pack(value.items, layout.item.dtype), label))  # An empty tuple has no type.
         elif layout is not None and not isinstance(layout, Same):
             leaves.append(materialise(out, value, label))
     return leaves

@@ -103,8 +103,8 @@ def _unroll_loop(
 @handles("Scan")
 def _scan(walk: Walk, node: Node, inputs: list[Value]) -> list[Value] | None:
     if walk.out.knowledge.opset < FIRST_OPSET_WITH_PLAIN_SCAN:
-        return None
-    out, scan, body = walk.out, scan_layout(node), _closure(inputs[-1], node)
+        return _batched_scan(walk, node, inputs)
+    scan, body = scan_layout(node), _closure(inputs[-1], node)
     states, scanned = inputs[: scan.states], inputs[scan.states : -1]
     slices, count = _slice_types(scanned, scan)
     if not (count and all(type_.dims is not None for type_ in slices) and _may_unroll(walk, node, body, count)):
@@ -115,7 +115,30 @@ def _scan(walk: Walk, node: Node, inputs: list[Value]) -> list[Value] | None:
         rolled = _roll(walk, node, body, states, arguments, leading=(0, 0))
         stacked = [_stacked(type_, axis, count) for type_, (axis, _) in zip(rolled.item_types, scan.outputs)]
         return _keep(walk, node, rolled, [], states, scanned, stacked)
-    label, rows = walk.label(node).derived("unroll"), []
+    return _unroll_scan(walk, node, body, scan, inputs[:-1], count)
+
+
+def _batched_scan(walk: Walk, node: Node, inputs: list[Value]) -> list[Value] | None:
+    """Opset 8's Scan, which scans each row of a batch. It is unrolled, or else left as it is."""
+    lengths, *given, function = inputs
+    body, scanned = _closure(function, node), node.attrs["num_scan_inputs"]
+    shape = given[-1].type.shape if isinstance(given[-1].type, TensorType) else None
+    if lengths is not ABSENT or not shape or 0 in shape[:2] or not _may_unroll(walk, node, body, shape[0] * shape[1]):
+        return None
+    states, label = len(given) - scanned, walk.label(node).derived("unroll")
+    ways = [(0, bool(backwards)) for backwards in node.attrs.get("directions") or (0,) * scanned]
+    scan, rows = ScanLayout(states, ways, [(0, False)] * (node.op.results - states)), []
+    for row in range(shape[0]):
+        items = [walk.out.make("Gather", [value, walk.out.constant(row)], label) for value in given]
+        rows.append(_unroll_scan(walk, node, body, scan, items, shape[1]))
+    return [walk.out.stack(items, 0, label, [like]) for items, like in zip(zip(*rows), node.outputs)]
+
+
+def _unroll_scan(
+    walk: Walk, node: Node, body: Closure, scan: ScanLayout, given: list[Value], count: int
+) -> list[Value]:
+    states, scanned = given[: scan.states], given[scan.states :]
+    out, label, rows = walk.out, walk.label(node).derived("unroll"), []
     for trip in range(count):
         items = [
             out.make("Gather", [value, out.constant(count - 1 - trip if backwards else trip)], label, axis=axis)

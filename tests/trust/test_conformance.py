@@ -1,0 +1,91 @@
+"""ONNX's own node tests: each that plain onnxruntime passes must pass once compiled."""
+
+import warnings
+from functools import cache
+
+import numpy as np
+import onnx
+import pytest
+from support.models import session, shapes_of, unoptimised
+
+import graphgear
+
+SHARDS = 8
+
+
+@cache
+def cases():
+    from onnx.backend.test.case.node import collect_testcases
+
+    with warnings.catch_warnings(action="ignore"):
+        return collect_testcases(None)
+
+
+def as_value(item):
+    if isinstance(item, onnx.TensorProto):
+        return onnx.numpy_helper.to_array(item)
+    return np.asarray(item) if isinstance(item, np.generic) else item
+
+
+def assert_expected(got, wanted, case):
+    if isinstance(wanted, list):
+        assert len(got) == len(wanted)
+        for one, other in zip(got, wanted):
+            assert_expected(one, as_value(other), case)
+    elif wanted is None:
+        assert got is None
+    elif wanted.dtype.kind in "fc":
+        np.testing.assert_allclose(got, wanted, case.rtol, case.atol, strict=True)
+    else:
+        np.testing.assert_array_equal(got, wanted, strict=wanted.dtype.kind not in "OU")
+
+
+def with_free_dimensions(model, feeds):
+    for info in (*model.graph.input, *model.graph.output):
+        for dim in info.type.tensor_type.shape.dim:
+            dim.Clear()
+    return feeds
+
+
+def with_constant_inputs(model, feeds):
+    kept = [info for info in model.graph.input if not info.type.HasField("tensor_type")]
+    left = {info.name: feeds[info.name] for info in kept}
+    model.graph.initializer.extend(
+        onnx.numpy_helper.from_array(feeds[name], name) for name in feeds if name not in left
+    )
+    del model.graph.input[:]
+    model.graph.input.extend(kept)
+    model.ir_version = max(model.ir_version, 4)
+    return left
+
+
+@pytest.mark.parametrize("shard", range(SHARDS))
+def test_node_cases_give_the_expected_outputs(shard, tmp_path, record_property):
+    passed, faults = 0, []
+    for case in cases()[shard::SHARDS]:
+        inputs, wanted = case.data_sets[0]
+        feeds = {info.name: as_value(value) for info, value in zip(case.model.graph.input, inputs)}
+        try:
+            assert_expected(session(case.model).run(None, feeds), list(wanted), case)
+        except Exception:
+            continue
+        passed += 1
+        for change in (with_free_dimensions, with_constant_inputs):
+            model = onnx.ModelProto.FromString(case.model.SerializeToString())
+            left = change(model, feeds)
+            tensors = {info.name: left[info.name] for info in model.graph.input if info.type.HasField("tensor_type")}
+            try:
+                compiled = graphgear.compile(model, [shapes_of(tensors)])
+                compiled.save(tmp_path / "out.onnx")
+                compiled.save(tmp_path / "out.gears")
+                for runner in (
+                    session(tmp_path / "out.onnx"),
+                    graphgear.Session(tmp_path / "out.gears", unoptimised()),
+                ):
+                    assert_expected(runner.run(None, left), list(wanted), case)
+            except Exception as error:
+                faults.append(f"{case.name}, {change.__name__}: {' '.join(repr(error).split())[:300]}")
+    record_property("cases", passed)
+    print(f"{passed} cases")
+    assert passed > 100
+    assert not faults, "\n".join(faults)
