@@ -5,6 +5,7 @@ messages that are already serialised, and do so in the runtime, which never impo
 """
 
 from collections.abc import Iterator
+from functools import lru_cache
 from mmap import mmap
 
 _VARINT, _FIXED64, _SIZED, _FIXED32 = 0, 1, 2, 5
@@ -39,7 +40,7 @@ class ValueInfo:
 class Type:
     """The fields on the way from a TypeProto to a tensor's element type and dimensions."""
 
-    TENSOR, DTYPE, SHAPE, DIM = 1, 1, 2, 1
+    TENSOR, DTYPE, SHAPE, DIM, DIM_VALUE = 1, 1, 2, 1, 1
 
 
 def varint(number: int) -> bytes:
@@ -52,13 +53,14 @@ def integer(field: int, number: int) -> bytes:
     return varint(field << 3) + varint(number)
 
 
+@lru_cache(4096)
 def header(field: int, size: int) -> bytes:
     """What stands before `size` bytes of a string or message."""
     return varint(field << 3 | _SIZED) + varint(size)
 
 
 def sized(field: int, payload: bytes) -> bytes:
-    return varint(field << 3 | _SIZED) + varint(len(payload)) + payload
+    return header(field, len(payload)) + payload
 
 
 def text(field: int, string: str) -> bytes:
@@ -74,7 +76,7 @@ def graph_attribute(name: str, graph: bytes) -> bytes:
 def fields(data: bytes | mmap, start: int, end: int) -> Iterator[tuple[int, int, int, int]]:
     """Yield each field's number, its start, its payload's start and its end. Raise ValueError if one is cut short."""
     while start < end:
-        tag, payload = _read_varint(data, start, end)
+        tag, payload = (data[start], start + 1) if data[start] < 128 else _read_varint(data, start, end)
         kind = tag & 7
         if kind == _SIZED:
             size, payload = _read_varint(data, payload, end)

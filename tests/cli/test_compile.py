@@ -11,7 +11,7 @@ import graphgear
 
 
 def with_inputs(inputs):
-    names = [name for name in inputs]
+    names = list(inputs)
     declared = ", ".join(f'float{dims} "{name}"' for name, dims in inputs.items())
     return saved(
         parse(f'g ({declared}) => (float[?] y) {{ [flat] h = Reshape("{names[0]}", all) y = Neg(h) }}', all=[-1]),

@@ -42,7 +42,7 @@ def test_a_model_shows_what_decides_each_piece(cli):
         ("data", ["x"]),
         ("data", ["x"]),
     ]
-    assert [piece["node"] for piece in facts["data_dependent_sizes"]] == ['NonZero "hits"']
+    assert list(facts["data_dependent_sizes"]) == ['NonZero "hits"']
     assert facts["weight_bytes"] == 12
     text = cli("inspect", "m.onnx").out
     assert "rate, which --pin can fix" in text

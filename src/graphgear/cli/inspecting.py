@@ -74,8 +74,8 @@ def _print_model(path: Path, facts: "ModelFacts") -> None:
     print_table("Outputs", ["name", "type"], [(port.name, port.type) for port in facts.outputs])
     places = [(d.name, ", ".join(f"axis {axis} of {name}" for name, axis in d.places)) for d in facts.free_dimensions]
     print_table("Free dimensions", ["name", "where"], places)
-    _print_decided("Control flow", facts.control_flow)
-    _print_decided("Sizes that the input shapes do not give", facts.data_dependent_sizes)
+    _print_control_flow(facts.control_flow)
+    print_table("Sizes that the input shapes do not give", ["node", "cause"], facts.data_dependent_sizes.items())
     if facts.command_compiles:
         say("Compile with this command, and with the sizes that you need in place of these examples:")
     else:
@@ -83,12 +83,12 @@ def _print_model(path: Path, facts: "ModelFacts") -> None:
     say(f"  {facts.command}")
 
 
-def _print_decided(title: str, pieces: "list[Decided]") -> None:
+def _print_control_flow(pieces: "list[Decided]") -> None:
     words = {"shape": "the input shapes", "input": "{}, which --pin can fix", "data": "the data in {}"}
     pieces = sorted(pieces, key=lambda piece: piece.decided_by == "shape")
     rows = [(words[p.decided_by].format(", ".join(p.inputs) or "a random draw"), p.node) for p in pieces[:_MAX_ROWS]]
     more = [("", f"and {len(pieces) - _MAX_ROWS} more, which --json lists")] if len(pieces) > _MAX_ROWS else []
-    print_table(title, ["decided by", "node"], rows + more)
+    print_table("Control flow", ["decided by", "node"], rows + more)
 
 
 def _print_compiled(path: Path, facts: "CompiledFacts") -> None:

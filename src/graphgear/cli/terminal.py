@@ -45,9 +45,10 @@ def print_table(title: str, headers: Sequence[str], rows: Iterable[Sequence[obje
     for row in rows:
         table.add_row(*(Text(str(cell).translate(_CONTROL_CHARACTERS)) for cell in row))
     if table.row_count:
-        say(title)
-        Console(width=None if sys.stdout.isatty() else _PIPE_WIDTH).print(table)
-        say()
+        console = Console(width=None if sys.stdout.isatty() else _PIPE_WIDTH)
+        drawn = ["".join(part.text for part in line).rstrip() for line in console.render_lines(table, pad=False)]
+        for line in (title, *drawn, ""):
+            say(line)
 
 
 @contextmanager

@@ -10,6 +10,7 @@ from graphgear.ir.types import TensorType, is_static
 from graphgear.plan.schema import Dynamic
 from graphgear.semantics.effects import Effect, effect_of
 from graphgear.semantics.inference import SIZED_BY_DATA
+from graphgear.semantics.rules import elements_of
 
 
 class Findings:
@@ -28,8 +29,9 @@ class Findings:
                     continue
                 for value in node.outputs:
                     type_ = value.type
-                    if type(type_) is not TensorType or type_.dims is None or None in type_.dims:
-                        self._add_if_cause(index, node, value)
+                    is_open = type(type_) is not TensorType or type_.dims is None or None in type_.dims
+                    if is_open and _is_first_cause(node, value):
+                        self._add(index, node, value)
 
     def warnings(self) -> list[str]:
         return [
@@ -38,19 +40,7 @@ class Findings:
             for (node, message), gears in self._failures.items()
         ]
 
-    def _add_if_cause(self, index: int, node: Node, value: Value) -> None:
-        for source in node.arguments:
-            if (
-                source is not ABSENT
-                and not is_static(source.type)
-                and not (node.op.bodies and source.producer and source.producer.kind == "SequenceEmpty")
-            ):
-                return
-        if (
-            node.kind in ("SequenceEmpty", "SequenceConstruct", "Optional")
-            or node.outputs.index(value) in node.op.omitted
-        ):
-            return
+    def _add(self, index: int, node: Node, value: Value) -> None:
         name = node.label._replace(scope="").describe(node.op.name, value.name)  # Once for all trips.
         if name not in self.dynamic:
             self.dynamic[name] = Dynamic(name, _cause(node, value), str(value.type), [])
@@ -72,6 +62,35 @@ def weight_bytes(graphs: Sequence[Graph]) -> int:
 
 def _shown(op: Op) -> str:
     return op.kind.removeprefix("graphgear.")
+
+
+def _is_first_cause(node: Node, value: Value) -> bool:
+    """Whether a dynamic value starts here, and does not just follow from an earlier one."""
+    for source in node.arguments:
+        if source is not ABSENT and not is_static(source.type) and not _is_wrapper(source.producer):
+            return False
+    if _is_wrapper(node) or node.outputs.index(value) in node.op.omitted:
+        return False
+    return node.kind in SIZED_BY_DATA or bool(node.op.bodies) or not _reads_a_measured_size(node)
+
+
+def _is_wrapper(node: Node | None) -> bool:
+    """Whether a node only wraps what it is given."""
+    return node is not None and node.kind in ("SequenceEmpty", "SequenceConstruct", "Optional")
+
+
+def _reads_a_measured_size(node: Node) -> bool:
+    """Every Shape that is left measures a dynamic value. The search follows short vectors, as shapes are."""
+    waiting, seen = [node], {node}
+    for reader in waiting:
+        for source in reader.inputs:
+            maker = source.producer
+            if maker and maker not in seen and isinstance(source.type, TensorType) and elements_of(source.type):
+                if maker.kind in ("Shape", "Size"):
+                    return True
+                seen.add(maker)
+                waiting.append(maker)
+    return False
 
 
 def _cause(node: Node, value: Value) -> str:

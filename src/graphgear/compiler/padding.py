@@ -89,7 +89,7 @@ class _Tester:
         if gaps and not axis.sizes_tested:
             cause = f"the model runs at no size between the gears: {self.last_refusal}"
             raise _untestable(axis, cause, f"If the made-up inputs are at fault, give --sample. Otherwise: {_WAY_OUT}")
-        axis.sizes_tested.sort()
+        axis.sizes_tested = sorted(set(axis.sizes_tested))
         shown = ", ".join(map(str, axis.sizes_tested))
         passed = f"passed at sizes {shown}, with a largest error of {axis.largest_error:.2g}"
         axis.finding = passed if gaps else "no size lies between the gears"
@@ -121,10 +121,11 @@ class _Tester:
                 size for size in dict.fromkeys([top - 1, low, (low + top) // 2, *round_sizes]) if low <= size < top
             ]
             gaps += [(cheapest[top], sizes)] if sizes else []
+        del gaps[_GEARS_TESTED - 1 : -1]
         if len(tops) < len(self.gears):  # Then a gear may be chosen for another axis, and padded far on this one.
             far = [size for size in dict.fromkeys([smallest, *tops]) if smallest <= size < tops[-1]]
             gaps += [(cheapest[tops[-1]], far[:1])] if far else []
-        return gaps if len(gaps) <= _GEARS_TESTED else [*gaps[: _GEARS_TESTED - 1], gaps[-1]]
+        return gaps
 
     def _answers(self, shapes: Shapes) -> Iterator[Expected]:
         for feeds in self.probes.at(shapes):

@@ -8,9 +8,9 @@ class NamePool:
 
     def fresh(self, hint: str) -> str:
         """`hint` if it is free, or else `hint` with a number."""
-        name = hint
-        while name in self.taken:
+        name, taken = hint, self.taken
+        while name in taken:
             suffix = self._last_suffix[hint] = self._last_suffix.get(hint, 1) + 1
             name = f"{hint}_{suffix}"
-        self.taken.add(name)
+        taken.add(name)
         return name

@@ -1,6 +1,8 @@
 """Graphs as serialised ONNX. Gears differ mostly in their shapes, so one encoder serialises what they share once."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any
 from dataclasses import dataclass
 
 import onnx
@@ -12,7 +14,7 @@ from graphgear.ir.labels import NO_NOTES, Notes
 from graphgear.ir.naming import NamePool
 from graphgear.ir.op import DOMAIN, Op
 from graphgear.ir.tensor import Tensor, TensorPool
-from graphgear.ir.types import Type
+from graphgear.ir.types import TensorType, Type
 from graphgear.onnx_io.protos import note_fields, write_node, write_type
 
 _IDENTITY = Op("Identity")
@@ -47,6 +49,17 @@ class _Names(dict[Value, str]):
         return name
 
 
+class _Serialised(dict[Any, bytes]):
+    """Serialises each thing when it is first looked up."""
+
+    def __init__(self, serialise: Callable[[Any], bytes]) -> None:
+        self.serialise = serialise
+
+    def __missing__(self, key: Any) -> bytes:
+        made = self[key] = self.serialise(key)
+        return made
+
+
 class Encoder:
     """A constant has one name in all that an encoder encodes, and no other value has that name."""
 
@@ -59,8 +72,8 @@ class Encoder:
         self._constants: dict[Tensor, tuple[str, Tensor]] = {}
         self._ops: dict[Op, bytes] = {}
         self._nodes: dict[object, bytes] = {}
-        self._types: dict[Type | None, bytes] = {}
-        self._name_fields: dict[str, bytes] = {}
+        self._type_fields = _Serialised(_type_field)
+        self._name_fields = _Serialised(partial(wire.text, wire.ValueInfo.NAME))
 
     def encode(self, graph: Graph, *, is_interface: bool = True, with_defaults: bool = True) -> EncodedGraph:
         """Encode a top-level graph. If `is_interface`, its inputs and outputs have the names given to the encoder."""
@@ -85,7 +98,7 @@ class Encoder:
 
     def _graph(self, graph: Graph, names: _Names, is_interface: bool) -> tuple[bytes, list[str]]:
         nodes = graph.nodes
-        outputs, local = self._name_values(graph, nodes, names, is_interface)
+        outputs, inner, local = self._name_values(graph, nodes, names, is_interface)
         parts = self._encode_nodes(nodes, names)
         for output, value in dict(zip(outputs, graph.outputs)).items():
             if names[value] != output:
@@ -96,37 +109,30 @@ class Encoder:
             parts.append(self._info(wire.Graph.INPUT, names[parameter], parameter.type, parameter.notes))
         for output, value, port in zip(outputs, graph.outputs, graph.ports):
             parts.append(self._info(wire.Graph.OUTPUT, output, port.type or value.type, port.notes))
-        declared = {"", *outputs}
-        parts += [
-            self._info(wire.Graph.VALUE_INFO, names[value], value.type)
-            for node in nodes
-            for value in node.outputs
-            if value.type is not None and names[value] not in declared
-        ]
+        named, typed, header = self._name_fields, self._type_fields, wire.header
+        for name, value in inner.items():
+            if type_field := typed[value.type]:
+                info = named[name] + type_field
+                parts += (header(wire.Graph.VALUE_INFO, len(info)), info)
         self._in_scope.taken.difference_update(local)  # A sibling graph may use them again.
         return b"".join(parts), outputs
 
     def _name_values(
         self, graph: Graph, nodes: list[Node], names: _Names, is_interface: bool
-    ) -> tuple[list[str], list[str]]:
-        """Name what a graph defines. Return the names of its outputs, and the names that it took from the pool."""
+    ) -> tuple[list[str], dict[str, Value], list[str]]:
+        """Name what a graph defines. Return its outputs' names, its inner values, and all names taken from the pool."""
         fresh = self._in_scope.fresh
         inputs = [p.name if is_interface else fresh(p.name or "input") for p in graph.parameters]
         outputs = [port.name if is_interface else fresh(port.name or "output") for port in graph.ports]
-        names.update(zip(graph.parameters, inputs))
-        local = [] if is_interface else inputs + outputs
-        returned = {value: name for value, name in zip(reversed(graph.outputs), reversed(outputs)) if value.producer}
-        for node in nodes:
-            for value in node.outputs:
-                if value in returned:
-                    names[value] = returned[value]
-                elif node.op.omitted and node.outputs.index(value) in node.op.omitted and not value.is_used:
-                    names[value] = ""
-                else:
-                    names[value] = name = fresh(value.name or node.op.name)
-                    local.append(name)
+        settled = {value: name for value, name in zip(reversed(graph.outputs), reversed(outputs)) if value.producer}
+        omitted = [node.outputs[slot] for node in nodes if node.op.omitted for slot in node.op.omitted]
+        settled |= {value: "" for value in omitted if not value.is_used}
+        inner = {fresh(v.name or node.op.name): v for node in nodes for v in node.outputs if v not in settled}
+        names.update(zip([*graph.parameters, *inner.values()], [*inputs, *inner]))
+        names.update(settled)
+        local = [*inner] if is_interface else [*inputs, *outputs, *inner]
         self._ever_used.taken.update(local)
-        return outputs, local
+        return outputs, inner, local
 
     def _encode_nodes(self, nodes: list[Node], names: _Names) -> list[bytes]:
         parts, unique, name_of = [], NamePool().fresh, names.__getitem__
@@ -139,7 +145,7 @@ class Encoder:
             if op.bodies:
                 parts.append(self._node_with_bodies(node, name, names))
                 continue
-            key = (op, name, notes, *map(name_of, node.inputs), *map(name_of, node.outputs))
+            key = (op, name, notes, *map(name_of, node.inputs + node.outputs))
             field = self._nodes.get(key)
             if field is None:
                 field = self._nodes[key] = wire.sized(wire.Graph.NODE, self._node(node, name, names))
@@ -168,16 +174,19 @@ class Encoder:
         return wire.sized(wire.Graph.NODE, b"".join(parts))
 
     def _info(self, field: int, name: str, type_: Type | None, notes: Notes = NO_NOTES) -> bytes:
-        typed = self._types.get(type_)
-        if typed is None:
-            proto = write_type(type_).SerializeToString()
-            typed = self._types[type_] = proto and wire.sized(wire.ValueInfo.TYPE, proto)
-        if not typed and field == wire.Graph.VALUE_INFO:
-            return b""
-        named = self._name_fields.get(name) or self._name_fields.setdefault(name, wire.text(wire.ValueInfo.NAME, name))
-        if notes is not NO_NOTES:
-            typed += onnx.ValueInfoProto(**note_fields(notes)).SerializeToString()
-        return wire.sized(field, named + typed)
+        extra = b"" if notes is NO_NOTES else onnx.ValueInfoProto(**note_fields(notes)).SerializeToString()
+        return wire.sized(field, self._name_fields[name] + self._type_fields[type_] + extra)
+
+
+def _type_field(type_: Type | None) -> bytes:
+    """Static tensor types are most of what differs between gears, and building a proto for each is slow."""
+    if not isinstance(type_, TensorType) or not type_.dtype or not type_.shape:
+        proto = write_type(type_).SerializeToString()
+    else:
+        dims = b"".join([wire.sized(wire.Type.DIM, wire.integer(wire.Type.DIM_VALUE, size)) for size in type_.shape])
+        tensor = wire.integer(wire.Type.DTYPE, type_.dtype) + wire.sized(wire.Type.SHAPE, dims)
+        proto = wire.sized(wire.Type.TENSOR, tensor)
+    return proto and wire.sized(wire.ValueInfo.TYPE, proto)
 
 
 def _not_onnx(reason: str) -> ModelError:

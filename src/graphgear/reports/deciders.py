@@ -1,4 +1,4 @@
-"""What decides each branch and loop of a model, and each size that no shape gives."""
+"""What decides each branch and loop of a model."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -40,7 +40,6 @@ class Deciders:
     def __init__(self, main: Graph) -> None:
         self._sources: dict[Value, _Sources] = {p: _Sources(frozenset([p])) for p in main.parameters}
         self._control: dict[Node, _Sources] = {}
-        self._sized: dict[Node, _Sources] = {}
         self._order = {parameter: index for index, parameter in enumerate(main.parameters)}
         self._changed = True
         while self._changed:  # What a loop carries reaches its next trip in the next round.
@@ -50,11 +49,6 @@ class Deciders:
     @property
     def control_flow(self) -> list[Decided]:
         return [self._verdict(node, sources) for node, sources in self._control.items()]
-
-    @property
-    def sizes(self) -> list[Decided]:
-        """The nodes from which on values, and not the input shapes, decide a size."""
-        return [self._verdict(node, sources) for node, sources in self._sized.items()]
 
     def _follow(self, graph: Graph) -> None:
         for node in graph.nodes:
@@ -67,8 +61,6 @@ class Deciders:
                 continue
             slots = range(len(node.inputs)) if node.kind in SIZED_BY_DATA else _SIZE_OPERANDS.get(node.kind, ())
             sizing = self._of([node.inputs[slot] for slot in slots if slot < len(node.inputs)]).values
-            if sizing and not given.shape and not self._follows_sized(sizing):
-                self._sized[node] = _Sources(sizing)
             chance = frozenset([None] if node.kind in RANDOM_KINDS else [])
             self._add(node.outputs, _Sources(given.values | sizing | chance, given.shape | sizing))
 
@@ -91,10 +83,6 @@ class Deciders:
             deciding = self._of(node.arguments).shape
         self._control[node] = _Sources(deciding)
         self._add(node.outputs, _Sources(deciding))
-
-    def _follows_sized(self, sizing: frozenset[Parameter | None]) -> bool:
-        """Whether an earlier node is reported for the same inputs. Later ones mostly repeat its size."""
-        return any(sizing == sources.values for sources in self._sized.values())
 
     def _of(self, values: Sequence[Value]) -> _Sources:
         found = [self._sources[value] for value in values if value in self._sources]

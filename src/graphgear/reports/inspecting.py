@@ -8,6 +8,8 @@ from typing import Literal
 
 from graphgear.compiler.findings import count_operators, weight_bytes
 from graphgear.compiler.gears import free_dimensions
+from graphgear.semantics.inference import SIZED_BY_DATA
+from graphgear.ir.analyses import all_nodes
 from graphgear.ir.types import TensorType, Type
 from graphgear.onnx_io.loading import load
 from graphgear.passes.dead_code import remove_dead_code
@@ -36,7 +38,8 @@ class ModelFacts:
     operators: dict[str, int]
     weight_bytes: int
     control_flow: list[Decided]
-    data_dependent_sizes: list[Decided]
+    data_dependent_sizes: dict[str, str]
+    """Each node from which on the input shapes do not give the sizes, with the cause."""
     command: str
     command_compiles: bool
     kind: Literal["model"] = "model"
@@ -65,8 +68,9 @@ def inspect_model(path: Path) -> ModelFacts:
     main, operators, weights = program.main, count_operators(program.graphs), weight_bytes(program.graphs)
     inline_calls(program)
     remove_dead_code(program)
-    deciders = Deciders(main)
-    suggestion = suggest_command(path, program, deciders.control_flow)
+    control_flow = Deciders(main).control_flow
+    suggestion = suggest_command(path, program, control_flow)
+    certain = {node.describe(): "data decides the size" for node in all_nodes(main) if node.kind in SIZED_BY_DATA}
     return ModelFacts(
         inputs=[_declared(p.name, p.type, p.default is not None) for p in main.parameters],
         outputs=[_declared(port.name, port.type) for port in main.ports],
@@ -75,10 +79,10 @@ def inspect_model(path: Path) -> ModelFacts:
         nodes=sum(operators.values()),
         operators=operators,
         weight_bytes=weights,
-        control_flow=deciders.control_flow,
-        data_dependent_sizes=deciders.sizes,
+        control_flow=control_flow,
+        data_dependent_sizes=certain if suggestion.dynamic is None else suggestion.dynamic,
         command=suggestion.command,
-        command_compiles=suggestion.compiles,
+        command_compiles=suggestion.dynamic is not None,
     )
 
 

@@ -22,7 +22,8 @@ _EXAMPLES = 2
 
 class Suggestion(NamedTuple):
     command: str
-    compiles: bool
+    dynamic: dict[str, str] | None
+    """What the command leaves dynamic, and why. None if it does not compile."""
 
 
 def suggest_command(path: Path, program: Program, control_flow: Sequence[Decided]) -> Suggestion:
@@ -52,17 +53,17 @@ def suggest_command(path: Path, program: Program, control_flow: Sequence[Decided
         for row in rows:
             try:
                 with warnings.catch_warnings(action="ignore"):
-                    compile_model(program, [rankless], dims=[row], pin=pins)
+                    dynamic = compile_model(program, [rankless], dims=[row], pin=pins).dynamic
                 found.append(row)
             except ShapeError:
                 continue
             except GraphgearError:
-                return Suggestion(command(rows[:_EXAMPLES]), False)
+                return Suggestion(command(rows[:_EXAMPLES]), None)
             if len(found) == _EXAMPLES:
                 break
         if found:
-            return Suggestion(command(sorted(found, key=lambda row: list(row.values()))), True)
-    return Suggestion(command(attempts[0][:_EXAMPLES]), False)
+            return Suggestion(command(sorted(found, key=lambda row: list(row.values()))), dynamic)
+    return Suggestion(command(attempts[0][:_EXAMPLES]), None)
 
 
 def _attempts(dimensions: Sequence[Dimension], program: Program) -> Iterator[list[dict[str, int]]]:

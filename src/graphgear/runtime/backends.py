@@ -13,8 +13,8 @@ Runner = Callable[[Sequence[str], dict[str, Any], Any], list[Any]]
 """(output names, feeds, run options) to outputs, as `InferenceSession.run`. Safe from several threads."""
 
 _CPU = "CPUExecutionProvider"
-# Static shapes set this fusion off, and on a CPU its kernel is slower than the nodes that it replaces.
-_SLOW_ON_CPU = ["SkipLayerNormFusion"]
+# Static shapes set these fusions off, and on a CPU what they make is slower than the nodes that they replace.
+_SLOW_ON_CPU = ["SkipLayerNormFusion", "MatMulAddFusion"]
 
 
 class Backend(Protocol):
@@ -37,10 +37,11 @@ class OnnxRuntime:
         return [entry if isinstance(entry, str) else entry[0] for entry in self._providers or [_CPU]]
 
     def load(self, path: Path) -> Runner:
-        return self._session(str(path), self._options or self._default_options())
+        return self._session(str(path), self._options or self._sharing_options())
 
     def load_bytes(self, model: bytes, weights_folder: Path) -> Runner:
-        options = self._default_options()
+        """For the one session that holds every gear, and so has nothing to share with others."""
+        options = self._ort.SessionOptions()
         options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(weights_folder))
         return self._session(model, options)
 
@@ -51,7 +52,7 @@ class OnnxRuntime:
         )
         return session.run  # type: ignore[no-any-return]
 
-    def _default_options(self) -> Any:
+    def _sharing_options(self) -> Any:
         options = self._ort.SessionOptions()
         # Otherwise each gear would keep an arena of its own, and its idle threads would spin while another runs.
         _share_one_arena()

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from enum import Enum
+from functools import lru_cache
 
 import onnx
 
@@ -15,6 +16,7 @@ QUANTISERS = frozenset(
     {"DequantizeLinear", "DequantizePacked", "DynamicQuantizeLinear", "QuantizeLinear", "Pack", "Unpack"}
 )
 _STANDARD_DOMAINS = ("", "ai.onnx.ml")
+_is_defined = lru_cache(1024)(onnx.defs.has)
 
 
 class Effect(Enum):
@@ -27,7 +29,7 @@ def effect_of(op: Op, inputs: Sequence[Type | None]) -> Effect:
     """`inputs` holds None for an absent input."""
     if op.kind in RANDOM_KINDS or (op.kind == "Dropout" and _may_train(inputs)):
         return Effect.RANDOM
-    is_standard = op.domain in _STANDARD_DOMAINS and onnx.defs.has(op.name, op.domain)
+    is_standard = op.domain in _STANDARD_DOMAINS and _is_defined(op.name, op.domain)
     return Effect.PURE if is_standard and not op.bodies else Effect.OPAQUE
 
 

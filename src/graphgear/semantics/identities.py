@@ -14,7 +14,7 @@ from graphgear.semantics.rules import Unknown, integers
 NEUTRAL_SLOTS = {"Add": (1, 0), "And": (1, 0), "Div": (1,), "Mul": (1, 0), "Or": (1, 0), "Sub": (1,)}
 """Operators with a neutral element, and the slots in which it is neutral."""
 
-_SAME_IF_SHAPE_IS = RESHAPES | {"Expand", "Tile"}
+_SOMETIMES_SAME = RESHAPES | {"Cast", "Expand", "Pad", "Slice", "Split", "Tile", "Transpose"}
 _MAX_INSPECTED_BYTES = 1 << 14
 
 
@@ -23,7 +23,7 @@ def returns_first_input(op: Op, inputs: Sequence[Type | None], output: Type) -> 
     kind, source = op.kind, inputs[0] if inputs else None
     if kind in ("Identity", "Dropout") or (len(inputs) == 1 and kind in ("Concat", "Max", "Min", "Sum")):
         return True
-    if not isinstance(source, TensorType) or not isinstance(output, TensorType):
+    if kind not in _SOMETIMES_SAME or not isinstance(source, TensorType) or not isinstance(output, TensorType):
         return False
     if kind == "Cast":
         # With saturation, a cast between equal 8-bit float types turns infinities into numbers.
@@ -37,8 +37,7 @@ def returns_first_input(op: Op, inputs: Sequence[Type | None], output: Type) -> 
             return False
     except Unknown:
         return False
-    keeps_shape = (kind in _SAME_IF_SHAPE_IS or kind in ("Slice", "Split")) and source.dims == output.dims
-    return keeps_shape and source.shape is not None
+    return source.dims == output.dims and source.shape is not None
 
 
 def is_neutral(kind: str, constant: Constant) -> bool:

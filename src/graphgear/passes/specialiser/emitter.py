@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from operator import attrgetter
+
 import numpy as np
 import numpy.typing as npt
 
@@ -14,6 +16,7 @@ from graphgear.passes.specialiser.peepholes import PEEPHOLES
 from graphgear.semantics.inference import VALUE_OPERANDS
 
 _FIRST_OPSET_WITH_AXES_INPUTS = 13
+_TYPE = attrgetter("type")
 
 
 class Emitter:
@@ -29,7 +32,7 @@ class Emitter:
     def apply(self, op: Op, inputs: list[Value], label: Label, like: Sequence[Value] = ()) -> Sequence[Value]:
         """Return the results of `op`. New ones are named as `like` is. Raise `Clash` if it cannot run."""
         kind = op.kind
-        key: tuple[object, ...] = (op, *[value.type for value in inputs])
+        key: tuple[object, ...] = (op, *map(_TYPE, inputs))
         if kind in VALUE_OPERANDS:
             key += tuple([value for value in inputs if isinstance(value, Constant)])
         verdict = self._verdicts.get(key)
@@ -61,8 +64,11 @@ class Emitter:
     ) -> Node:
         """Add a node as it is, with the given result types."""
         node = self.graph.append(op, inputs, label, like)
-        for value, type_ in zip(node.outputs, types):
-            value.type = type_
+        if len(types) == 1:
+            node.outputs[0].type = types[0]
+        else:
+            for value, type_ in zip(node.outputs, types):
+                value.type = type_
         return node
 
     def make(
