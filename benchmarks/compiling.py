@@ -1,7 +1,6 @@
 """Eight gears of each public model, beside the peers."""
 
 import tempfile
-from itertools import count
 from pathlib import Path
 from statistics import geometric_mean
 
@@ -9,6 +8,8 @@ from benchmarks.corpus import MODELS
 from benchmarks.measuring import Failed, Row, cpu_seconds, isolated
 from benchmarks.peers import PEERS, prepare
 
+_OURS = {"graphgear": ".gears", "graphgear, one file": ".onnx"}
+_MORE_ROUNDS = 2
 _PEER_GEARS = 2
 _PEER_TIMEOUT = 60
 
@@ -22,15 +23,18 @@ def measure() -> Seconds:
         with tempfile.TemporaryDirectory() as scratch:
             folder = Path(scratch)
             prepare(model, folder / "prepared.onnx")
-            row = seconds[name] = {
-                "graphgear": isolated(_ours, name, folder, ".gears"),
-                "graphgear, one file": isolated(_ours, name, folder, ".onnx"),
-            }
+            row = seconds[name] = {tool: isolated(_ours, name, folder, suffix) for tool, suffix in _OURS.items()}
             for peer in PEERS:
                 try:
                     row[peer] = isolated(_theirs, peer, name, folder, timeout=_PEER_TIMEOUT)
                 except Failed as failure:
                     row[peer] = failure.args[0]
+            # The ratio's two sides again, in turns, so that a slow spell of the machine falls on both.
+            rival = next(peer for peer in PEERS if row[peer] == fastest_peer(row))
+            for _ in range(_MORE_ROUNDS):
+                for tool, suffix in _OURS.items():
+                    row[tool] = min(row[tool], isolated(_ours, name, folder, suffix))
+                row[rival] = min(row[rival], isolated(_theirs, rival, name, folder))
     return seconds
 
 
@@ -60,8 +64,8 @@ def _ours(name: str, folder: Path, suffix: str) -> float:
 
     from graphgear import compile
 
-    model, runs = MODELS[name], count()
-    return cpu_seconds(lambda: compile(model.path(), model.gears, pin=model.pin).save(folder / f"{next(runs)}{suffix}"))
+    model, out = MODELS[name], folder / "out"
+    return cpu_seconds(lambda: compile(model.path(), model.gears, pin=model.pin).save(out / f"model{suffix}"), out)
 
 
 def _theirs(peer: str, name: str, folder: Path) -> float:
@@ -72,9 +76,7 @@ def _theirs(peer: str, name: str, folder: Path) -> float:
     logging.disable(logging.ERROR)
     ort.set_default_logger_severity(4)
     simplify, gears = PEERS[peer](), MODELS[name].gears
-    targets = (folder / f"{peer}-{number}.onnx" for number in count())
-    time = cpu_seconds(
-        lambda: [simplify(folder / "prepared.onnx", gear, next(targets)) for gear in gears[:_PEER_GEARS]]
-    )
-    ort.InferenceSession(folder / f"{peer}-0.onnx")  # An output that does not load is no result.
+    source, out = folder / "prepared.onnx", folder / "out"
+    time = cpu_seconds(lambda: [simplify(source, gears[n], out / f"{n}.onnx") for n in range(_PEER_GEARS)], out)
+    ort.InferenceSession(out / "0.onnx")  # An output that does not load is no result.
     return time * len(gears) / _PEER_GEARS

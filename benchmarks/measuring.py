@@ -2,10 +2,12 @@
 
 import gc
 import multiprocessing
+import shutil
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Any
 
 
@@ -29,10 +31,13 @@ class Failed(Exception):
     """A measurement crashed, raised or took too long."""
 
 
-def cpu_seconds(work: Callable[[], object], repeats: int = 3) -> float:
-    """The best of a few runs. Nothing that one run made is alive in the next."""
+def cpu_seconds(work: Callable[[], object], output_folder: Path | None = None) -> float:
+    """The best of three runs. Nothing that one run made is alive in the next, or is in the output folder."""
     times = []
-    for _ in range(repeats):
+    for _ in range(3):
+        if output_folder is not None:
+            shutil.rmtree(output_folder, ignore_errors=True)
+            output_folder.mkdir()
         gc.collect()
         start = time.process_time()
         result = work()

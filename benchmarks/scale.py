@@ -4,7 +4,6 @@ import subprocess
 import sys
 import tempfile
 import time
-from itertools import count
 from pathlib import Path
 
 import numpy as np
@@ -82,7 +81,7 @@ def planner_rows() -> list[Row]:
         np.savetxt(path, lengths, "%d", header="length", comments="")
         seconds, choice = cpu_seconds(lambda: choose_gears(path, 4)), choose_gears(path, 4)
     sizes = ", ".join(str(gear["length"]) for gear in choice.gears)
-    detail = f"{sizes}; the best 4 powers of two waste {choice.powers_of_two_waste:.1%}, one gear {choice.one_gear_waste:.1%}"
+    detail = f"{sizes}; the best 4 powers of two {choice.powers_of_two_waste:.1%}, one gear {choice.one_gear_waste:.1%}"
     return [
         Row("Waste of 4 planned gears on log-normal lengths", 100 * choice.waste, "%", detail=detail),
         Row("Planning them from a million rows", seconds, "s"),
@@ -134,8 +133,8 @@ def _save(path: Path, nodes: list[onnx.NodeProto], weights: list[TensorProto], w
 def _compile_seconds(path: Path) -> float:
     from graphgear import compile
 
-    targets = (path.with_suffix(f".{time.time_ns()}-{run}") for run in count())
-    return cpu_seconds(lambda: compile(path, dims={"rows": [1, 2]}).save(next(targets)))
+    out = path.with_name("out")
+    return cpu_seconds(lambda: compile(path, dims={"rows": [1, 2]}).save(out), out)
 
 
 def _clone_seconds(path: Path) -> tuple[float, float]:

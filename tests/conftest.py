@@ -3,6 +3,8 @@ import os
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["CI"] = "true"  # OpenVINO reports usage over the network unless it finds this.
 
+os.environ["GRAPHGEAR_TRACEBACK"] = "1"  # A crash must not pass for a refusal.
+
 import sys
 from types import SimpleNamespace
 

@@ -13,11 +13,11 @@ _ONE_BYTE = [bytes([number]) for number in range(128)]
 
 
 class Model:
-    IR_VERSION, GRAPH, OPSET, METADATA = 1, 7, 8, 14
+    IR_VERSION, PRODUCER, DOMAIN, VERSION, DOC, GRAPH, OPSET, METADATA = 1, 2, 4, 5, 6, 7, 8, 14
 
 
 class Graph:
-    NODE, NAME, INITIALIZER, INPUT, OUTPUT, VALUE_INFO = 1, 2, 5, 11, 12, 13
+    NODE, NAME, INITIALIZER, DOC, INPUT, OUTPUT, VALUE_INFO = 1, 2, 5, 10, 11, 12, 13
 
 
 class Node:
@@ -76,13 +76,13 @@ def graph_attribute(name: str, graph: bytes) -> bytes:
 def fields(data: bytes | mmap, start: int, end: int) -> Iterator[tuple[int, int, int, int]]:
     """Yield each field's number, its start, its payload's start and its end. Raise ValueError if one is cut short."""
     while start < end:
-        tag, payload = (data[start], start + 1) if data[start] < 128 else _read_varint(data, start, end)
+        tag, payload = (data[start], start + 1) if data[start] < 128 else read_varint(data, start, end)
         kind = tag & 7
         if kind == _SIZED:
-            size, payload = _read_varint(data, payload, end)
+            size, payload = read_varint(data, payload, end)
             stop = payload + size
         elif kind == _VARINT:
-            stop = _read_varint(data, payload, end)[1]
+            stop = read_varint(data, payload, end)[1]
         elif kind in (_FIXED32, _FIXED64):
             stop = payload + (4 if kind == _FIXED32 else 8)
         else:
@@ -101,7 +101,7 @@ def payloads(message: bytes) -> dict[int, list[bytes]]:
     return found
 
 
-def _read_varint(data: bytes | mmap, at: int, end: int) -> tuple[int, int]:
+def read_varint(data: bytes | mmap, at: int, end: int) -> tuple[int, int]:
     number = shift = 0
     while at < end and shift < 70:
         byte = data[at]

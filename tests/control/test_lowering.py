@@ -26,7 +26,8 @@ MODELS = {
     "an If with several outputs": """g (float[N] x, int64 n, bool c) => (float[N] y, float[N] z, int64 k) {
         y, z, k = If(c) <
             then_branch = t () => (float[N] a, float[N] b, int64 d) { a = Neg(x) b = Abs(x) d = Neg(n) },
-            else_branch = e () => (float[N] f, float[N] h, int64 j) { f = Exp(x) h = Identity(x) j = Add(n, one) }> }""",
+            else_branch = e () => (float[N] f, float[N] h, int64 j) { f = Exp(x) h = Identity(x) j = Add(n, one) }>
+    }""",
     "an initial value that is read after the loop": loop(
         "last", "n, yes, x", "again = Identity(go) w = Add(v, unit)", after="y = Sub(last, x)"
     ),

@@ -22,7 +22,8 @@ def test_it_runs_bundles_with_control_flow(tmp_path, seed):
 @pytest.mark.parametrize("name", ["out", "out.onnx"])
 @pytest.mark.parametrize("on_miss", ["pad", "dynamic"])
 def test_it_serves_a_miss_from_the_command_line(cli, name, on_miss):
-    text = "g (float[N,64] x, float[1] unused) => (float[N,64] y, float[N,64] same) { y = MatMul(x, w) same = Identity(x) }"
+    text = """g (float[N,64] x, float[1] unused) => (float[N,64] y, float[N,64] same) {
+        y = MatMul(x, w) same = Identity(x) }"""
     model, feeds = parse(text, w=noise(64, 64)), {"x": noise(3, 64), "unused": noise(1)}
     np.savez("in.npz", **feeds)
     cli("compile", saved(model, "m.onnx"), "-o", name, "--dim", "N=1,4", "--on-miss", on_miss)

@@ -66,6 +66,7 @@ def test_on_several_dimensions_the_best_lies_between_the_bound_and_the_choice(ro
         CLEAN.replace(",", "\t"),
         "\ufeff" + CLEAN.replace("\n", "\r\n"),
         CLEAN.upper(),
+        "# " + CLEAN.replace("100", "1.00E+02") + "# the end",
         CLEAN.replace("\n", "\n,\n\n"),
         "Requests, by length\n\n" + CLEAN,
         "Traffic;2026\n" + CLEAN.replace(",", ";"),
@@ -91,6 +92,7 @@ def test_a_file_as_spreadsheets_save_it_gives_the_same_plan(tmp_path, text):
         (b"length;count\n10;1.000\n", 'line 2: the column "count" holds "1.000"'),
         (b"length\n10\n1,024\n", "line 3.*no name"),
         (b"length,count\n10,5\nTotal,5\n", 'line 3.*"Total"'),
+        (b"length,count\n10,5\n#N/A,5\n", 'line 3.*"#N/A"'),
         (b"length,count\n-3,5\n", '"-3"'),
         (b"length,count\n3,\n", '"count" is empty'),
         (CLEAN.encode("utf-16"), "not UTF-8"),
@@ -100,6 +102,12 @@ def test_an_ambiguous_file_gets_a_message_that_names_the_cause(tmp_path, content
     (tmp_path / "traffic.csv").write_bytes(content)
     with pytest.raises(graphgear.TrafficError, match=message):
         graphgear.choose_gears(tmp_path / "traffic.csv")
+
+
+def test_a_column_of_notes_is_ignored_with_a_warning(tmp_path):
+    (tmp_path / "traffic.csv").write_text("day,length\n2026-01-05,10\n2026-01-06,12\n")
+    with pytest.warns(graphgear.GraphgearWarning, match='"day" holds no number'):
+        assert graphgear.choose_gears(tmp_path / "traffic.csv", 1).gears == [{"length": 12}]
 
 
 def test_the_printed_command_compiles_the_planned_gears(cli, tmp_path):

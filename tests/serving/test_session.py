@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 import onnxruntime as ort
 import pytest
-from support.models import assert_same, noise, operators, parse, run
+from support.models import assert_same, noise, operators, parse, run, session
 
 import graphgear
 
@@ -56,11 +56,21 @@ def test_a_bad_request_is_named(bundle, outputs, feeds, message):
 
 def test_the_callers_options_and_providers_reach_onnxruntime(bundle, tmp_path):
     options = ort.SessionOptions()
-    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_BASIC
     options.optimized_model_filepath = str(tmp_path / "seen.onnx")
-    graphgear.Session(bundle, options, [("CPUExecutionProvider", {})]).run(None, request(2))
-    assert operators(tmp_path / "seen.onnx") == {"MatMul": 1, "Neg": 1}
+    session = graphgear.Session(bundle, options, [("CPUExecutionProvider", {})])
+    assert_same(session.run(None, request(2)), run(MODEL, request(2)), 1e-4)
+    assert operators(tmp_path / "seen.onnx")["Neg"] == 2
     assert options.enable_mem_pattern
+
+
+@pytest.mark.parametrize("name", ["out", "out.onnx"])
+def test_it_gives_the_models_metadata(tmp_path, name):
+    model = onnx.ModelProto.FromString(MODEL.SerializeToString())
+    model.producer_name, model.doc_string, model.graph.doc_string, model.model_version = "lab", "about", "inner", 300
+    onnx.helper.set_model_props(model, {"labels": "cat,dog", "empty": ""})
+    graphgear.compile(model, dims={"rows": [1, 2]}).save(tmp_path / name)
+    ours, theirs = graphgear.Session(tmp_path / name).get_modelmeta(), session(model).get_modelmeta()
+    assert vars(ours) == {field: getattr(theirs, field) for field in vars(ours)}
 
 
 def test_run_is_safe_from_several_threads(bundle):

@@ -115,7 +115,8 @@ class _Generator:
         body = self.returning(list(values), depth, [item])
         lines = f"""{start} = SequenceConstruct({self.pick(values)})
             {final} = Loop({self.random.choice(["n", "two"])}, "", {start})
-            <body = body (int64 {trip}, bool {going}, seq({MATRIX}) {before}) => (bool {again}, seq({MATRIX}) {after}) {{
+            <body = body (int64 {trip}, bool {going}, seq({MATRIX}) {before})
+                => (bool {again}, seq({MATRIX}) {after}) {{
                 {body}
                 {after} = SequenceInsert({before}, {item}{self.random.choice(["", ", none"])})
                 {again} = Identity({going})

@@ -44,6 +44,11 @@ def refusal(cli, tmp_path):
         (b"hello, world", "not an ONNX model"),
         (model("a = Add(x, y) y = Neg(a)").SerializeToString(), "cycle"),
         (model("y = Add(x, ghost)").SerializeToString(), '"ghost" is undefined'),
+        (model("y = Mul(x, x, w)").SerializeToString(), "cannot have 3 inputs"),
+        (model('y = Mul(x, "")').SerializeToString(), 'input "B" is missing'),
+        (model("y = Concat(x)").SerializeToString(), 'attribute "axis" is missing'),
+        (model("y = Softmax<axis=1.5>(x)").SerializeToString(), "wrong type"),
+        (model('y = Loop("", "", x) <body = b (int64 i) => (int64 i) {}>').SerializeToString(), "should have 3 inputs"),
         (model(opset=onnx.defs.onnx_opset_version() + 1).SerializeToString(), "newer than"),
         (model("y = Add(x, x)", opset=6).SerializeToString(), "oldest supported"),
     ],
@@ -159,7 +164,8 @@ def refuses_in_little_memory(source, message, **options):
 def test_functions_that_double_at_each_level_are_refused_at_once():
     header = '<domain: "lab", opset_import: ["": 18, "lab": 1]>'
     levels = [f"{header} f{n} (v) => (r) {{ h = lab.f{n + 1}(v) r = lab.f{n + 1}(h) }}" for n in range(60)]
-    text = f"g (float[1] x) => (float[1] y) {{ y = lab.f0(x) }} {' '.join(levels)} {header} f60 (v) => (r) {{ r = Neg(v) }}"
+    levels.append(f"{header} f60 (v) => (r) {{ r = Neg(v) }}")
+    text = f"g (float[1] x) => (float[1] y) {{ y = lab.f0(x) }} {' '.join(levels)}"
     refuses_in_little_memory(parse(text, domains={"lab": 1}), "1,000,000 nodes")
 
 

@@ -1,5 +1,6 @@
 """The command line. Each command imports what it needs when it runs, so that `--help` is quick."""
 
+import os
 import sys
 import warnings
 
@@ -10,7 +11,7 @@ from graphgear.cli.compiling import compile_command
 from graphgear.cli.inspecting import inspect_command, report_command
 from graphgear.cli.planning import plan_command
 from graphgear.cli.running import run_command, verify_command
-from graphgear.cli.terminal import warn
+from graphgear.cli.terminal import complain, warn
 from graphgear.errors import GraphgearError, GraphgearWarning
 
 _BAD_INPUT = 2
@@ -46,5 +47,11 @@ def main() -> None:
         try:
             graphgear(prog_name="graphgear")
         except GraphgearError as error:
-            click.echo(f"error: {error}", err=True)
+            complain(error)
+            sys.exit(_BAD_INPUT)
+        except Exception as error:
+            if os.environ.get("GRAPHGEAR_TRACEBACK"):
+                raise
+            fix = "Check the model with onnx.checker. If it is sound, report this, run with GRAPHGEAR_TRACEBACK=1."
+            complain(GraphgearError(f"graphgear failed unexpectedly: {error!r:.300}", fix=fix))
             sys.exit(_BAD_INPUT)

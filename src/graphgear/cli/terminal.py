@@ -29,6 +29,11 @@ def warn(message: str) -> None:
     click.echo(f"warning: {message.translate(_CONTROL_CHARACTERS)}", err=True)
 
 
+def complain(error: Exception) -> None:
+    lines = [line.translate(_CONTROL_CHARACTERS) for line in str(error).split("\n")]
+    click.echo("error: " + "\n".join(lines), err=True)
+
+
 def print_json(value: Any) -> None:
     import msgspec
 

@@ -17,7 +17,7 @@ class Findings:
     def __init__(self) -> None:
         self.dynamic: dict[str, Dynamic] = {}
         self.branches: dict[str, None] = {}
-        self._failures: dict[tuple[str, str], list[int]] = {}
+        self._failures: dict[str, dict[int, str]] = {}
 
     def add_gear(self, index: int, graphs: Sequence[Graph]) -> None:
         for graph in graphs:
@@ -25,7 +25,7 @@ class Findings:
                 if node.op.bodies:
                     self.branches[node.label.source_name] = None
                 if node.op.kind == FAIL:
-                    self._failures.setdefault((node.attrs["node"], node.attrs["message"]), []).append(index)
+                    self._failures.setdefault(node.attrs["node"], {})[index] = node.attrs["message"]
                     continue
                 for value in node.outputs:
                     type_ = value.type
@@ -34,11 +34,16 @@ class Findings:
                         self._add(index, node, value)
 
     def warnings(self) -> list[str]:
-        return [
-            f"a branch that data decides cannot run at gear {', '.join(str(i + 1) for i in dict.fromkeys(gears))}, "
-            f"and is a run-time error there: {message}, at {node}"
-            for (node, message), gears in self._failures.items()
-        ]
+        """One for each node, with the shapes of the first gear at which it fails."""
+        lines = []
+        for node, messages in self._failures.items():
+            first = min(messages)
+            more = f" and {len(messages) - 1} more" if len(messages) > 1 else ""
+            lines.append(
+                f"a branch that data decides cannot run at gear {first + 1}{more}, and is a run-time error there: "
+                f"{messages[first]}, at {node}"
+            )
+        return lines
 
     def _add(self, index: int, node: Node, value: Value) -> None:
         name = node.label._replace(scope="").describe(node.op.name, value.name)  # Once for all trips.

@@ -3,7 +3,7 @@
 Read them freely. Build a new graph with `Builder` or `Graph.append`, and change an existing one through `Edit`.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from operator import attrgetter
 from typing import Any, Final, NamedTuple
 
@@ -210,11 +210,9 @@ class Graph(Value):
     def find(self, *kinds: str) -> list[Node]:
         return [node for node in self.nodes if node.op.kind in kinds]
 
-    def readers(self) -> Iterator[Node]:
+    def readers(self) -> list[Node]:
         """Everything in the graph that reads a value: its nodes, its parameters' defaults and its result."""
-        yield from self.nodes
-        yield from (parameter._default for parameter in self.parameters if parameter._default)
-        yield self.result
+        return [*self.nodes, *(parameter._default for parameter in self.parameters if parameter._default), self.result]
 
     # The three methods below build a graph front to back. They check nothing and cannot be undone.
 
@@ -222,15 +220,22 @@ class Graph(Value):
         self.parameters.append(Parameter(name, type_, self, notes))
         return self.parameters[-1]
 
-    def append(self, op: Op, inputs: list[Value], label: Label = NO_LABEL, like: Sequence[Value] = ()) -> Node:
-        """Add a node after all others. Its results take their names and types from `like`, if that is given."""
+    def append(
+        self,
+        op: Op,
+        inputs: list[Value],
+        label: Label = NO_LABEL,
+        like: Sequence[Value] = (),
+        types: Sequence[Type | None] = (),
+    ) -> Node:
+        """Add a node after all others. Its results are named and typed as those in `like`, unless `types` is given."""
         node = Node(op, inputs, self, label)
         if len(like) == 1:
-            node.outputs.append(Value(like[0].name, like[0].type, self, node))
-        elif like:
-            node.outputs = [Value(value.name, value.type, self, node) for value in like]
+            node.outputs = [Value(like[0].name, types[0] if types else like[0].type, self, node)]
         else:
-            node.outputs = [Value("", None, self, node) for _ in range(op.results)]
+            node.outputs = [Value(value.name, value.type, self, node) for value in like or [ABSENT] * op.results]
+            for value, type_ in zip(node.outputs, types):
+                value.type = type_
         self._members[node] = None
         if self._order is not None:
             self._order.append(node)

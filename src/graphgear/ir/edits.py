@@ -83,7 +83,7 @@ class Edit(Transaction):
                 alive.update(reachable_graphs(member))
         for member in family:
             if member not in alive:
-                for node in list(member.readers()):
+                for node in member.readers():
                     if member.holds(node):
                         self._detach(node)
                     else:

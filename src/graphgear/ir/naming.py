@@ -14,3 +14,11 @@ class NamePool:
             name = f"{hint}_{suffix}"
         taken.add(name)
         return name
+
+    def fresh_for_all(self, hints: list[str]) -> list[str]:
+        """Mostly no hint clashes, and that is quicker to see for all at once."""
+        distinct = set(hints)
+        if len(distinct) < len(hints) or not distinct.isdisjoint(self.taken):
+            return list(map(self.fresh, hints))
+        self.taken |= distinct
+        return hints

@@ -1,8 +1,10 @@
 """Immutable tensors, whose bytes may still lie in a file."""
 
 import hashlib
+import io
 import math
 import os
+import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,8 +27,9 @@ from graphgear.ir.types import (
     numpy_dtype,
 )
 
-_CHUNK_BYTES = 1 << 20
+_CHUNK_BYTES = 1 << 18  # Small enough to stay in the processor's cache between its reading and its writing.
 _SAMPLE_BYTES = 256
+_PACKINGS: dict[int, str] = {TensorProto.INT64: "q", TensorProto.INT32: "i", TensorProto.BOOL: "?"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,7 +48,7 @@ class SourceFile:
     def open(self) -> BinaryIO:
         fix = "Keep the model's files in place until the result is saved, or load the model again."
         try:
-            file = self.path.open("rb", buffering=0)
+            file = io.FileIO(self.path)
         except OSError as error:
             raise ModelError(f"cannot read weights from {self.path}: {error.strerror}", fix=fix) from error
         status = os.fstat(file.fileno())
@@ -94,15 +97,20 @@ class Tensor:
             return cls(code, array.shape, onnx.numpy_helper.from_array(array).raw_data)
         return cls(code, array.shape, array.tobytes())
 
+    @classmethod
+    def of_elements(cls, type_: TensorType) -> Self:
+        """The tensor of a type that gives every element."""
+        elements = type_.elements or ()
+        return cls(type_.dtype, type_.shape or (), struct.pack(f"<{len(elements)}{_PACKINGS[type_.dtype]}", *elements))
+
     @property
     def size(self) -> int:
         return math.prod(self.shape)
 
     @property
     def type(self) -> TensorType:
-        if self.dtype in TRACKED_DTYPES and len(self.shape) <= 1 and self.size <= MAX_TRACKED_ELEMENTS:
-            elements = np.frombuffer(self.tobytes(), numpy_dtype(self.dtype)).tolist()
-            return TensorType(self.dtype, self.shape, tuple(elements))
+        if self.dtype in TRACKED_DTYPES and len(self.shape) <= 1 and (size := self.size) <= MAX_TRACKED_ELEMENTS:
+            return TensorType(self.dtype, self.shape, struct.unpack(f"<{size}{_PACKINGS[self.dtype]}", self.tobytes()))
         return TensorType(self.dtype, self.shape)
 
     def chunks(self) -> Iterator[bytes]:

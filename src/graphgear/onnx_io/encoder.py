@@ -1,9 +1,9 @@
 """Graphs as serialised ONNX. Gears differ mostly in their shapes, so one encoder serialises what they share once."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
-from dataclasses import dataclass
 
 import onnx
 
@@ -43,7 +43,7 @@ class _Names(dict[Value, str]):
     def __missing__(self, value: Value) -> str:
         if not isinstance(value, Constant):
             raise _not_onnx(f'"{value.name}" is a function used as a value, or is out of scope')
-        name, tensor = self.encoder.name_constant(value)
+        name, tensor = self.encoder.constants.get(value.tensor) or self.encoder.name_constant(value)
         self[value] = name
         self.initializers[name] = tensor
         return name
@@ -69,9 +69,10 @@ class Encoder:
         self._ever_used = NamePool()
         self._ever_used.taken.update(self._in_scope.taken)
         self._tensors = TensorPool()
-        self._constants: dict[Tensor, tuple[str, Tensor]] = {}
+        self.constants: dict[Tensor, tuple[str, Tensor]] = {}
         self._ops: dict[Op, bytes] = {}
         self._nodes: dict[object, bytes] = {}
+        self._info_headers = _Serialised(partial(wire.header, wire.Graph.VALUE_INFO))
         self._type_fields = _Serialised(_type_field)
         self._name_fields = _Serialised(partial(wire.text, wire.ValueInfo.NAME))
 
@@ -87,14 +88,13 @@ class Encoder:
         return EncodedGraph(fields, names.initializers, [names[p] for p in graph.parameters], outputs, names.domains)
 
     def name_constant(self, constant: Constant) -> tuple[str, Tensor]:
-        if constant.tensor not in self._constants:
-            first = self._tensors.first_equal(constant.tensor)
-            if first not in self._constants:
-                name = self._ever_used.fresh(constant.name or "constant")
-                self._in_scope.taken.add(name)
-                self._constants[first] = (name, first)
-            self._constants[constant.tensor] = self._constants[first]
-        return self._constants[constant.tensor]
+        first = self._tensors.first_equal(constant.tensor)
+        if first not in self.constants:
+            name = self._ever_used.fresh(constant.name or "constant")
+            self._in_scope.taken.add(name)
+            self.constants[first] = (name, first)
+        self.constants[constant.tensor] = self.constants[first]
+        return self.constants[constant.tensor]
 
     def _graph(self, graph: Graph, names: _Names, is_interface: bool) -> tuple[bytes, list[str]]:
         nodes = graph.nodes
@@ -109,11 +109,9 @@ class Encoder:
             parts.append(self._info(wire.Graph.INPUT, names[parameter], parameter.type, parameter.notes))
         for output, value, port in zip(outputs, graph.outputs, graph.ports):
             parts.append(self._info(wire.Graph.OUTPUT, output, port.type or value.type, port.notes))
-        named, typed, header = self._name_fields, self._type_fields, wire.header
-        for name, value in inner.items():
-            if type_field := typed[value.type]:
-                info = named[name] + type_field
-                parts += (header(wire.Graph.VALUE_INFO, len(info)), info)
+        named, typed, headers = self._name_fields, self._type_fields, self._info_headers
+        infos = [named[name] + type_field for name, value in inner.items() if (type_field := typed[value.type])]
+        parts += [headers[len(info)] + info for info in infos]
         self._in_scope.taken.difference_update(local)  # A sibling graph may use them again.
         return b"".join(parts), outputs
 
@@ -124,31 +122,29 @@ class Encoder:
         fresh = self._in_scope.fresh
         inputs = [p.name if is_interface else fresh(p.name or "input") for p in graph.parameters]
         outputs = [port.name if is_interface else fresh(port.name or "output") for port in graph.ports]
-        settled = {value: name for value, name in zip(reversed(graph.outputs), reversed(outputs)) if value.producer}
+        returned = zip(reversed(graph.outputs), reversed(outputs))  # The first name of a value wins.
+        settled = {value: name for value, name in returned if value.producer and value.graph is graph}
         omitted = [node.outputs[slot] for node in nodes if node.op.omitted for slot in node.op.omitted]
         settled |= {value: "" for value in omitted if not value.is_used}
-        inner = {fresh(v.name or node.op.name): v for node in nodes for v in node.outputs if v not in settled}
-        names.update(zip([*graph.parameters, *inner.values()], [*inputs, *inner]))
+        values = [value for node in nodes for value in node.outputs if value not in settled]
+        inner = dict(zip(self._in_scope.fresh_for_all([value.name or "value" for value in values]), values))
+        names.update(zip([*graph.parameters, *values], [*inputs, *inner]))
         names.update(settled)
         local = [*inner] if is_interface else [*inputs, *outputs, *inner]
         self._ever_used.taken.update(local)
         return outputs, inner, local
 
     def _encode_nodes(self, nodes: list[Node], names: _Names) -> list[bytes]:
-        parts, unique, name_of = [], NamePool().fresh, names.__getitem__
-        for node in nodes:
-            op, (name, _, scope, notes) = node.op, node.label
-            if name:
-                name = unique(f"{scope}/{name}" if scope else name)
-            if op.domain:
-                names.domains.add(op.domain)
-            if op.bodies:
+        names.domains.update([node.op.domain for node in nodes])
+        parts, name_of, known = [], names.__getitem__, self._nodes
+        for node, name in zip(nodes, _unique_node_names(nodes)):
+            if node.op.bodies:
                 parts.append(self._node_with_bodies(node, name, names))
                 continue
-            key = (op, name, notes, *map(name_of, node.inputs + node.outputs))
-            field = self._nodes.get(key)
+            key = (node.op, name, node.label.notes, *map(name_of, node.inputs + node.outputs))
+            field = known.get(key)
             if field is None:
-                field = self._nodes[key] = wire.sized(wire.Graph.NODE, self._node(node, name, names))
+                field = known[key] = wire.sized(wire.Graph.NODE, self._node(node, name, names))
             parts.append(field)
         return parts
 
@@ -176,6 +172,13 @@ class Encoder:
     def _info(self, field: int, name: str, type_: Type | None, notes: Notes = NO_NOTES) -> bytes:
         extra = b"" if notes is NO_NOTES else onnx.ValueInfoProto(**note_fields(notes)).SerializeToString()
         return wire.sized(field, self._name_fields[name] + self._type_fields[type_] + extra)
+
+
+def _unique_node_names(nodes: list[Node]) -> list[str]:
+    labels = [node.label for node in nodes]
+    wanted = [f"{label.scope}/{label.name}" if label.scope and label.name else label.name for label in labels]
+    unique = iter(NamePool().fresh_for_all(list(filter(None, wanted))))
+    return [name and next(unique) for name in wanted]
 
 
 def _type_field(type_: Type | None) -> bytes:

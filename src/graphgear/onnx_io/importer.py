@@ -18,6 +18,7 @@ from graphgear.ir.types import TensorType
 from graphgear.limits import MAX_CALL_DEPTH, MAX_NODES
 from graphgear.onnx_io.files import WeightFiles
 from graphgear.onnx_io.protos import read_attribute, read_notes, read_tensor, read_type
+from graphgear.onnx_io.signatures import Signatures, body_fault
 from graphgear.onnx_io.sorting import sort_nodes
 
 OLDEST_OPSET = 7
@@ -75,6 +76,7 @@ class _Importer:
         self.files = files
         self.opsets = {_domain(entry.domain): entry.version for entry in model.opset_import}
         self.functions = {(_domain(f.domain), f.name, f.overload): f for f in model.functions}
+        self.signatures = Signatures(self.opsets)
         self.function_names = {function.name for function in model.functions}
         self.instances: dict[object, Graph] = {}
         self.open_functions: list[onnx.FunctionProto] = []
@@ -162,12 +164,15 @@ class _Importer:
                 if op_type in self.function_names and (function := self._callee(proto)):
                     op, inputs = self._call(function, attributes, inputs, len(outputs))
                 else:
-                    op = self._op(proto, attributes, outputs)
+                    op = self._op(proto, attributes, inputs, outputs)
                     for role in op.bodies:
                         body = next(attribute.g for attribute in attributes if attribute.name == role)
                         place = f'the {role} of {op_type} "{origin.names[0]}"'
                         inputs.append(self._graph(body, graph, names, place, given))
-                results = graph.append(op, inputs, label).outputs
+                node = graph.append(op, inputs, label)
+                if op.bodies and (fault := body_fault(node, self.opsets.get("", 0))):
+                    raise _malformed(proto, fault)
+                results = node.outputs
                 for value, output in zip(results, outputs):
                     value.name = output
             for value, output in zip(results, outputs):
@@ -176,13 +181,18 @@ class _Importer:
                 if output:
                     names[output] = value
 
-    def _op(self, proto: onnx.NodeProto, attributes: list[AttributeProto], outputs: list[str]) -> Op:
+    def _op(
+        self, proto: onnx.NodeProto, attributes: list[AttributeProto], inputs: list[Value], outputs: list[str]
+    ) -> Op:
         omitted = tuple([slot for slot, name in enumerate(outputs) if not name]) if "" in outputs else ()
         spelled = [a.name if a.type == AttributeProto.GRAPH else a.SerializeToString() for a in attributes]
-        key = (proto.op_type, proto.domain, len(outputs), omitted, *spelled)
+        arity = tuple([value is ABSENT for value in inputs]) if ABSENT in inputs else len(inputs)
+        key = (proto.op_type, proto.domain, arity, len(outputs), omitted, *spelled)
         op = self.ops.get(key)
         if op is None:
             domain = _domain(proto.domain)
+            if fault := self.signatures.fault(proto, domain, attributes):
+                raise _malformed(proto, fault)
             roles = sorted((a.name for a in attributes if a.type == AttributeProto.GRAPH), reverse=True)  # then, else
             attrs = {a.name: read_attribute(a, self.files) for a in attributes if a.name not in roles}
             kind = f"{domain}.{proto.op_type}" if domain else proto.op_type
@@ -252,6 +262,11 @@ class _Importer:
                         f"{self.opsets[domain]}, and {node.op_type} differs between them",
                         fix="Export the model again with one opset.",
                     )
+
+
+def _malformed(node: onnx.NodeProto, fault: str) -> ModelError:
+    name = node.name or next(iter(node.output), "")
+    return ModelError(f'the node {node.op_type} "{name}" is malformed: {fault}', fix="Export the model again.")
 
 
 def _differs(operator: str, domain: str, *opsets: int) -> bool:

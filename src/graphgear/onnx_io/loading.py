@@ -24,5 +24,8 @@ def load(source: str | os.PathLike[str] | onnx.ModelProto) -> Program:
         raise UsageError(f"a model cannot be a {type(source).__name__}", fix="Pass a path or an onnx.ModelProto.")
     if not model.graph.output and not is_dump(model):
         raise ModelError("the model has no outputs", fix="Export it again.")
-    with headroom():
-        return read_dump(model, files) if is_dump(model) else import_model(model, files)
+    try:
+        with headroom():
+            return read_dump(model, files) if is_dump(model) else import_model(model, files)
+    except (TypeError, ValueError) as error:  # Protobuf hands over a name that is not UTF-8 as bytes.
+        raise ModelError(f"the model is damaged: {error}", fix="Download or export it again.") from error

@@ -48,19 +48,23 @@ class WeightFile:
             self.size += gap + first.nbytes
         return self._offsets[first]
 
-    def initializer(self, name: str, tensor: Tensor) -> bytes:
-        """The graph's field for a tensor, which refers to this file unless the tensor is small."""
-        if name not in self._fields:
-            limit = _INLINE_INDEX_BYTES if tensor.dtype == TensorProto.INT64 else _INLINE_BYTES
-            if tensor.nbytes <= limit or tensor.dtype == TensorProto.STRING:
-                proto = write_tensor(tensor, name)
-            else:
-                proto = TensorProto(name=name, data_type=tensor.dtype, dims=tensor.shape)
-                proto.data_location = TensorProto.EXTERNAL
-                for key, value in (("location", self.name), ("offset", self.add(tensor)), ("length", tensor.nbytes)):
-                    proto.external_data.add(key=key, value=str(value))
-            self._fields[name] = wire.sized(wire.Graph.INITIALIZER, proto.SerializeToString())
-        return self._fields[name]
+    def initializers(self, tensors: Mapping[str, Tensor]) -> bytes:
+        """The graph's fields for tensors. Each refers to this file, unless it is small."""
+        known = self._fields
+        known |= {name: self._initializer(name, tensor) for name, tensor in tensors.items() if name not in known}
+        return b"".join(map(known.__getitem__, tensors))
+
+    def _initializer(self, name: str, tensor: Tensor) -> bytes:
+        limit = _INLINE_INDEX_BYTES if tensor.dtype == TensorProto.INT64 else _INLINE_BYTES
+        if tensor.nbytes <= limit or tensor.dtype == TensorProto.STRING:
+            proto = write_tensor(tensor, name)
+        else:
+            proto = TensorProto(
+                name=name, data_type=tensor.dtype, dims=tensor.shape, data_location=TensorProto.EXTERNAL
+            )
+            for key, value in (("location", self.name), ("offset", self.add(tensor)), ("length", tensor.nbytes)):
+                proto.external_data.add(key=key, value=str(value))
+        return wire.sized(wire.Graph.INITIALIZER, proto.SerializeToString())
 
 
 def model_fields(program: Program, domains: Iterable[str], metadata: Mapping[str, str] | None = None) -> bytes:
@@ -78,8 +82,10 @@ def model_fields(program: Program, domains: Iterable[str], metadata: Mapping[str
 def model_pieces(fields: bytes, graph: EncodedGraph, weights: WeightFile | None = None) -> Pieces:
     """A model whose initializers are in `weights`, or else inline."""
     pieces: Pieces = [graph.fields]
-    for name, tensor in graph.initializers.items():
-        pieces += [weights.initializer(name, tensor)] if weights else _inline_initializer(name, tensor)
+    if weights is not None:
+        pieces.append(weights.initializers(graph.initializers))
+    else:
+        pieces += [piece for name, tensor in graph.initializers.items() for piece in _inline_initializer(name, tensor)]
     return [fields, wire.header(wire.Model.GRAPH, size_of(pieces)), *pieces]
 
 

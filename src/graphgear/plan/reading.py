@@ -1,6 +1,5 @@
 """Reading the plan of a bundle or of a one-file output, and checking it before anything runs."""
 
-import mmap
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -11,6 +10,7 @@ from graphgear import wire
 from graphgear.errors import BundleError
 from graphgear.paths import file_beside
 from graphgear.plan.host import HOST_OPS
+from graphgear.plan.metadata import read_metadata
 from graphgear.plan.schema import (
     FORMAT,
     METADATA_KEY,
@@ -36,7 +36,7 @@ def read_plan(path: Path) -> Plan:
     """The plan of a bundle's folder or of a compiled .onnx file."""
     text = plan_text(path)
     if text is None:
-        raise BundleError(f"{path} was not written by graphgear", fix="Make a bundle with `graphgear compile`.")
+        raise BundleError(f"{path} is truncated, or was not written by graphgear", fix="Run `graphgear compile`.")
     try:
         version = msgspec.json.decode(text, type=_Version).format
         if version > FORMAT:
@@ -64,18 +64,13 @@ def plan_text(path: Path) -> bytes | None:
             if (path / WEIGHTS_FILE).exists() and not (path / PLAN_FILE).exists():
                 raise damaged(path, f"{PLAN_FILE} is missing")
             return (path / PLAN_FILE).read_bytes() if (path / PLAN_FILE).exists() else None
-        with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-            for field, _, start, end in wire.fields(data, 0, len(data)):
-                entry = wire.payloads(data[start:end]) if field == wire.Model.METADATA else {}
-                if entry.get(1) == [METADATA_KEY.encode()] and 2 in entry:
-                    return entry[2][0]
+        return read_metadata(path).custom_metadata_map.get(METADATA_KEY, "").encode() or None
     except OSError as error:
         raise BundleError(
             f"cannot read {path}: {error.strerror}", fix="Give a bundle or a compiled .onnx file."
         ) from error
     except ValueError:
-        pass
-    return None
+        return None
 
 
 def _faults(plan: Plan, path: Path) -> Iterator[str]:

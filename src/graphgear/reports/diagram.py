@@ -1,9 +1,11 @@
 """A gear's control flow, laid out as boxes in rows with arrows between them."""
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from graphgear.plan.schema import Branch, Code, Jump, Plan, Segment
+from graphgear.wording import counted
 
 BOX_WIDTH, BOX_HEIGHT = 210, 46
 MAX_BOXES = 120
@@ -17,7 +19,7 @@ class Box:
     name: str
     work: str
     kind: str
-    """"block", "host", "fail" or "return"."""
+    """CSS classes: "block", "host" or "fail", and perhaps "return"."""
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,9 @@ def lay_out(code: Code, plan: Plan) -> Diagram:
         x = _MARGIN + _DETOUR + int((placed[row] + (widest - widths[row]) / 2) * _COLUMN)
         boxes[index] = Box(x, _MARGIN + row * _ROW, code.segments[index].name, *_work(code.segments[index], plan))
         placed[row] += 1
-    arrows = [_arrow(boxes[at], boxes[to], label) for at in shown for to, label in exits[at] if to in boxes]
+    arrows = [
+        _arrow(boxes[at], boxes[to], label, boxes.values()) for at in shown for to, label in exits[at] if to in boxes
+    ]
     height = max(box.y for box in boxes.values()) + BOX_HEIGHT + _MARGIN
     return Diagram(widest * _COLUMN + 2 * _DETOUR, height, list(boxes.values()), arrows, len(rows) - len(shown))
 
@@ -87,18 +91,20 @@ def _work(segment: Segment, plan: Plan) -> tuple[str, str]:
     steps = list(dict.fromkeys(step.op for step in segment.steps if step.block is None))
     if "Fail" in steps:
         return "cannot run at this gear", "fail"
-    kind = "return" if not _exits(segment) else "block" if blocks else "host"
+    kind = ("block" if blocks else "host") + ("" if _exits(segment) else " return")
     if not blocks:
-        return ", ".join(steps) or ("returns" if kind == "return" else "passes values on"), kind
+        return ", ".join(steps) or ("passes values on" if _exits(segment) else "returns"), kind
     nodes = sum(count for block in blocks for count in block.operators.values())
     files = blocks[0].file.removesuffix(".onnx") + (f" and {len(blocks) - 1} more" if blocks[1:] else "")
-    return f"{files}: {nodes:,} node{'s' * (nodes != 1)}", kind
+    return f"{files}: {counted(nodes, 'node')}", kind
 
 
-def _arrow(source: Box, target: Box, label: str) -> Arrow:
+def _arrow(source: Box, target: Box, label: str, boxes: Iterable[Box]) -> Arrow:
     if target.y <= source.y:  # Up the left side, clear of the boxes.
-        side, start, end = min(source.x, target.x) - _DETOUR, source.y + BOX_HEIGHT // 2, target.y + BOX_HEIGHT // 2
-        return Arrow(f"M{source.x},{start} H{side} V{end} H{target.x}", label, side, start, True)
+        side = min(box.x for box in boxes if target.y <= box.y <= source.y) - _DETOUR
+        below, end = source.y + BOX_HEIGHT + _MARGIN // 2, target.y + BOX_HEIGHT // 2
+        start = f"M{source.x + _DETOUR},{source.y + BOX_HEIGHT}"
+        return Arrow(f"{start} V{below} H{side} V{end} H{target.x}", label, side, below, True)
     x1, y1, x2, y2 = source.x + BOX_WIDTH // 2, source.y + BOX_HEIGHT, target.x + BOX_WIDTH // 2, target.y
     bend = y2 - (_ROW - BOX_HEIGHT) // 2
     return Arrow(f"M{x1},{y1} V{bend} H{x2} V{y2}", label, x2 + 6, y2 - 7, False)

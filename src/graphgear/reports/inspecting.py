@@ -8,7 +8,6 @@ from typing import Literal
 
 from graphgear.compiler.findings import count_operators, weight_bytes
 from graphgear.compiler.gears import free_dimensions
-from graphgear.semantics.inference import SIZED_BY_DATA
 from graphgear.ir.analyses import all_nodes
 from graphgear.ir.types import TensorType, Type
 from graphgear.onnx_io.loading import load
@@ -18,6 +17,7 @@ from graphgear.plan.reading import read_plan
 from graphgear.plan.schema import Block, Dimension, Dynamic, Gear, OnMiss, PaddedAxis, Port
 from graphgear.reports.deciders import Decided, Deciders
 from graphgear.reports.suggesting import suggest_command
+from graphgear.semantics.inference import SIZED_BY_DATA
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,7 @@
 """The runtimes that run blocks."""
 
+import shutil
+import tempfile
 import threading
 from collections.abc import Callable, Sequence
 from functools import cache
@@ -13,6 +15,7 @@ Runner = Callable[[Sequence[str], dict[str, Any], Any], list[Any]]
 """(output names, feeds, run options) to outputs, as `InferenceSession.run`. Safe from several threads."""
 
 _CPU = "CPUExecutionProvider"
+_WEIGHTS_FOLDER = "session.model_external_initializers_file_folder_path"
 # Static shapes set these fusions off, and on a CPU what they make is slower than the nodes that they replace.
 _SLOW_ON_CPU = ["SkipLayerNormFusion", "MatMulAddFusion"]
 
@@ -29,9 +32,7 @@ class OnnxRuntime:
         self._options = sess_options
         self._providers = providers
         self._provider_options = provider_options
-        self._is_cpu = self.providers()[0] == _CPU
-        self.may_nest = sess_options is None and self._is_cpu
-        """Whether we may choose how blocks are loaded. A caller's options are never changed or replaced."""
+        self.is_cpu = self.providers()[0] == _CPU
 
     def providers(self) -> list[str]:
         return [entry if isinstance(entry, str) else entry[0] for entry in self._providers or [_CPU]]
@@ -39,14 +40,20 @@ class OnnxRuntime:
     def load(self, path: Path) -> Runner:
         return self._session(str(path), self._options or self._sharing_options())
 
-    def load_bytes(self, model: bytes, weights_folder: Path) -> Runner:
-        """For the one session that holds every gear, and so has nothing to share with others."""
-        options = self._ort.SessionOptions()
-        options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(weights_folder))
-        return self._session(model, options)
+    def load_joined(self, model: bytes, weights: Path) -> Runner:
+        """The one session that holds every gear, and so has nothing to share with others."""
+        if self._options is None:
+            options = self._ort.SessionOptions()
+            options.add_session_config_entry(_WEIGHTS_FOLDER, str(weights.parent))
+            return self._session(model, options)
+        # A caller's options are never changed. Without that entry, the weights must lie beside the model's file.
+        with tempfile.TemporaryDirectory(prefix="graphgear-", ignore_cleanup_errors=True) as folder:
+            shutil.copy(weights, folder)
+            Path(folder, "gears.onnx").write_bytes(model)
+            return self.load(Path(folder, "gears.onnx"))
 
     def _session(self, model: str | bytes, options: Any) -> Runner:
-        disabled = _SLOW_ON_CPU if self.may_nest else []
+        disabled = _SLOW_ON_CPU if self.is_cpu else []
         session = self._ort.InferenceSession(
             model, options, self._providers, self._provider_options, disabled_optimizers=disabled
         )

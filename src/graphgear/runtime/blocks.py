@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -38,11 +39,12 @@ class Blocks(dict[int, Runner]):
         try:
             if self._weights_identity() != self._weights:
                 raise BundleError(f"{self._folder} was replaced while a session had it open", fix="Open a new Session.")
-            if plan.blocks_nest and isinstance(backend, OnnxRuntime) and backend.may_nest:
-                model = nest_blocks([(self._folder / block.file).read_bytes() for block in plan.blocks])
-                run = backend.load_bytes(model, self._folder)
-                self.update({number: self._branch(run, number) for number in range(len(plan.blocks))})
-            else:
+            if plan.blocks_nest and isinstance(backend, OnnxRuntime) and backend.is_cpu:
+                with suppress(OSError):  # With no room for a temporary file, the blocks still run one by one.
+                    model = nest_blocks([(self._folder / block.file).read_bytes() for block in plan.blocks])
+                    run = backend.load_joined(model, self._folder / WEIGHTS_FILE)
+                    self.update({number: self._branch(run, number) for number in range(len(plan.blocks))})
+            if index not in self:
                 self[index] = backend.load(file)
         except BundleError:
             raise

@@ -12,9 +12,10 @@ import numpy as np
 
 from graphgear.errors import BundleError, GraphgearError, RunError, UsageError
 from graphgear.plan.data import to_array
+from graphgear.plan.metadata import ModelMetadata, read_metadata
 from graphgear.plan.padding import crop_outputs, join_outputs, pad_feeds, split_feeds
 from graphgear.plan.reading import read_plan
-from graphgear.plan.schema import WEIGHTS_FILE, Port
+from graphgear.plan.schema import METADATA_KEY, WEIGHTS_FILE, Port
 from graphgear.runtime.backends import Backend, make_backend
 from graphgear.runtime.blocks import Blocks
 from graphgear.runtime.counts import Counts, Tally
@@ -51,7 +52,7 @@ class Session:
         provider_options: Sequence[Mapping[str, Any]] | None = None,
         max_trips: int | None = None,
     ) -> None:
-        location = Path(path).expanduser().absolute()
+        self._path = location = Path(path).expanduser().absolute()
         self._plan = plan = read_plan(location)
         self._backend = make_backend(backend, sess_options, providers, provider_options)
         self._router = Router(plan)
@@ -110,6 +111,13 @@ class Session:
 
     def get_overridable_initializers(self) -> list[NodeArg]:
         return [_describe(port) for port in self._plan.inputs if port.overridable]
+
+    def get_modelmeta(self) -> ModelMetadata:
+        files = [self._path / block.file for block in self._plan.blocks] if self._path.is_dir() else [self._path]
+        metadata = read_metadata(files[0]) if files else ModelMetadata()
+        metadata.custom_metadata_map.pop(METADATA_KEY, None)
+        metadata.graph_name = self._plan.report.name
+        return metadata
 
     def get_providers(self) -> list[str]:
         return self._backend.providers()

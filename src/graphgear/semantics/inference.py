@@ -1,6 +1,7 @@
 """The output types of a node: from our own rule, or else from onnx, and where that is in doubt from the kernel."""
 
 from collections.abc import Mapping, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -66,11 +67,15 @@ class Inference:
         self._kernels = kernels
         self._opset_ids = [onnx.helper.make_opsetid(domain, version) for domain, version in opsets.items()]
         self._schemas: dict[str, Any] = {}
-        self._type_protos: dict[Type | None, onnx.TypeProto] = {}
+        # Building protos costs more than the inference that reads them.
+        self._node_proto, self._type_proto, self._tensor_proto = (
+            cache(write_node),
+            cache(write_type),
+            cache(write_tensor),
+        )
 
-    def output_types(self, op: Op, inputs: Sequence[Value]) -> Sequence[Type]:
-        """Raise `Clash` if the node cannot run. The answer depends only on the inputs' types and `VALUE_OPERANDS`."""
-        types = [value.type for value in inputs]
+    def output_types(self, op: Op, inputs: Sequence[Value], types: Sequence[Type | None]) -> Sequence[Type]:
+        """Raise `Clash` if the node cannot run. The answer depends only on the inputs' `types` and `VALUE_OPERANDS`."""
         rule, in_doubt = RULES.get(op.kind), False
         if rule is not None and (op.kind in _ANY_RANK or _have_ranks(types)):
             try:
@@ -82,6 +87,8 @@ class Inference:
             # A malformed node trips a rule; onnx and the kernel can say what is wrong with it.
             except (Doubt, LookupError, AttributeError, TypeError, ValueError, ArithmeticError):
                 in_doubt = True
+        if op.kind == "Resize" and (resized := _resized_by_whole_factors(op, inputs)) is not None:
+            return [resized]
         return self._ask_onnx(op, inputs, in_doubt or op.kind in _ALWAYS_IN_DOUBT or _rounds_sizes(op, inputs))
 
     def _ask_onnx(self, op: Op, inputs: Sequence[Value], in_doubt: bool) -> Sequence[Type]:
@@ -112,20 +119,16 @@ class Inference:
             self._schemas[op.kind] = onnx.defs.get_schema(op.name, version, op.domain) if is_known else None
         if self._schemas[op.kind] is None:
             return [UNKNOWN] * op.results
-        names = ["" if value is ABSENT else f"input{slot}" for slot, value in enumerate(inputs)]
-        outputs = ["" if slot in op.omitted else f"output{slot}" for slot in range(op.results)]
+        names = tuple(["" if value is ABSENT else f"input{slot}" for slot, value in enumerate(inputs)])
+        outputs = tuple(["" if slot in op.omitted else f"output{slot}" for slot in range(op.results)])
         types, data = {}, {}
         for slot, (name, value) in enumerate(zip(names, inputs)):
             if name:
-                if value.type not in self._type_protos:
-                    self._type_protos[value.type] = write_type(value.type)
-                types[name] = self._type_protos[value.type]
+                types[name] = self._type_proto(value.type)
                 if (known := _known_operand(op, slot, value)) is not None:
-                    data[name] = write_tensor(known)
-        node = write_node(op, names, outputs)
-        found = onnx.shape_inference.infer_node_outputs(
-            self._schemas[op.kind], node, types, data, None, self._opset_ids
-        )
+                    data[name] = self._tensor_proto(known)
+        node, schema = self._node_proto(op, names, outputs), self._schemas[op.kind]
+        found = onnx.shape_inference.infer_node_outputs(schema, node, types, data, None, self._opset_ids)
         return [(loosen(read_type(found[name])) if name in found else None) or UNKNOWN for name in outputs]
 
     def _measure(self, op: Op, inputs: Sequence[Value], complaint: str = "") -> list[Type] | None:
@@ -158,11 +161,25 @@ def _have_ranks(types: Sequence[Type | None]) -> bool:
 
 def _known_operand(op: Op, slot: int, value: Value) -> Tensor | None:
     type_ = value.type
-    if isinstance(value, Constant) and slot in VALUE_OPERANDS.get(op.kind, ()):
+    if isinstance(value, Constant) and (slot in VALUE_OPERANDS.get(op.kind, ()) or value.type.elements is not None):
         return value.tensor if value.tensor.nbytes <= _MAX_OPERAND_BYTES else None
     if isinstance(type_, TensorType) and type_.elements is not None and None not in type_.elements:
-        return Tensor.of(np.array(type_.elements, numpy_dtype(type_.dtype)).reshape(type_.shape or ()))
+        return Tensor.of_elements(type_)
     return None
+
+
+def _resized_by_whole_factors(op: Op, inputs: Sequence[Value]) -> TensorType | None:
+    """The usual Resize. It has no rule, as a rule sees types, and these do not carry floats."""
+    image, scales = inputs[0].type, inputs[-1]
+    if len(inputs) > 3 or not isinstance(image, TensorType) or not image.shape or not isinstance(scales, Constant):
+        return None
+    is_plain = "axes" not in op.attrs and op.attrs.get("coordinate_transformation_mode") != "tf_crop_and_resize"
+    if not is_plain or scales.type[:2] != (TensorProto.FLOAT, (len(image.shape),)):
+        return None
+    factors = scales.numpy().tolist()
+    if not all(factor >= 1 and factor.is_integer() for factor in factors):
+        return None
+    return TensorType(image.dtype, tuple([size * int(factor) for size, factor in zip(image.shape, factors)]))
 
 
 def _rounds_sizes(op: Op, inputs: Sequence[Value]) -> bool:
@@ -172,7 +189,7 @@ def _rounds_sizes(op: Op, inputs: Sequence[Value]) -> bool:
     if op.kind not in ("Resize", "Upsample"):
         return False
     floats = [v.numpy() for v in inputs[1:3] if isinstance(v, Constant) and v.type.dtype == TensorProto.FLOAT]
-    is_exact = all(float(scale * 64).is_integer() for scales in floats for scale in scales.flat)
+    is_exact = all((scale * 64).is_integer() for scales in floats for scale in scales.ravel().tolist())
     return not is_exact or "scales" in op.attrs or op.attrs.get("keep_aspect_ratio_policy", "stretch") != "stretch"
 
 

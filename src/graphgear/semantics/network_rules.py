@@ -54,6 +54,11 @@ def _dynamic_quantise(op: Op, inputs: Inputs) -> list[TensorType]:
     return [TensorType(byte, inputs[0].dims), TensorType(TensorProto.FLOAT, ()), TensorType(byte, ())]
 
 
+@rule("DequantizeLinear")
+def _dequantise(op: Op, inputs: Inputs) -> TensorType | None:
+    return None if inputs[1].dims else TensorType(op.attrs.get("output_dtype") or inputs[1].dtype, inputs[0].dims)
+
+
 @rule("Conv")
 def _conv(op: Op, inputs: Inputs) -> TensorType:
     image, weight = inputs[0].dims, inputs[1].dims
@@ -61,6 +66,35 @@ def _conv(op: Op, inputs: Inputs) -> TensorType:
         raise Clash(f"cannot convolve {show_dims(image)} with the weights {show_dims(weight)}")
     sizes = window_counts(op, image[2:], op.attrs.get("kernel_shape") or weight[2:])
     return TensorType(inputs[0].dtype, (image[0], weight[0], *sizes))
+
+
+@rule("ConvTranspose")
+def _conv_transpose(op: Op, inputs: Inputs) -> TensorType | None:
+    image, weight, attrs = inputs[0].shape, inputs[1].shape, op.attrs
+    if not image or not weight or "output_shape" in attrs or attrs.get("auto_pad", "NOTSET") != "NOTSET":
+        return None
+    rank = len(image) - 2
+    pads, extra = attrs.get("pads") or (0,) * 2 * rank, attrs.get("output_padding") or (0,) * rank
+    strides, dilations = attrs.get("strides") or (1,) * rank, attrs.get("dilations") or (1,) * rank
+    sizes = [
+        strides[a] * (image[2 + a] - 1) + extra[a] + (weight[2 + a] - 1) * dilations[a] + 1 - pads[a] - pads[a + rank]
+        for a in range(rank)
+    ]
+    if len(image) != len(weight) or image[1] != weight[0] or min(*sizes, *image[2:]) <= 0:
+        raise Doubt
+    return TensorType(inputs[0].dtype, (image[0], weight[1] * attrs.get("group", 1), *sizes))
+
+
+@rule("GRU", "LSTM", "RNN")
+def _recurrent(op: Op, inputs: Inputs) -> list[TensorType] | None:
+    steps, batch, width = inputs[0].dims
+    directions, _, hidden = inputs[2].dims
+    state = (directions, batch, hidden)
+    wanted = {1: (directions, inputs[2].dims[1], width), 4: (batch,), 5: state, 6: state}
+    given = [(type_.dims, wanted[slot]) for slot, type_ in enumerate(inputs) if slot in wanted and type_ is not None]
+    if op.attrs.get("layout") or not (steps and batch) or any(dims != right for dims, right in given):
+        return None
+    return [TensorType(inputs[0].dtype, dims) for dims in ((steps, *state), state, state)][: op.results]
 
 
 @rule(*POOLS)

@@ -71,8 +71,10 @@ def axis_in(axis: int, rank: int) -> int:
 
 
 def broadcast(left: Dims, right: Dims) -> Dims:
-    if left == right or not right:
+    if left == right or not right or (right == (1,) and left):
         return left
+    if not left or left == (1,):
+        return right
     extra = len(left) - len(right)
     result: list[Dim] = []
     for a, b in zip((1,) * -extra + left, (1,) * extra + right):

@@ -2,20 +2,25 @@
 
 import csv
 import re
+import warnings
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
 import numpy.typing as npt
 
-from graphgear.errors import TrafficError
+from graphgear.errors import GraphgearWarning, TrafficError
 
 _DELIMITERS = ",;\t|"
 _COUNT = "count"
 _LOOKS_NUMERIC = re.compile(r"[-+]?[.,]?\d[\d.,' \u00a0\u202f]*([eE][-+]?\d+)?")
 # Three zeros after the mark would be a thousand in some countries, and one in others.
 _WHOLE = re.compile(r"\+?(\d{1,15})([.,]0{1,2})?")
+_EXPONENT = re.compile(r"\d+([.,]\d+)?[eE][-+]?\d+")
+_COMMENT = "# "
 _MAX_TITLE_LINES = 50
 _LAYOUT = "Write a line that names the columns, such as sequence_length,count, and then a line for each size."
 
@@ -32,9 +37,11 @@ class Traffic:
 def read_traffic(path: Path) -> Traffic:
     try:
         lines = path.expanduser().read_text(encoding="utf-8-sig").split("\n")
+        if "\0" in lines[0]:
+            raise UnicodeError
     except OSError as error:
         raise TrafficError(f"cannot read {path}: {error.strerror}", fix="Give a CSV file of request sizes.") from error
-    except UnicodeDecodeError as error:
+    except UnicodeError as error:
         raise TrafficError(f"{path} is not UTF-8 text", fix='Save it as "CSV UTF-8".') from error
     try:
         return _Table(path, lines).traffic()
@@ -46,18 +53,19 @@ class _Table:
     def __init__(self, path: Path, lines: list[str]) -> None:
         self.path = path
         self.lines = lines
-        self.start, self.delimiter = self._find_header()
-        self.names = [name.casefold() for name in _cells(lines[self.start], self.delimiter)]
+        self.start = self._find_header()
+        self.delimiter = _delimiter(lines[self.start])
+        self.names = [name.casefold() for name in _cells(lines[self.start].removeprefix(_COMMENT), self.delimiter)]
 
     def traffic(self) -> Traffic:
-        columns = [index for index, name in enumerate(self.names) if name]
         if repeated := [name for name, times in Counter(self.names).items() if name and times > 1]:
             raise self._fault(self.lines[self.start], f'the column "{repeated[0]}" is there twice', "Keep one of them.")
         if not set(self.names) - {"", _COUNT}:
             raise TrafficError(f"{self.path} has no column of sizes", fix=_LAYOUT)
         # A log repeats few lines many times, and each is parsed once.
-        rows, repeats = [], []
-        for line, times in Counter(self.lines[self.start + 1 :]).items():
+        distinct = Counter(self.lines[self.start + 1 :])
+        columns, rows, repeats = self._columns_of_numbers(distinct), [], []
+        for line, times in distinct.items():
             if row := self._row(line, columns):
                 rows.append(row)
                 repeats.append(times)
@@ -71,38 +79,50 @@ class _Table:
         counts = np.add.reduceat(weights[weights > 0][order].astype(np.int64), firsts)
         return Traffic([name for name in names if name != _COUNT], sizes[order][firsts], counts)
 
-    def _find_header(self) -> tuple[int, str]:
+    def _find_header(self) -> int:
         """The header is the last line of words alone before the numbers start. Any line above it is a title."""
-        if self.lines and "\0" in self.lines[0]:
-            raise TrafficError(f"{self.path} is not UTF-8 text", fix='Save it as "CSV UTF-8".')
-        header, titles = None, 0
-        for index, line in enumerate(self.lines):
-            if _is_blank(line):
-                continue
-            has_numbers = any(_LOOKS_NUMERIC.fullmatch(cell) for cell in _cells(line, _delimiter(line)))
-            if has_numbers and header is not None:
+        filled = list(islice((index for index, line in enumerate(self.lines) if not _is_blank(line)), _MAX_TITLE_LINES))
+        headers: list[int] = []
+        for index in filled:
+            cells = _cells(self.lines[index], _delimiter(self.lines[index]))
+            if not any(map(_LOOKS_NUMERIC.fullmatch, cells)):
+                if _COUNT in map(str.casefold, cells):
+                    return index
+                headers.append(index)
+            elif headers:
                 break
-            header, titles = header if has_numbers else index, titles + 1
-            if titles > _MAX_TITLE_LINES or (
-                not has_numbers and _COUNT in map(str.casefold, _cells(line, _delimiter(line)))
-            ):
-                break
-        if header is None:
-            cause = "has no line that names its columns" if titles else "is empty"
+        if not headers:
+            cause = "has no line that names its columns" if filled else "is empty"
             raise TrafficError(f"{self.path} {cause}", fix=_LAYOUT)
-        return header, _delimiter(self.lines[header])
+        # numpy writes the header as a comment.
+        return ([index for index in headers if not self.lines[index].startswith(_COMMENT)] or headers)[-1]
+
+    def _columns_of_numbers(self, lines: Iterable[str]) -> list[int]:
+        """A column of notes or dates, with no number in it, cannot be a dimension."""
+        named = [index for index, name in enumerate(self.names) if name]
+        sizes = {index for index in named if self.names[index] != _COUNT}
+        wordy = set(sizes)
+        for line in lines:
+            wordy -= {i for i, cell in enumerate(_cells(line, self.delimiter)) if _LOOKS_NUMERIC.fullmatch(cell)}
+            if not wordy:
+                break
+        if wordy == sizes:  # Then the first cell that is no number gets the blame.
+            return named
+        for index in sorted(wordy):
+            warnings.warn(f'the column "{self.names[index]}" holds no number, and is ignored', GraphgearWarning, 2)
+        return [index for index in named if index not in wordy]
 
     def _row(self, line: str, columns: list[int]) -> list[int]:
         cells = line.split(self.delimiter)
         if len(cells) == len(columns) == len(self.names) and len(line) < 16 and all(map(str.isdecimal, cells)):
             return list(map(int, cells))
-        if _is_blank(line):
+        if _is_blank(line) or line.startswith(_COMMENT):
             return []
         cells = _cells(line, self.delimiter)
         if [cell.casefold() for cell in cells] == self.names:  # Files that were joined repeat their header.
             return []
         for index, cell in enumerate(cells):
-            if cell and index not in columns:
+            if cell and not any(self.names[index : index + 1]):
                 fix = (
                     "Name the column or remove it. Write numbers without separators, and use one delimiter throughout."
                 )
@@ -112,6 +132,8 @@ class _Table:
     def _number(self, line: str, column: str, cell: str) -> int:
         if whole := _WHOLE.fullmatch(cell):
             return int(whole[1])
+        if _EXPONENT.fullmatch(cell) and (number := float(cell.replace(",", "."))).is_integer() and number < 1e15:
+            return int(number)
         if not cell:
             raise self._fault(line, f'the column "{column}" is empty', "Fill it in, or remove the line.")
         raise self._fault(
@@ -125,7 +147,7 @@ class _Table:
 
 
 def _is_blank(line: str) -> bool:
-    return not line.strip(_DELIMITERS + ' "\u00a0\x1a') or line.lstrip().startswith("#")
+    return not line.strip(_DELIMITERS + ' "\u00a0\x1a')
 
 
 def _delimiter(line: str) -> str:

@@ -1,16 +1,14 @@
 """Adding a node to a specialised graph, unless it can be folded, dropped or merged."""
 
 from collections.abc import Sequence
-
 from operator import attrgetter
 
 import numpy as np
 import numpy.typing as npt
 
-from graphgear.ir.core import Constant, Graph, Node, Value, constant
+from graphgear.ir.core import Constant, Graph, Value, constant
 from graphgear.ir.labels import Label
 from graphgear.ir.op import Op
-from graphgear.ir.types import Type
 from graphgear.passes.specialiser.knowledge import Knowledge
 from graphgear.passes.specialiser.peepholes import PEEPHOLES
 from graphgear.semantics.inference import VALUE_OPERANDS
@@ -44,7 +42,7 @@ class Emitter:
         if is_identity:
             return inputs[:1]
         if not is_pure:
-            return self.append(op, inputs, label, like, types).outputs
+            return self.graph.append(op, inputs, label, like, types).outputs
         if kind in PEEPHOLES and (rewrite := PEEPHOLES[kind](op, inputs, types[0], self.knowledge)):
             return [rewrite] if isinstance(rewrite, Value) else self.apply(*rewrite, label, like)
         for value in inputs:
@@ -56,20 +54,8 @@ class Emitter:
         twin = (op, *inputs)
         results = self._computed.get(twin)
         if results is None:
-            results = self._computed[twin] = self.append(op, inputs, label, like, types).outputs
+            results = self._computed[twin] = self.graph.append(op, inputs, label, like, types).outputs
         return results
-
-    def append(
-        self, op: Op, inputs: list[Value], label: Label, like: Sequence[Value], types: Sequence[Type | None]
-    ) -> Node:
-        """Add a node as it is, with the given result types."""
-        node = self.graph.append(op, inputs, label, like)
-        if len(types) == 1:
-            node.outputs[0].type = types[0]
-        else:
-            for value, type_ in zip(node.outputs, types):
-                value.type = type_
-        return node
 
     def make(
         self, kind: str, inputs: Sequence[Value], label: Label, like: Sequence[Value] = (), **attrs: object

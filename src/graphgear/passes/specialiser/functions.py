@@ -115,14 +115,14 @@ def _branch(walk: Walk, node: Node, condition: Value, if_true: _Arm, if_false: _
         out.graph.finish(leaves, [Port(value.name, type_) for value, type_ in zip(leaves, types)])
     op = Op("If", None, len(types), ("then_branch", "else_branch"))
     like = node.outputs if len(types) == len(node.outputs) else ()
-    results = walk.out.append(op, [condition, *(out.graph for out in outs)], label, like, types).outputs
+    results = walk.out.graph.append(op, [condition, *(out.graph for out in outs)], label, like, types).outputs
     return put_together(iter(results), layouts)
 
 
 def fail_instead(out: Emitter, error: ShapeError, trigger: Value, types: Sequence[Type], label: Label) -> list[Value]:
     """Make a body that cannot run at this gear into one that says so, should data ever choose it."""
     op = Op(FAIL, {"message": error.cause, "node": error.where.get("node", "")}, len(types))
-    return out.append(op, [trigger], label.derived("specialise"), (), types).outputs
+    return out.graph.append(op, [trigger], label.derived("specialise"), (), types).outputs
 
 
 def _attempt(arm: _Arm, out: Emitter) -> Sequence[Value] | ShapeError:

@@ -2,15 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import NamedTuple
-
-import numpy as np
 
 from graphgear.errors import LimitError
 from graphgear.ir.core import Constant, Value
 from graphgear.ir.op import Op
 from graphgear.ir.tensor import FileSlice, Tensor
-from graphgear.ir.types import TensorType, Type, numpy_dtype
+from graphgear.ir.types import TensorType, Type
 from graphgear.limits import DEFAULT_FOLD_LIMIT, DEFAULT_UNROLL_LIMIT, MAX_FOLDED_BYTES, WEIGHT_REWRITE_BYTES
 from graphgear.semantics.effects import Effect, effect_of
 from graphgear.semantics.folding import fold, may_fold
@@ -50,13 +49,13 @@ class Knowledge:
         self._by_content: dict[object, Constant] = {}
         self._by_type: dict[TensorType, Constant] = {}
         self._folds: dict[object, Sequence[Value] | None] = {}
-        self._neutral: dict[object, bool] = {}
+        self.is_neutral = cache(is_neutral)
         self._folded_bytes = 0
 
     def judge(self, op: Op, inputs: Sequence[Value], name: str) -> Verdict:
         """Raise `Clash` if the node cannot run. A constant that this makes is called `name`."""
         given = [value.type for value in inputs]
-        types = self._inference.output_types(op, inputs)
+        types = self._inference.output_types(op, inputs, given)
         if effect_of(op, given) is not Effect.PURE or not types:
             return Verdict(types, None, False, False, False)
         first, is_allowed = types[0], op.name not in self.options.no_fold
@@ -97,15 +96,8 @@ class Knowledge:
 
     def of_elements(self, type_: TensorType, name: str = "") -> Constant:
         if type_ not in self._by_type:
-            data = np.array(type_.elements, numpy_dtype(type_.dtype)).tobytes()
-            self._by_type[type_] = self.intern(Constant(Tensor(type_.dtype, type_.shape or (), data), name))
+            self._by_type[type_] = self.intern(Constant(Tensor.of_elements(type_), name))
         return self._by_type[type_]
-
-    def is_neutral(self, kind: str, constant: Constant) -> bool:
-        key = (kind, constant)
-        if key not in self._neutral:
-            self._neutral[key] = is_neutral(kind, constant)
-        return self._neutral[key]
 
     def _spend(self, nbytes: int) -> None:
         self._folded_bytes += nbytes

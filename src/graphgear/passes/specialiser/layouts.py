@@ -118,7 +118,7 @@ def materialise(out: Emitter, value: Value, label: Label) -> Value:
         op, inputs = Op("SequenceEmpty", {"dtype": value.dtype or TensorProto.FLOAT}), []
     else:
         return value
-    return out.append(op, inputs, label, (), [_as_type(layout_of(value))]).output
+    return out.graph.append(op, inputs, label, (), [_as_type(layout_of(value))]).output
 
 
 def _as_type(layout: Layout) -> Type | None:

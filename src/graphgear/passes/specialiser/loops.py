@@ -278,7 +278,7 @@ def _keep(
     inputs = [*before, *take_apart(walk.out, initial, rolled.layouts, label), *after, rolled.body]
     op = Op(node.kind, node.attrs, len(types), node.op.bodies)
     results = iter(
-        walk.out.append(op, inputs, label, node.outputs if len(types) == node.op.results else (), types).outputs
+        walk.out.graph.append(op, inputs, label, node.outputs if len(types) == node.op.results else (), types).outputs
     )
     return put_together(results, rolled.layouts) + list(results)
 

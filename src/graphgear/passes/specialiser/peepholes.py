@@ -26,9 +26,9 @@ _RESHAPE = Op("Reshape")
 
 def _drop_neutral(op: Op, inputs: list[Value], result: Type, knowledge: Knowledge) -> Rewrite:
     for slot in NEUTRAL_SLOTS[op.kind]:
-        operand, other = inputs[slot], inputs[1 - slot]
-        if type(operand) is Constant and knowledge.is_neutral(op.kind, operand) and broadcasts_into(operand, other):
-            return other
+        operand = inputs[slot]
+        if type(operand) is Constant and knowledge.is_neutral(op.kind, operand):
+            return inputs[1 - slot] if broadcasts_into(operand, inputs[1 - slot]) else None
     return None
 
 

@@ -59,11 +59,10 @@ class Walk(BodyCopier):
     def emit(self, node: Node, inputs: list[Value]) -> Sequence[Value]:
         op = node.op
         try:
-            if op.kind in HANDLERS and (results := HANDLERS[op.kind](self, node, inputs)) is not None:
-                return results
-            if op.bodies or op.domain or op.kind in HANDLERS:
-                return self._keep(node, inputs)
-            return self.out.apply(op, inputs, node.label.under(self.scope) if self.scope else node.label, node.outputs)
+            if not (op.kind in HANDLERS or op.bodies or op.domain):
+                return self.out.apply(op, inputs, self.label(node) if self.scope else node.label, node.outputs)
+            results = HANDLERS[op.kind](self, node, inputs) if op.kind in HANDLERS else None
+            return self._keep(node, inputs) if results is None else results
         except Clash as clash:
             raise ShapeError(str(clash), node=self.label(node).describe(op.name), fix=CANNOT_RUN) from None
 
@@ -94,7 +93,7 @@ class Walk(BodyCopier):
         real = [materialise(self.out, value, label) if value.type is VIRTUAL else value for value in inputs[:split]]
         if node.op.bodies:
             real += [self._opaque_body(body, label) for body in inputs[split:]]
-            results: Sequence[Value] = self.out.append(
+            results: Sequence[Value] = self.out.graph.append(
                 node.op, real, label, node.outputs, [UNKNOWN] * node.op.results
             ).outputs
         else:
