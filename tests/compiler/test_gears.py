@@ -69,6 +69,15 @@ def test_an_output_that_is_an_input_or_a_constant_bypasses_the_gears(tmp_path):
     assert [len(node.output) for node in onnx.load(outputs.file).graph.node if node.op_type == "If"] == [1, 1]
 
 
+@pytest.mark.parametrize("outputs", ["float[N] x", "float[N] y, float[N] x, float[N] y"])
+@pytest.mark.parametrize("on_miss", ["error", "pad"])
+def test_an_output_may_have_an_inputs_name_or_be_listed_twice(tmp_path, outputs, on_miss):
+    model = parse(f"g (float[N] x) => ({outputs}) {{ y = Neg(x) }}")
+    for compiled in Outputs(tmp_path, model, {"x": noise(1)}, {"x": noise(3)}, on_miss=on_miss).sessions:
+        with pytest.raises(Exception, match="no gear takes"):
+            compiled.run(None, {"x": noise(0)})
+
+
 def test_equal_input_gives_equal_bytes(tmp_path):
     def contents(name):
         compiled = graphgear.compile(layer(), dims={"N": [1, 2]})

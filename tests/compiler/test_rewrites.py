@@ -71,6 +71,23 @@ def test_one_unknown_size_does_not_hide_the_known_ones(tmp_path):
     assert outputs.compiled.dynamic == {'NonZero "where"': "data decides the size"}
 
 
+@pytest.mark.parametrize("size", [3, 5000], ids=["folded", "too large to fold"])
+@pytest.mark.parametrize(
+    "body",
+    [
+        "hits = NonZero(filled) positions = Squeeze(hits, first) y = Gather(x, positions)",
+        "count = ReduceSum(filled) y = Reshape(x, count)",
+        "distinct = Unique(filled) y = Gather(x, distinct)",
+        "y = Compress<axis=0>(x, picks)",
+    ],
+)
+def test_a_size_that_the_values_of_constants_decide_is_static(tmp_path, body, size):
+    text = f"g (float[N] x) => (float[?] y) {{ s = Shape(x) filled = ConstantOfShape<value=int64[1] {{1}}>(s) {body} }}"
+    outputs = Outputs(tmp_path, parse(text, picks=[True, False, True], **CONSTANTS), {"x": noise(size)})
+    assert not outputs.compiled.dynamic
+    assert outputs.file.stat().st_size < 5000
+
+
 @pytest.mark.parametrize("operator", ["Div", "Mod", "Mod<fmod=1>"])
 def test_integer_division_keeps_its_signs(tmp_path, operator):
     text = f"g (float[N] x) => (int64[4] y) {{ n = Shape(x) a = Mul(n, signs) y = {operator}(a, b) }}"

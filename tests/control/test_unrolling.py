@@ -36,6 +36,8 @@ MODELS = {
         s = SplitToSequence(x, two)
         t = SequenceMap(s) <body = b (float[?] v) => (float[?] w) { w = Softmax(v) }>
         y = ConcatFromSequence<axis=0>(t) }""",
+    "unbind as PyTorch spells it": """g (float[N] x) => (float[?] y) {
+        s = SplitToSequence<keepdims=0>(x, one) y = ConcatFromSequence<axis=0, new_axis=1>(s) }""",
     "known optional": """g (float[N] x) => (float[N] y) {
         o = Optional(x) has = OptionalHasElement(o)
         y = If(has) <then_branch = t () => (float[N] a) { v = OptionalGetElement(o) a = Neg(v) },

@@ -209,7 +209,7 @@ def test_an_inner_transaction_fails_alone(program):
         ("y = Dropout(x, half, yes)", True),
         ("y = Dropout(x, half, no)", False),
         ("y, m, v = BatchNormalization<training_mode=1>(x, x, x, x, x)", True),
-        ("y = ai.onnx.preview.training.Momentum(x)", True),
+        ('y = ai.onnx.preview.training.Gradient<xs=["x"], y="x">(x)', True),
         ("y = Relu(x)", False),
     ],
 )

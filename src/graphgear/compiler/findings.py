@@ -12,6 +12,9 @@ from graphgear.semantics.effects import Effect, effect_of
 from graphgear.semantics.inference import SIZED_BY_DATA
 from graphgear.semantics.rules import elements_of
 
+_ALL_SIZES = ("ConstantOfShape", "Range")
+"""Any other operator takes data first, and then what sizes its result."""
+
 
 class Findings:
     def __init__(self) -> None:
@@ -109,7 +112,7 @@ def _cause(node: Node, value: Value) -> str:
         return "data decides the size"
     if effect_of(node.op, [source.type for source in node.inputs]) is Effect.OPAQUE:
         return f"graphgear does not know the shapes of the operator {node.kind}"
-    operands = [source for source in node.inputs if source.graph is not None]
+    operands = [source for source in node.inputs[node.kind not in _ALL_SIZES :] if source.graph is not None]
     read = {source for earlier in needed_nodes(node.graph, operands[-1:]) for source in earlier.inputs} | set(
         operands[-1:]
     )

@@ -37,46 +37,48 @@ def write_one_file(target: Path, plan: Plan, gears: Sequence[Program]) -> int:
 
 
 def _under_root(plan: Plan, gears: Sequence[Program]) -> Program:
-    first, graphs = gears[0].main, [gear.main for gear in gears]
+    first, graphs, opset = gears[0].main, [gear.main for gear in gears], gears[0].opsets[""]
     root = Builder(first.name)
     root.graph.notes = first.notes
     for entry, parameter in zip(plan.inputs, first.parameters):
         added = root.graph.add_parameter(parameter.name, _declared(parameter.type, entry.dims), parameter.notes)
         Edit().set_default(added, parameter.default)
-    dispatch = Dispatch(root, plan, gears[0].opsets[""])
-    bypassed = _bypassed(graphs, root.graph)
-    routed = [slot for slot in range(len(first.outputs)) if slot not in bypassed]
+    dispatch = Dispatch(root, plan, opset)
+    values = _bypassed(graphs, root.graph)
+    routed = {port.name: slot for slot, port in enumerate(first.ports) if port.name not in values}
     results: list[Value] = []
     # Small outputs first, as each If that is not chosen copies the one before it.
-    for index in sorted(range(len(graphs)), key=lambda index: _output_bytes(graphs[index])):
+    for index in sorted(range(len(graphs)), key=lambda index: _output_bytes(graphs[index])) if routed else ():
         chosen, other = Graph(f"gear{index + 1}", root.graph), root.nested(f"not_gear{index + 1}")
         outputs = append_body(graphs[index], chosen, dispatch.inputs)
-        ports = [graphs[index].ports[slot] for slot in routed]
-        leaving = [dispatch.leaving(chosen, outputs[slot], port.type) for slot, port in zip(routed, ports)]
+        ports = [graphs[index].ports[slot] for slot in routed.values()]
+        leaving = [dispatch.leaving(chosen, outputs[slot], port.type) for slot, port in zip(routed.values(), ports)]
         chosen.finish([value for value, _ in leaving], [Port(port.name, t) for port, (_, t) in zip(ports, leaving)])
-        blanks = (_placeholder(other, port, gears[0].opsets[""]) for port in ports)
+        blanks = (_placeholder(other, port, opset) for port in ports)
         passed = results or [dispatch.leaving(other.graph, blank, blank.type)[0] for blank in blanks]
         other.graph.finish(passed)
-        results = root.op("If", dispatch.is_chosen(index), results=len(routed), then_branch=chosen, else_branch=other)
-        results = results if isinstance(results, list) else [results]
+        made = root.op("If", dispatch.is_chosen(index), results=len(routed), then_branch=chosen, else_branch=other)
+        results = made if isinstance(made, list) else [made]
         for value, earlier, port in zip(results, passed, ports):
             value.type = loosen(join(port.type, earlier.type), keep_sizes=False)
-    values = {**bypassed, **dict(zip(routed, results))}
-    outputs = [dispatch.cropped(values[slot], port.name) for slot, port in enumerate(first.ports)]
+    values |= {name: dispatch.cropped(value, name) for name, value in zip(routed, results)}
     ports = [port._replace(type=_declared(port.type, entry.dims)) for port, entry in zip(first.ports, plan.outputs)]
-    root.graph.finish(outputs, ports)
+    root.graph.finish([values[port.name] for port in ports], ports)
     return dataclasses.replace(gears[0], main=root.graph)
 
 
-def _bypassed(graphs: Sequence[Graph], root: Graph) -> dict[int, Value]:
+def _bypassed(graphs: Sequence[Graph], root: Graph) -> dict[str, Value]:
     """The outputs that are just an input, or the same constant in every gear."""
-    found: dict[int, Value] = {}
-    for slot, column in enumerate(zip(*(graph.outputs for graph in graphs))):
+    found: dict[str, Value] = {}
+    for port, column in zip(graphs[0].ports, zip(*(graph.outputs for graph in graphs))):
         sources = {root.parameters[v.graph.parameters.index(v)] if isinstance(v, Parameter) else v for v in column}
         if len(sources) == 1 and isinstance(source := sources.pop(), Parameter | Constant):
-            found[slot] = source
-    # Something must depend on the choice of gear, or a runtime could drop the check for an unlisted shape.
-    return found if len(found) < len(graphs[0].outputs) else {}
+            found[port.name] = source
+    if any(port.name not in found for port in graphs[0].ports):
+        return found
+    # Something should depend on the choice of gear, or a runtime could drop the check for an unlisted shape. But an
+    # output that has an input's name can only be that input.
+    return {name: value for name, value in found.items() if isinstance(value, Parameter) and value.name == name}
 
 
 def _declared(type_: Type | None, dims: Sequence[int | str | None] | None) -> Type | None:

@@ -52,7 +52,7 @@ def may_fold(op: Op, inputs: Sequence[Type | None]) -> bool:
 
 
 def fold(op: Op, inputs: Sequence[Value], types: Sequence[Type], kernels: Kernels) -> list[Tensor] | None:
-    """The results of a pure op on constant or absent inputs, whose static `types` are known. None if in any doubt."""
+    """The results of a pure op on constant or absent inputs. None if in any doubt, or if `types` say otherwise."""
     shapes = [type_.shape if isinstance(type_, TensorType) else None for type_ in types]
     first = inputs[0] if inputs else None
     if op.kind in RESHAPES and isinstance(first, Constant) and shapes[0] is not None:
@@ -69,11 +69,11 @@ def fold(op: Op, inputs: Sequence[Value], types: Sequence[Type], kernels: Kernel
     if not all(isinstance(item, np.ndarray | np.generic) for item in results):
         return None
     tensors = [Tensor.of(item) for item in results]
-    return (
-        tensors
-        if [(t.dtype, t.shape) for t in tensors] == [t[:2] for t in types if isinstance(t, TensorType)]
-        else None
+    is_foreseen = all(
+        isinstance(type_, TensorType) and tensor.dtype == type_.dtype and type_.shape in (None, tensor.shape)
+        for tensor, type_ in zip(tensors, types)
     )
+    return tensors if is_foreseen else None
 
 
 def _in_numpy(op: Op, inputs: Sequence[Value], arrays: list[Any], shape: tuple[int, ...]) -> Any:

@@ -19,7 +19,14 @@ from graphgear.semantics.rules import RULES, Clash, Doubt, Unknown
 
 UNKNOWN = TensorType(0)
 
-VALUE_OPERANDS = {"OneHot": (1,), "Range": (0, 1, 2), "Resize": (1, 2), "Split": (1,), "Upsample": (1,)}
+VALUE_OPERANDS = {
+    "Compress": (1,),
+    "OneHot": (1,),
+    "Range": (0, 1, 2),
+    "Resize": (1, 2),
+    "Split": (1,),
+    "Upsample": (1,),
+}
 """Operands that set sizes but whose values no type carries: floats, and long lists."""
 
 SIZED_BY_DATA = frozenset(

@@ -22,6 +22,7 @@ class Emitter:
         self.graph = graph
         self.knowledge = knowledge
         self._verdicts = knowledge.verdicts
+        self._unfolded = knowledge.unfolded
         self._computed: dict[object, Sequence[Value]] = {}
 
     def nested(self, name: str) -> "Emitter":
@@ -46,15 +47,19 @@ class Emitter:
         if kind in PEEPHOLES and (rewrite := PEEPHOLES[kind](op, inputs, types[0], self.knowledge)):
             return [rewrite] if isinstance(rewrite, Value) else self.apply(*rewrite, label, like)
         for value in inputs:
-            if value.graph is not None:
+            if value.graph is not None and value not in self._unfolded:
+                can_fold = False
                 break
-        else:
-            if can_fold and (folded := self.knowledge.fold(op, inputs, types, like[0].name if like else "")):
+        if can_fold:
+            if folded := self.knowledge.fold(op, inputs, types, like[0].name if like else ""):
                 return folded
+            types = self.knowledge.exact_types(op, inputs, types)
         twin = (op, *inputs)
         results = self._computed.get(twin)
         if results is None:
             results = self._computed[twin] = self.graph.append(op, inputs, label, like, types).outputs
+            if can_fold:
+                self._unfolded.update(results)
         return results
 
     def make(

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from graphgear.errors import LimitError
 from graphgear.ir.core import Constant, Value
@@ -11,11 +11,13 @@ from graphgear.ir.op import Op
 from graphgear.ir.tensor import FileSlice, Tensor
 from graphgear.ir.types import TensorType, Type
 from graphgear.limits import DEFAULT_FOLD_LIMIT, DEFAULT_UNROLL_LIMIT, MAX_FOLDED_BYTES, WEIGHT_REWRITE_BYTES
+from graphgear.passes.specialiser.unfolded import compute
 from graphgear.semantics.effects import Effect, effect_of
 from graphgear.semantics.folding import fold, may_fold
 from graphgear.semantics.identities import is_neutral, returns_first_input
-from graphgear.semantics.inference import Inference
+from graphgear.semantics.inference import SIZED_BY_DATA, Inference
 from graphgear.semantics.kernels import Kernels
+from graphgear.semantics.rules import elements_of
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,8 @@ class Knowledge:
         self.verdicts: dict[object, Verdict] = {}
         self.canonical: dict[Value, Value] = {}
         """Each constant met so far, to the first that is equal to it."""
+        self.unfolded: set[Value] = set()
+        """Values that could have been folded, but for their size."""
         self._inference = Inference(opsets, self.kernels)
         self._by_content: dict[object, Constant] = {}
         self._by_type: dict[TensorType, Constant] = {}
@@ -59,32 +63,41 @@ class Knowledge:
         if effect_of(op, given) is not Effect.PURE or not types:
             return Verdict(types, None, False, False, False)
         first, is_allowed = types[0], op.name not in self.options.no_fold
-        if len(types) == 1:
-            if returns_first_input(op, given, first):
-                return Verdict(types, None, True, True, False)
-            if (
-                is_allowed
-                and isinstance(first, TensorType)
-                and first.elements is not None
-                and None not in first.elements
-            ):
-                return Verdict(types, [self.of_elements(first, name)], False, True, False)
-        return Verdict(types, None, False, True, is_allowed)
+        if len(types) == 1 and returns_first_input(op, given, first):
+            return Verdict(types, None, True, True, False)
+        is_known = isinstance(first, TensorType) and first.elements is not None and None not in first.elements
+        if len(types) == 1 and is_allowed and is_known:
+            return Verdict(types, [self.of_elements(cast(TensorType, first), name)], False, True, False)
+        return Verdict(types, None, False, True, is_allowed and may_fold(op, given))
 
     def fold(self, op: Op, inputs: Sequence[Value], types: Sequence[Type], name: str) -> Sequence[Value] | None:
-        """The results of an op whose inputs are all constants, unless they are large or cannot be trusted."""
+        """The results of an op on constants or unfolded values, unless they are large or cannot be trusted."""
         key = (op, *inputs)
         if key not in self._folds:
-            self._folds[key] = None
-            sizes = [type_.nbytes if isinstance(type_, TensorType) else None for type_ in types]
-            made = sum(size or 0 for size in sizes)
-            read = sum(value.tensor.nbytes for value in inputs if isinstance(value, Constant))
-            is_cheap = None not in sizes and made <= self.options.fold_limit and read <= WEIGHT_REWRITE_BYTES
-            if is_cheap and may_fold(op, [value.type for value in inputs]):
-                self._spend(made)
-                if tensors := fold(op, inputs, types, self.kernels):
-                    self._folds[key] = [self.intern(Constant(tensor, name)) for tensor in tensors]
+            tensors = self._compute(op, inputs, types)
+            is_small = tensors and sum(tensor.nbytes for tensor in tensors) <= self.options.fold_limit
+            self._folds[key] = [self.intern(Constant(t, name)) for t in tensors or ()] if is_small else None
         return self._folds[key]
+
+    def exact_types(self, op: Op, inputs: Sequence[Value], types: Sequence[Type]) -> Sequence[Type]:
+        """For such an op that is not folded. If its inputs' values decide its sizes, those are known all the same."""
+        tensors = compute(op, inputs, types, self.kernels) if op.kind in SIZED_BY_DATA else None
+        return [TensorType(tensor.dtype, tensor.shape) for tensor in tensors] if tensors else types
+
+    def _compute(self, op: Op, inputs: Sequence[Value], types: Sequence[Type]) -> list[Tensor] | None:
+        if op.kind in SIZED_BY_DATA:
+            return compute(op, inputs, types, self.kernels)
+        sizes = [type_.nbytes if isinstance(type_, TensorType) else None for type_ in types]
+        made = sum(size or 0 for size in sizes)
+        if None in sizes or made > self.options.fold_limit:
+            return None
+        if any(value.producer for value in inputs):
+            may_decide = all(isinstance(type_, TensorType) and elements_of(type_) for type_ in types)
+            return compute(op, inputs, types, self.kernels) if may_decide else None
+        if sum(value.tensor.nbytes for value in inputs if isinstance(value, Constant)) > WEIGHT_REWRITE_BYTES:
+            return None
+        self._spend(made)
+        return fold(op, inputs, types, self.kernels)
 
     def intern(self, constant: Constant) -> Constant:
         """One object for equal constants, so that nodes which read them can merge. Weights on disk are not read."""

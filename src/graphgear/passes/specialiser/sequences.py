@@ -7,7 +7,7 @@ from onnx import TensorProto
 from graphgear.ir.core import ABSENT, Constant, Node, Value
 from graphgear.ir.labels import Label
 from graphgear.ir.op import Op
-from graphgear.ir.types import OptionalType, TensorType
+from graphgear.ir.types import OptionalType, SequenceType, TensorType
 from graphgear.passes.specialiser.emitter import Emitter
 from graphgear.passes.specialiser.virtual import Maybe, Pack, known_integer
 from graphgear.passes.specialiser.walk import Walk, handles
@@ -72,28 +72,38 @@ def _concat(walk: Walk, node: Node, inputs: list[Value]) -> list[Value] | None:
 
 
 @handles("SplitToSequence")
-def _split(walk: Walk, node: Node, inputs: list[Value]) -> list[Value] | None:
-    source, split = inputs[0].type, (inputs[1:] or [ABSENT])[0]
-    if (
-        not isinstance(source, TensorType)
-        or source.dims is None
-        or not (split is ABSENT or isinstance(split, Constant))
-    ):
+def _split(walk: Walk, node: Node, inputs: list[Value]) -> Sequence[Value]:
+    source, split = inputs[0], (inputs[1:] or [ABSENT])[0]
+    squeezes = not node.attrs.get("keepdims", 1)
+    # PyTorch spells unbind as a split into 1s without keepdims. ONNX says that a given split overrides keepdims, and
+    # onnxruntime lets only a list of sizes do so. With no split, both drop the axis.
+    if squeezes and isinstance(split, Constant) and split.numpy().tolist() == 1:
+        split = ABSENT
+    if (parts := _known_parts(walk, node, source, split)) is not None:
+        return [parts]
+    given = [source] if split is ABSENT else [source, split]
+    if not squeezes or split is ABSENT or not isinstance(source.type, TensorType):
+        return walk.out.apply(node.op, given, walk.label(node), node.outputs)
+    any_rank = SequenceType(TensorType(source.type.dtype))
+    return walk.out.graph.append(node.op, given, walk.label(node), node.outputs, [any_rank]).outputs
+
+
+def _known_parts(walk: Walk, node: Node, source: Value, split: Value) -> Pack | None:
+    type_, squeezes = source.type, not node.attrs.get("keepdims", 1)
+    if not isinstance(type_, TensorType) or type_.dims is None or not (split is ABSENT or isinstance(split, Constant)):
         return None
-    axis = axis_in(node.attrs.get("axis", 0), len(source.dims))
-    length, sizes = source.dims[axis], split.numpy().tolist() if isinstance(split, Constant) else 1
+    axis = axis_in(node.attrs.get("axis", 0), len(type_.dims))
+    length, sizes = type_.dims[axis], split.numpy().tolist() if isinstance(split, Constant) else 1
     if isinstance(sizes, int):
-        if not isinstance(length, int) or sizes <= 0:
+        if not isinstance(length, int) or sizes <= 0 or (squeezes and split is not ABSENT):
             return None
         walk.progress.require_room(length // sizes, node.describe())
         sizes = [min(sizes, length - start) for start in range(0, length, sizes)]
     label = walk.label(node).derived("specialise")
-    parts = _split_into(walk.out, inputs[0], sizes, axis, label) if sizes else []
-    if not node.attrs.get("keepdims", 1) and split is ABSENT:
+    parts = _split_into(walk.out, source, sizes, axis, label) if sizes else []
+    if squeezes and split is ABSENT:
         parts = [walk.out.along("Squeeze", part, axis, label) for part in parts]
-    elif not node.attrs.get("keepdims", 1) and isinstance(split, Constant) and not split.tensor.shape:
-        return None  # ONNX ignores keepdims here, and onnxruntime does not.
-    return [Pack(parts, source.dtype)]
+    return Pack(parts, type_.dtype)
 
 
 def _split_into(out: Emitter, value: Value, sizes: list[int], axis: int, label: Label) -> Sequence[Value]:
