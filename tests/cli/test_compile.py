@@ -2,6 +2,7 @@ import json
 import os
 import subprocess
 import sys
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -108,13 +109,12 @@ def test_help_imports_nothing_heavy():
 def test_progress_shows_on_a_terminal_and_not_in_a_pipe(cli):
     command = [sys.executable, "-m", "graphgear", "compile", with_inputs({"x": "[N]"}), "-o", "out", "--dim", "N=1,2"]
     screen, terminal = os.openpty()
-    try:
-        subprocess.run(
-            command, stdout=subprocess.DEVNULL, stderr=terminal, env=os.environ | {"TERM": "xterm"}, check=True
-        )
-        os.write(terminal, b".")
-        assert b"reading the model" in os.read(screen, 4096)
-    finally:
-        os.close(screen)
+    shown = b""
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=terminal, env=os.environ | {"TERM": "xterm"}):
         os.close(terminal)
+        with suppress(OSError):  # Linux reports the end of a terminal as an error.
+            while chunk := os.read(screen, 4096):
+                shown += chunk
+    os.close(screen)
+    assert b"specialising gears" in shown
     assert not subprocess.run(command, capture_output=True, check=True).stderr

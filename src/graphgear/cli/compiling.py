@@ -10,7 +10,7 @@ import click
 import graphgear
 from graphgear.cli import shape_flags
 from graphgear.cli.running import DIFFERENT, print_verification
-from graphgear.cli.terminal import json_option, print_json, progress_bar, say, warn
+from graphgear.cli.terminal import PATH, json_option, print_json, progress_bar, say, warn
 from graphgear.errors import GearError, UsageError
 from graphgear.limits import DEFAULT_FOLD_LIMIT, DEFAULT_UNROLL_LIMIT
 from graphgear.wording import counted, show_bytes
@@ -18,14 +18,13 @@ from graphgear.wording import counted, show_bytes
 if TYPE_CHECKING:
     from graphgear.plan.schema import Plan
 
-_PATH = click.Path(path_type=Path, readable=False)
 _MAX_SHOWN = 8
 
 
 # fmt: off
 @click.command("compile")
-@click.argument("source", metavar="MODEL", type=_PATH, required=False)
-@click.option("-o", "--output", type=_PATH, required=True, help="A .onnx file, or any other path for a bundle.")
+@click.argument("source", metavar="MODEL", type=PATH, required=False)
+@click.option("-o", "--output", type=PATH, required=True, help="A .onnx file, or any other path for a bundle.")
 @click.option("--dim", multiple=True, metavar="NAME=N,N", help="Sizes of a free dimension. Several give their product.")
 @click.option("--gear", multiple=True, metavar="NAME=N,NAME=N", help="One gear, by its free dimensions. Repeat it.")
 @click.option("--input-shape", multiple=True, metavar="NAME:N,-1;...", help="Input shapes, with -1 where a size moves.")
@@ -33,7 +32,7 @@ _MAX_SHOWN = 8
 @click.option("--dynamic-batch-size", metavar="N,N", help="A size a gear, for the -1 on axis 0.")
 @click.option("--dynamic-image-size", metavar="H,W;H,W", help="A height and a width a gear.")
 @click.option("--input-format", type=click.Choice(["NCHW", "NHWC", "ND"], False), help="Where an image has those two.")
-@click.option("--traffic", type=_PATH, help="Choose the gears from this traffic file, as `plan` does.")
+@click.option("--traffic", type=PATH, help="Choose the gears from this traffic file, as `plan` does.")
 @click.option("--gears", type=click.IntRange(1), help="How many gears to choose from the traffic.  [default: 4]")
 @click.option("--pin", multiple=True, metavar="NAME=VALUE", help="Fix an input to a value or .npy file, and remove it.")
 @click.option("--freeze-defaults", is_flag=True, help="Treat initializers that are also inputs as constants.")
@@ -42,16 +41,16 @@ _MAX_SHOWN = 8
               help="What a request that matches no gear gets.")
 @click.option("--pad-value", multiple=True, metavar="NAME=VALUE", help="Pad this input with a value other than 0.")
 @click.option("--pad-anyway", is_flag=True, help="Pad even where the test shows that it changes results.")
-@click.option("--sample", type=_PATH, help="A .npz file of real inputs, for the padding test and for --verify.")
+@click.option("--sample", type=PATH, help="A .npz file of real inputs, for the padding test and for --verify.")
 @click.option("--fold-limit", type=click.IntRange(0), default=DEFAULT_FOLD_LIMIT, show_default=True, metavar="BYTES",
               help="The largest tensor that a fold may make.")
 @click.option("--no-fold", multiple=True, metavar="OP", help="Never fold this operator.")
 @click.option("--unroll-limit", type=click.IntRange(0), default=DEFAULT_UNROLL_LIMIT, show_default=True,
               metavar="TRIPS", help="Lower a longer loop instead of unrolling it.")
 @click.option("--verify", is_flag=True, help="Compare every gear with the original, and exit 1 if one differs.")
-@click.option("--report", type=_PATH, is_flag=False, flag_value=Path("report.html"), metavar="[FILE]",
+@click.option("--report", type=PATH, is_flag=False, flag_value=Path("report.html"), metavar="[FILE]",
               help="Write a report as one HTML page, by default report.html.")
-@click.option("--dump", type=_PATH, metavar="DIR", help="Write numbered stages of the compile here.")
+@click.option("--dump", type=PATH, metavar="DIR", help="Write numbered stages of the compile here.")
 @click.option("--dump-stages", default="main", show_default=True, metavar="NAMES",
               help="all, main, first, final, or any of imported, prepared, simplified, shared, gear and lowered.")
 @click.option("--dump-detail", type=click.Choice(["weights", "no-weights", "structure"], False), default="weights",
@@ -59,7 +58,7 @@ _MAX_SHOWN = 8
 @click.option("--dump-max-files", type=click.IntRange(0), default=100, show_default=True, help="Dump no more files.")
 @click.option("--dump-max-bytes", type=click.IntRange(0), default=256 << 20, show_default=True,
               help="Skip a dump that is larger.")
-@click.option("--model", type=_PATH, help="MODEL, as ATC spells it.")
+@click.option("--model", type=PATH, help="MODEL, as ATC spells it.")
 @click.option("--framework", type=click.Choice(["5"]), help="ATC's number for ONNX.")
 @click.option("--soc-version", help="Accepted for ATC's sake, and ignored.")
 @json_option
@@ -81,7 +80,7 @@ def compile_command(**given: Any) -> None:
         raise UsageError("one model is needed", fix="Give its path: graphgear compile model.onnx -o model.gears")
     if flags.soc_version:
         warn("--soc_version means nothing here, and is ignored: gears are standard ONNX, for any device")
-    model, output = (flags.source or flags.model).expanduser(), flags.output.expanduser()
+    model, output = flags.source or flags.model, flags.output
     inputs = [path for path in (model, flags.traffic, flags.sample) if path]
     require_apart(output, inputs)
     sample = read_arrays(flags.sample) if flags.sample else None
@@ -124,7 +123,7 @@ def _arguments(flags: SimpleNamespace, model: Path) -> dict[str, Any]:
         "on_miss": flags.on_miss,
         "pad_values": values(flags.pad_value, "--pad-value", "input_ids=1"),
         "pad_anyway": flags.pad_anyway,
-        "dump": flags.dump and graphgear.DumpOptions(flags.dump.expanduser(), stages, *dump_limits),
+        "dump": flags.dump and graphgear.DumpOptions(flags.dump, stages, *dump_limits),
     }
 
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from graphgear.cli.terminal import json_option, print_json, print_table, progress_bar, say
+from graphgear.cli.terminal import PATH, json_option, print_json, print_table, progress_bar, say
 from graphgear.wording import counted, show_bytes
 
 if TYPE_CHECKING:
@@ -14,14 +14,13 @@ if TYPE_CHECKING:
     from graphgear.reports.deciders import Decided
     from graphgear.reports.inspecting import CompiledFacts, ModelFacts
 
-_PATH = click.Path(path_type=Path, readable=False)
 _MAX_ROWS = 40
 
 
 @click.command("inspect")
-@click.argument("model", type=_PATH)
+@click.argument("path", metavar="MODEL", type=PATH)
 @json_option
-def inspect_command(model: Path, as_json: bool) -> None:
+def inspect_command(path: Path, as_json: bool) -> None:
     """Show what a model needs to compile, or what a bundle or a compiled file holds.
 
     \b
@@ -31,7 +30,6 @@ def inspect_command(model: Path, as_json: bool) -> None:
     from graphgear.plan.reading import plan_text
     from graphgear.reports.inspecting import ModelFacts, inspect_compiled, inspect_model
 
-    path = model.expanduser()
     with progress_bar() as progress:
         progress("inspecting", 0, 1)
         is_compiled = path.is_dir() or (path.is_file() and plan_text(path) is not None)
@@ -45,9 +43,9 @@ def inspect_command(model: Path, as_json: bool) -> None:
 
 
 @click.command("report")
-@click.argument("compiled", type=_PATH)
-@click.option("-o", "--output", type=_PATH, default="report.html", show_default=True, help="The page to write.")
-@click.option("--traffic", type=_PATH, help="Draw the gears on the histogram of this traffic file.")
+@click.argument("compiled", type=PATH)
+@click.option("-o", "--output", type=PATH, default="report.html", show_default=True, help="The page to write.")
+@click.option("--traffic", type=PATH, help="Draw the gears on the histogram of this traffic file.")
 @json_option
 def report_command(compiled: Path, output: Path, traffic: Path | None, as_json: bool) -> None:
     """Write one offline HTML page about a bundle or a compiled file.
@@ -58,7 +56,7 @@ def report_command(compiled: Path, output: Path, traffic: Path | None, as_json: 
     """
     from graphgear.reports.page import write_report
 
-    write_report(compiled.expanduser(), output.expanduser(), traffic)
+    write_report(compiled, output, traffic)
     if as_json:
         print_json({"output": str(output)})
     else:

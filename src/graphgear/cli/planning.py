@@ -6,16 +6,14 @@ from pathlib import Path
 import click
 
 import graphgear
-from graphgear.cli.terminal import json_option, print_json, print_table, say
+from graphgear.cli.terminal import PATH, json_option, print_json, print_table, say
 from graphgear.wording import compile_command_line, counted
-
-_PATH = click.Path(path_type=Path, readable=False)
 
 
 @click.command("plan")
-@click.argument("traffic", type=_PATH)
+@click.argument("traffic", type=PATH)
 @click.option("--gears", type=click.IntRange(1), default=4, show_default=True, help="How many gears to choose.")
-@click.option("--model", type=_PATH, help="The model, so that the printed command is complete.")
+@click.option("--model", type=PATH, help="The model, so that the printed command is complete.")
 @json_option
 def plan_command(traffic: Path, gears: int, model: Path | None, as_json: bool) -> None:
     """Choose the gears that waste least on the requests in TRAFFIC.

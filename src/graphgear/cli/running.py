@@ -6,21 +6,19 @@ from pathlib import Path
 import click
 
 import graphgear
-from graphgear.cli.terminal import backend_option, json_option, print_json, print_table, progress_bar, say
+from graphgear.cli.terminal import PATH, backend_option, json_option, print_json, print_table, progress_bar, say
 from graphgear.errors import UsageError
 from graphgear.wording import counted
 
 DIFFERENT = 1
 """The exit code when results differ."""
 
-_PATH = click.Path(path_type=Path, readable=False)
-
 
 @click.command("run")
-@click.argument("compiled", type=_PATH)
-@click.argument("inputs", type=_PATH, required=False)
-@click.option("-i", "--inputs", "--input", "named_inputs", type=_PATH, help="INPUTS, as a flag.")
-@click.option("-o", "--output", type=_PATH, help="Write the outputs to this .npz file.")
+@click.argument("compiled", type=PATH)
+@click.argument("inputs", type=PATH, required=False)
+@click.option("-i", "--inputs", "--input", "named_inputs", type=PATH, help="INPUTS, as a flag.")
+@click.option("-o", "--output", type=PATH, help="Write the outputs to this .npz file.")
 @backend_option
 @click.option("--provider", multiple=True, help="An onnxruntime provider, or an OpenVINO device. Repeat it.")
 @click.option("--max-trips", type=click.IntRange(0), help="Make a loop an error after this many trips.")
@@ -50,7 +48,7 @@ def run_command(
     results = session.run(None, read_arrays(source) if source else {})
     values = {port.name: value for port, value in zip(session.get_outputs(), results)}
     if output is not None:
-        write_arrays(output.expanduser(), values, keep=[compiled, *compiled.glob("*"), *filter(None, [source])])
+        write_arrays(output, values, keep=[compiled, *compiled.glob("*"), *filter(None, [source])])
     described = [
         {"name": port.name, "type": port.type, "shape": list(value.shape) if hasattr(value, "shape") else None}
         for port, value in zip(session.get_outputs(), results)
@@ -63,9 +61,9 @@ def run_command(
 
 
 @click.command("verify")
-@click.argument("original", type=_PATH)
-@click.argument("compiled", type=_PATH)
-@click.option("--sample", type=_PATH, help="A .npz file of real inputs, cut or repeated to fit each gear.")
+@click.argument("original", type=PATH)
+@click.argument("compiled", type=PATH)
+@click.option("--sample", type=PATH, help="A .npz file of real inputs, cut or repeated to fit each gear.")
 @click.option("--seed", type=click.IntRange(0), default=0, show_default=True, help="The seed of the made-up inputs.")
 @backend_option
 @json_option

@@ -1,13 +1,23 @@
-"""What the commands print. A model's names are shown as they are, never read as markup."""
+"""The flags that commands share, and what they print. A model's names are shown as they are, never read as markup."""
 
 import json
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import click
 
+
+class _UserPath(click.Path):
+    """A shell leaves the tilde of --output=~/x alone."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Path:
+        return Path(value).expanduser()
+
+
+PATH = _UserPath()
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON value, and nothing else.")
 backend_option = click.option(
     "--backend",

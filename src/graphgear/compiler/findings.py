@@ -77,7 +77,7 @@ def _is_first_cause(node: Node, value: Value) -> bool:
     for source in node.arguments:
         if source is not ABSENT and not is_static(source.type) and not _is_wrapper(source.producer):
             return False
-    if _is_wrapper(node) or node.outputs.index(value) in node.op.omitted:
+    if _is_wrapper(node) or any(node.outputs[slot] is value for slot in node.op.omitted):
         return False
     return node.kind in SIZED_BY_DATA or bool(node.op.bodies) or not _reads_a_measured_size(node)
 

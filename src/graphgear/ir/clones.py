@@ -112,7 +112,7 @@ class Specialisation(Clone):
         start = self.graph.node_count
         copied = self._copier.copy_needed(self.source, (), [node])
         self._fill()
-        return self.graph.nodes_from(start)[-1] if node in copied else self.lookup(node)
+        return self.graph.added_since(start)[-1] if node in copied else self.lookup(node)
 
 
 def clone_with_map(graph: Graph, *, graphs: GraphChoice = "nested", constants: bool = False) -> Clone:
@@ -146,7 +146,7 @@ def inline(graph: Graph, into: Graph, arguments: Sequence[Value], *, scope: str 
         start = into.node_count
         edit.assign(into.result, "after", into.result.after)  # So that control edges to the result are undone too.
         outputs = append_body(graph, into, arguments, scope)
-        edit._adopt(into.nodes_from(start))
+        edit._adopt(into.added_since(start))
     return outputs
 
 

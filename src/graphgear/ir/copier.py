@@ -99,7 +99,7 @@ class BodyCopier:
         """Emit a node that has control edges. They pass to whatever it becomes, or through it if it vanishes."""
         target, start = self.target, self.target.node_count
         outputs = self.emit(node, inputs)
-        emitted = target.nodes_from(start)
+        emitted = target.added_since(start)
         earlier = self._follow(node, emitted)
         self._stand_ins[node] = emitted or earlier + [value.producer for value in outputs if value.producer]
         return outputs

@@ -4,6 +4,7 @@ Read them freely. Build a new graph with `Builder` or `Graph.append`, and change
 """
 
 from collections.abc import Mapping, Sequence
+from itertools import islice
 from operator import attrgetter
 from typing import Any, Final, NamedTuple
 
@@ -193,12 +194,13 @@ class Graph(Value):
     @property
     def nodes(self) -> list[Node]:
         """The nodes, each after all that it depends on. The list is the caller's, so editing in a loop is safe."""
-        return self.nodes_from(0)
-
-    def nodes_from(self, start: int) -> list[Node]:
         if self._order is None:
             self._order = sorted(self._members, key=_ORDER_KEY)
-        return self._order[start:]
+        return self._order.copy()
+
+    def added_since(self, node_count: int) -> list[Node]:
+        """The nodes that were appended since the graph had this many."""
+        return list(islice(reversed(self._members), len(self._members) - node_count))[::-1]
 
     @property
     def node_count(self) -> int:

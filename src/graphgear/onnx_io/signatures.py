@@ -8,38 +8,44 @@ from onnx import AttributeProto
 
 from graphgear.ir.core import Graph, Node
 
-_OPTIONAL = onnx.defs.OpSchema.FormalParameterOption.Optional
+_REQUIRED = onnx.defs.OpSchema.FormalParameterOption.Single
 
 
 class Signatures:
     def __init__(self, opsets: Mapping[str, int]) -> None:
         self._opsets = opsets
-        self._schemas: dict[tuple[str, str], tuple[Any, dict[str, Any]] | None] = {}
+        self._schemas: dict[tuple[str, str], Any] = {}
+        self._attributes: dict[tuple[str, str], list[tuple[str, bool, int]]] = {}
 
     def fault(self, node: onnx.NodeProto, domain: str, attributes: Sequence[AttributeProto]) -> str | None:
         """An operator that onnx does not define has no faults."""
-        name, version = node.op_type, self._opsets.get(domain, 0)
-        if (name, domain) not in self._schemas:
-            found = onnx.defs.get_schema(name, version, domain) if onnx.defs.has(name, version, domain) else None
-            self._schemas[name, domain] = (found, found.attributes) if found else None
-        known = self._schemas[name, domain]
-        if known is None:
+        key = (node.op_type, domain)
+        if key not in self._schemas:
+            self._learn(*key)
+        schema, inputs = self._schemas[key], node.input[:]
+        if schema is None:
             return None
-        (schema, formal), inputs = known, node.input[:]
         if not schema.min_input <= len(inputs) <= schema.max_input:
             return f"it cannot have {len(inputs)} inputs"
         if not schema.min_output <= len(node.output) <= schema.max_output:
             return f"it cannot have {len(node.output)} outputs"
-        for slot in [slot for slot, given in enumerate(inputs) if not given]:
+        # Exporters leave out the unused inputs of opset 11's Resize, and runtimes accept that.
+        for slot in [slot for slot, name in enumerate(inputs) if not name and node.op_type != "Resize"]:
             parameter = schema.inputs[min(slot, len(schema.inputs) - 1)]
-            # Exporters leave out the unused inputs of opset 11's Resize, and runtimes accept that.
-            if parameter.option != _OPTIONAL and name != "Resize":
+            if parameter.option == _REQUIRED:
                 return f'its input "{parameter.name}" is missing'
-        kinds = {attribute.name: attribute.type for attribute in attributes}
-        for key, wanted in formal.items():
-            if (wanted.required and key not in kinds) or (key in kinds and kinds[key] != int(wanted.type)):
-                return f'its attribute "{key}" is {"of the wrong type" if key in kinds else "missing"}'
+        given = {attribute.name: attribute.type for attribute in attributes}
+        for name, is_required, kind in self._attributes[key]:
+            if given.get(name, None if is_required else kind) != kind:
+                return f'its attribute "{name}" is {"of the wrong type" if name in given else "missing"}'
         return None
+
+    def _learn(self, name: str, domain: str) -> None:
+        version = self._opsets.get(domain, 0)
+        schema: Any = onnx.defs.get_schema(name, version, domain) if onnx.defs.has(name, version, domain) else None
+        self._schemas[name, domain] = schema
+        formal = schema.attributes.items() if schema else ()
+        self._attributes[name, domain] = [(key, wanted.required, int(wanted.type)) for key, wanted in formal]
 
 
 def body_fault(node: Node, opset: int) -> str | None:

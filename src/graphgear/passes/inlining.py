@@ -53,15 +53,13 @@ def _callee(call: Node, recursive: dict[Graph, bool]) -> Graph | None:
 
 
 def _inline(edit: Edit, call: Node, callee: Graph, bound: list[Value]) -> None:
-    graph = call.graph
-    earlier = set(graph.nodes) if call.after or call.before else None
+    graph, start = call.graph, call.graph.node_count
     scope = "/".join(filter(None, (call.scope, call.label.source_name)))
-    for old, new in zip(call.outputs, inline(callee, graph, bound + call.inputs[1:], scope=scope)):
+    outputs = inline(callee, graph, bound + call.inputs[1:], scope=scope)
+    for node in graph.added_since(start):
+        edit.copy_control_edges(call, node)
+    for old, new in zip(call.outputs, outputs):
         edit.replace_uses(old, new)
-    if earlier is not None:
-        for node in graph.nodes:
-            if node not in earlier:
-                edit.copy_control_edges(call, node)
     edit.isolate(call, {})
     closure = call.inputs[0].producer
     while closure is not None and closure.kind == PARTIAL and not closure.output.is_used and not closure.before:

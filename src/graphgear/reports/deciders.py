@@ -66,19 +66,25 @@ class Deciders:
 
     def _follow_control(self, node: Node) -> None:
         bodies = [body for body in node.bodies if isinstance(body, Graph)]
-        skipped = 2 if node.kind == "Loop" else 0
+        # A Loop's body takes the trip and the condition first, and returns the condition first.
+        taken, returned = (2, 1) if node.kind == "Loop" else (0, 0)
+        arguments = node.arguments[taken:]
+        carried = {"Loop": len(arguments), "Scan": len(arguments) - node.attrs.get("num_scan_inputs", 0)}.get(
+            node.kind, 0
+        )
         for body in bodies:
-            for parameter, argument in zip(body.parameters[skipped:], node.arguments[skipped:]):
+            parameters, results = body.parameters[taken:], body.outputs[returned:]
+            for parameter, argument in zip(parameters, arguments):
                 self._add([parameter], self._of([argument]))
             self._follow(body)
-            results = body.outputs[skipped // 2 :]
-            carried = len(node.arguments) - (skipped or node.attrs.get("num_scan_inputs", len(node.arguments)))
-            for slot, (output, result) in enumerate(zip(node.outputs, results)):
-                starts = body.parameters[skipped + slot :][: slot < carried]
-                self._add([output, *starts], self._of([result, *starts]))
-        if node.kind in ("If", "Loop"):
-            ends = [body.outputs[0] for body in bodies if node.kind == "Loop"]
-            deciding = self._of([*node.arguments[: skipped or 1], *ends]).values
+            for output, result in zip(node.outputs, results):
+                self._add([output], self._of([result]))
+            for parameter, result, output in zip(parameters[:carried], results, node.outputs):
+                self._add([parameter, output], self._of([parameter, result]))
+        if node.kind == "If":
+            deciding = self._of(node.arguments).values
+        elif node.kind == "Loop":
+            deciding = self._of([*node.arguments[:taken], *(body.outputs[0] for body in bodies)]).values
         else:
             deciding = self._of(node.arguments).shape
         self._control[node] = _Sources(deciding)

@@ -72,7 +72,8 @@ def _attempts(dimensions: Sequence[Dimension], program: Program) -> Iterator[lis
     inner = [d for d in dimensions if "batch" not in d.name.casefold() and all(axis for _, axis in d.places)]
     last = [d for d in inner if any(axis == ranks[name] - 1 for name, axis in d.places)]
     is_image = any(ranks[name] == 4 and axis > 1 for d in inner for name, axis in d.places)
-    for moving, sizes in ((last, _LENGTHS), (inner, _IMAGE_SIDES if is_image else _LENGTHS))[:: -1 if is_image else 1]:
+    choices = [(inner, _IMAGE_SIDES), (last, _LENGTHS)] if is_image else [(last, _LENGTHS), (inner, _LENGTHS)]
+    for moving, sizes in choices:
         if moving:
             yield [{d.name: size if d in moving else 1 for d in dimensions} for size in sizes]
-    yield [{d.name: size for d in dimensions} for size in (1, 4, *_LENGTHS)][: None if dimensions else 1]
+    yield [{d.name: size for d in dimensions} for size in (1, 4, *_LENGTHS)] if dimensions else [{}]

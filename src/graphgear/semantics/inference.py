@@ -35,7 +35,7 @@ SIZED_BY_DATA = frozenset(
 
 _ANY_RANK = frozenset({"Cast", "Identity", "Shape", "Size"})
 _MAX_MEASURED_BYTES = 1 << 30
-_MAX_OPERAND_BYTES = 1 << 16
+_MAX_OPERAND_BYTES = 1 << 23
 
 # Operators whose output shapes follow from their input shapes and the values of the listed operands, so that one run
 # on zeros measures them.

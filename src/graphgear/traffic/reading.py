@@ -13,6 +13,7 @@ import numpy as np
 import numpy.typing as npt
 
 from graphgear.errors import GraphgearWarning, TrafficError
+from graphgear.headroom import headroom
 
 _DELIMITERS = ",;\t|"
 _COUNT = "count"
@@ -44,7 +45,8 @@ def read_traffic(path: Path) -> Traffic:
     except UnicodeError as error:
         raise TrafficError(f"{path} is not UTF-8 text", fix='Save it as "CSV UTF-8".') from error
     try:
-        return _Table(path, lines).traffic()
+        with headroom():
+            return _Table(path, lines).traffic()
     except csv.Error as error:
         raise TrafficError(f"{path} is not a CSV file: {error}", fix=_LAYOUT) from error
 
@@ -56,6 +58,8 @@ class _Table:
         self.start = self._find_header()
         self.delimiter = _delimiter(lines[self.start])
         self.names = [name.casefold() for name in _cells(lines[self.start].removeprefix(_COMMENT), self.delimiter)]
+        # Most lines are digits alone, and this reads those several times as fast as the csv module.
+        self._plain_row = re.compile(re.escape(self.delimiter).join([r' *"?(\d{1,15})"? *'] * len(self.names)))
 
     def traffic(self) -> Traffic:
         if repeated := [name for name, times in Counter(self.names).items() if name and times > 1]:
@@ -113,9 +117,8 @@ class _Table:
         return [index for index in named if index not in wordy]
 
     def _row(self, line: str, columns: list[int]) -> list[int]:
-        cells = line.split(self.delimiter)
-        if len(cells) == len(columns) == len(self.names) and len(line) < 16 and all(map(str.isdecimal, cells)):
-            return list(map(int, cells))
+        if len(columns) == len(self.names) and (plain := self._plain_row.fullmatch(line)):
+            return list(map(int, plain.groups()))
         if _is_blank(line) or line.startswith(_COMMENT):
             return []
         cells = _cells(line, self.delimiter)

@@ -67,6 +67,9 @@ def _stack(walk: Walk, node: Node, inputs: list[Value]) -> list[Value]:
     joined = out.make(
         "ConcatFromSequence", [out.make("SequenceInsert", [items, spare], label)], label, axis=axis, new_axis=1
     )
-    for bounds in [(0, -1, axis, 1), (-1, -_LARGEST, axis, step)][: 1 + (step < 0)]:
-        joined = out.make("Slice", [joined, *(out.constant([bound]) for bound in bounds)], label)
-    return [joined]
+
+    def sliced(value: Value, start: int, end: int, step: int) -> Value:
+        return out.make("Slice", [value, *(out.constant([number]) for number in (start, end, axis, step))], label)
+
+    stacked = sliced(joined, 0, -1, 1)
+    return [sliced(stacked, -1, -_LARGEST, -1) if step < 0 else stacked]
