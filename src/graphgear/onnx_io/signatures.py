@@ -29,8 +29,7 @@ class Signatures:
             return f"it cannot have {len(inputs)} inputs"
         if not schema.min_output <= len(node.output) <= schema.max_output:
             return f"it cannot have {len(node.output)} outputs"
-        # Exporters leave out the unused inputs of opset 11's Resize, and runtimes accept that.
-        for slot in [slot for slot, name in enumerate(inputs) if not name and node.op_type != "Resize"]:
+        for slot in [slot for slot, name in enumerate(inputs) if not name]:
             parameter = schema.inputs[min(slot, len(schema.inputs) - 1)]
             if parameter.option == _REQUIRED:
                 return f'its input "{parameter.name}" is missing'
