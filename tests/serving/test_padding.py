@@ -89,6 +89,13 @@ def test_wrong_padding_is_refused_with_the_axis_output_error_and_node(cli, tmp_p
     assert [axis["verdict"] for axis in verdicts(tmp_path / "out").values()] == ["passed", "failed"]
 
 
+def test_an_axis_with_no_size_between_its_gears_is_tested_if_another_axis_can_force_it_up():
+    """A request of [1, 6] would go to the gear [2, 8], whose second row changes the mean."""
+    model = parse("g (float[B,L] x) => (float[B,L] y) { m = ReduceMean(x, first) y = Sub(x, m) }", first=[0])
+    with pytest.raises(graphgear.PaddingError, match='axis "B" from 1 to 2'):
+        graphgear.compile(model, [{"x": [1, 4]}, {"x": [2, 8]}], on_miss="pad")
+
+
 def test_a_pad_value_can_make_padding_right(cli, tmp_path):
     model = parse("g (float[1,L] x) => (float[1,1] y) { y = ReduceMax(x, second) }", **CONSTANTS)
     feeds = {"x": -1 - abs(noise(1, 3))}
@@ -140,9 +147,10 @@ def test_minilm_pads_its_length_and_magika_its_batch(public, tmp_path):
     ("name", "message"),
     [
         ("minilm_int8", '"sequence_length".*"last_hidden_state".*DynamicQuantizeLinear'),
+        ("ocr_detect", "DynamicDimension"),
         ("ocr_recognise", "DynamicDimension.1.*Conv"),
     ],
 )
-def test_int8_minilm_and_the_ocr_width_are_refused(public, name, message):
+def test_int8_minilm_and_the_ocr_sizes_are_refused(public, name, message):
     with pytest.raises(graphgear.PaddingError, match=message):
         graphgear.compile(public(name), MODELS[name].gears, on_miss="pad")

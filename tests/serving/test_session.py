@@ -152,6 +152,21 @@ def test_a_bundle_that_is_replaced_under_a_session_is_never_mixed_with_it(bundle
         session.run(None, request(2))
 
 
+def test_a_bundle_whose_files_are_symlinks_runs(bundle, tmp_path):
+    """As in the Hugging Face cache."""
+    (tmp_path / "links").mkdir()
+    for file in bundle.iterdir():
+        (tmp_path / "links" / file.name).symlink_to(file)
+    assert_same(graphgear.Session(tmp_path / "links").run(None, request(2)), run(MODEL, request(2)), 1e-4)
+
+
+def test_matrix_gears_share_one_session(bundle, tmp_path):
+    options = ort.SessionOptions()
+    options.optimized_model_filepath = str(tmp_path / "seen.onnx")
+    graphgear.Session(bundle, options).run(None, request(2))
+    assert operators(tmp_path / "seen.onnx")["If"] == 2
+
+
 def test_serving_never_imports_onnx(bundle):
     script = f"""if True:
         import sys, numpy, graphgear

@@ -63,8 +63,10 @@ def fit_crops(axis: Dimension, gears: Sequence[Shapes], measure: Measure) -> tup
             crop = _fit(output, index, _points(near + at_gears, output, index))
             if crop is None or crop.divisor > 1 or len(near) <= _NEIGHBOURS:  # Where it steps takes a whole period.
                 crop = _fit(output, index, _points(along(_MAX_DIVISOR) + at_gears, output, index))
+            if crop is None:
+                lawless.append(output)
+                crop = _fit(output, index, _points(at_gears, output, index))  # The best guess, for --pad-anyway.
             crops += [crop] if crop else []
-            lawless += [] if crop else [output]
     return crops, lawless
 
 
@@ -84,7 +86,7 @@ def _points(measured: Sequence[tuple[int, Mapping[str, Dims]]], output: str, ind
 
 
 def _fit(output: str, index: int, points: list[tuple[int, int]]) -> Crop | None:
-    (first, low), (last, high) = min(points), max(points)
+    (first, low), (last, high) = min(points, default=(0, 0)), max(points, default=(0, 0))
     for divisor in range(1, _MAX_DIVISOR + 1) if last > first else ():
         scale = round((high - low) * divisor / (last - first))
         offset = max(result * divisor - size * scale for size, result in points)

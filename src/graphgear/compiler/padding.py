@@ -78,10 +78,10 @@ class _Tester:
             tested = 0
             for size in sizes:
                 answers = list(self._answers(resized(gear, dimension, size)))
-                axis.sizes_tested += [size] * bool(answers)
-                for expected in answers:
-                    self._compare(axis, expected, gear, size)
-                tested += bool(answers)
+                if answers:
+                    axis.sizes_tested.append(size)
+                    self._compare(axis, answers, gear, size, lawless)
+                    tested += 1
                 if tested == _SIZES_TESTED:
                     break
         if lawless:
@@ -122,7 +122,8 @@ class _Tester:
             ]
             gaps += [(cheapest[top], sizes)] if sizes else []
         del gaps[_GEARS_TESTED - 1 : -1]
-        if len(tops) < len(self.gears):  # Then a gear may be chosen for another axis, and padded far on this one.
+        # Where another axis moves, a gear may be chosen for its sake, and a request be padded far on this one.
+        if len({tuple(resized(gear, dimension, 0).values()) for gear in self.gears}) > 1:
             far = [size for size in dict.fromkeys([smallest, *tops]) if smallest <= size < tops[-1]]
             gaps += [(cheapest[tops[-1]], far[:1])] if far else []
         return gaps
@@ -134,25 +135,31 @@ class _Tester:
             except RunError as error:
                 self.last_refusal = error.cause
 
-    def _compare(self, axis: PaddedAxis, expected: Expected, gear: Shapes, size: int) -> None:
-        padded = pad_feeds(expected.feeds, gear, self.values)
-        what = f'padding the axis "{axis.name}" from {size} to {gear[axis.places[0][0]][axis.places[0][1]]}'
-        try:
-            outputs = crop_outputs(self.original(padded), [axis], [size])
-        except RunError as error:
-            axis.largest_error = None
-            raise PaddingError(
-                f"{what} makes the model fail: {error.cause}", fix=f"Try --pad-value. {_WAY_OUT}"
-            ) from None
-        for name, got in outputs.items():
-            difference = expected.compare(name, got)
-            error_so_far = max(axis.largest_error or 0.0, difference.error)
-            axis.largest_error = error_so_far if math.isfinite(error_so_far) else None
-            if not difference.is_rounding:
-                node = first_parting(self.source, expected.feeds, padded)
-                amount = f": {difference.note}" if difference.note else f" by up to {difference.error:.2g}"
-                start = f", and the runs first part at the node {node.describe()}" if node else ""
-                raise PaddingError(f'{what} changes the output "{name}"{amount}{start}', fix=_WAY_OUT)
+    def _compare(
+        self, axis: PaddedAxis, answers: list[Expected], gear: Shapes, size: int, lawless: Sequence[str]
+    ) -> None:
+        port, index = axis.places[0]
+        what = f'padding the axis "{axis.name}" from {size} to {gear[port][index]}'
+        results = []
+        for expected in answers:
+            try:
+                whole = self.original(pad_feeds(expected.feeds, gear, self.values))
+            except RunError as error:
+                axis.largest_error = None
+                raise PaddingError(
+                    f"{what} makes the model fail: {error.cause}", fix=f"Try --pad-value. {_WAY_OUT}"
+                ) from None
+            outputs = crop_outputs(whole, [axis], [size])
+            # These are refused in any case. Cutting them to the right size shows whether their values differ too.
+            outputs |= {name: whole[name][tuple(map(slice, expected.outputs[name].shape))] for name in lawless}
+            results += [(expected.compare(name, got), name, expected.feeds) for name, got in outputs.items()]
+        worst, name, feeds = max(results, key=lambda result: result[0].severity)
+        axis.largest_error = max(axis.largest_error or 0.0, worst.error) if math.isfinite(worst.error) else None
+        if not worst.is_rounding:
+            node = first_parting(self.source, feeds, pad_feeds(feeds, gear, self.values))
+            amount = f": {worst.note}" if worst.note else f" by up to {worst.error:.2g}"
+            start = f", and the runs first part at the node {node.describe()}" if node else ""
+            raise PaddingError(f'{what} changes the output "{name}"{amount}{start}', fix=_WAY_OUT)
 
 
 def _untestable(axis: PaddedAxis, reason: str, fix: str) -> PaddingError:

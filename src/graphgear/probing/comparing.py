@@ -21,9 +21,13 @@ class Difference(NamedTuple):
     error: float
     """The largest. Infinite where types, shapes, strings or NaNs differ."""
     tolerance: float
-    """What was allowed at the element that came nearest to failing."""
+    """What was allowed at the element with the largest error, or at the one that failed worst."""
     is_rounding: bool
     note: str = ""
+
+    @property
+    def severity(self) -> tuple[bool, float]:
+        return not self.is_rounding, self.error
 
 
 class Expected:
@@ -59,7 +63,7 @@ def compare(wanted: Any, got: Any, slack: float = 0.0) -> Difference:
     """An element may be off by `slack`, and by a share of its own size and of the typical element's."""
     if isinstance(wanted, list) and isinstance(got, list) and len(wanted) == len(got):
         parts = [compare(one, other, slack) for one, other in zip(wanted, got)]
-        return max(parts, key=lambda part: (not part.is_rounding, part.error), default=Difference(0.0, 0.0, True))
+        return max(parts, key=lambda part: part.severity, default=Difference(0.0, 0.0, True))
     if not isinstance(wanted, np.ndarray) or not isinstance(got, np.ndarray):
         return _exactly(type(wanted) is type(got) and not isinstance(wanted, list) and wanted == got, "the values")
     if (wanted.dtype, wanted.shape) != (got.dtype, got.shape):
@@ -79,8 +83,9 @@ def _numerically(wanted: Array, got: Array, slack: float) -> Difference:
         errors = np.maximum(errors, wanted != got)  # A float cannot tell large integers apart.
     typical = np.median(sizes[sizes > 0]) if sizes.any() else 0.0
     allowed = _RELATIVE_TOLERANCES.get(wanted.dtype.name, 0.0) * (sizes + typical) + slack
-    nearest = np.argmax(errors - allowed)
-    return Difference(float(errors.max()), float(allowed[nearest]), bool(errors[nearest] <= allowed[nearest]))
+    is_rounding = bool((errors <= allowed).all())
+    shown = np.argmax(errors if is_rounding else errors - allowed)
+    return Difference(float(errors.max()), float(allowed[shown]), is_rounding)
 
 
 def _exactly(is_equal: bool, what: str) -> Difference:

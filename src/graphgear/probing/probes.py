@@ -13,7 +13,7 @@ from graphgear.probing.roles import Role, role_of
 STYLES = ("normal", "bands", "positive", "large")
 """No one kind of noise suits every model: a detector sees nothing in plain noise, and a logarithm needs positives."""
 
-_BAND_HEIGHT = 16
+_BAND_HEIGHT = 8
 _SEQUENCE_LENGTH = 3
 
 

@@ -153,7 +153,7 @@ def _as_random(wanted: list[Any], got: list[Any]) -> Difference:
 
 
 def _worst(gear: int, name: str, differences: list[Difference], is_random: bool) -> OutputCheck:
-    worst = max(differences, key=lambda difference: (not difference.is_rounding, difference.error))
+    worst = max(differences, key=lambda difference: difference.severity)
     if is_random or not math.isfinite(worst.error):
         return OutputCheck(gear, name, "random" if worst.is_rounding else "differs", None, None, worst.note)
     return OutputCheck(gear, name, "same" if worst.is_rounding else "differs", worst.error, worst.tolerance, worst.note)

@@ -39,8 +39,8 @@ class Blocks(dict[int, Runner]):
         try:
             if self._weights_identity() != self._weights:
                 raise BundleError(f"{self._folder} was replaced while a session had it open", fix="Open a new Session.")
-            if plan.blocks_nest and isinstance(backend, OnnxRuntime) and backend.is_cpu:
-                with suppress(OSError):  # With no room for a temporary file, the blocks still run one by one.
+            if plan.blocks_nest and not self and isinstance(backend, OnnxRuntime) and backend.is_cpu:
+                with suppress(Exception):  # Joining only saves memory. If it fails, the blocks run one by one.
                     model = nest_blocks([(self._folder / block.file).read_bytes() for block in plan.blocks])
                     run = backend.load_joined(model, self._folder / WEIGHTS_FILE)
                     self.update({number: self._branch(run, number) for number in range(len(plan.blocks))})
