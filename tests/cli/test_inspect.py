@@ -75,6 +75,12 @@ def test_a_compiled_model_shows_gears_buffers_blocks_operators_and_verdicts(cli,
     assert "x=[8] (32 B)" in cli("inspect", name).out
 
 
+def test_an_unknown_size_shows_as_a_question_mark_and_names_stay_as_they_are(cli):
+    saved(parse("g (float[N] x) => (int64[1,?] NoneLeft) { NoneLeft = NonZero(x) }"), "m.onnx")
+    cli("compile", "m.onnx", "-o", "out", "--dim", "N=2")
+    assert "NoneLeft=[1, ?] (not static)" in cli("inspect", "out").out
+
+
 @pytest.mark.public
 @pytest.mark.parametrize("name", MODELS)
 def test_the_command_for_each_public_model_compiles(cli, public, name):

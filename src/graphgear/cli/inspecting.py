@@ -90,8 +90,13 @@ def _print_control_flow(pieces: "list[Decided]") -> None:
 
 
 def _print_compiled(path: Path, facts: "CompiledFacts") -> None:
+    from graphgear.ir.types import show_dims
+
     def buffers(ports: Mapping[str, "Buffer"]) -> str:
-        return ", ".join(f"{name}={buffer.shape} ({show_bytes(buffer.bytes)})" for name, buffer in ports.items())
+        return ", ".join(
+            f"{name}={'?' if buffer.shape is None else show_dims(tuple(buffer.shape))} ({show_bytes(buffer.bytes)})"
+            for name, buffer in ports.items()
+        )
 
     say(f"{path}: a {facts.kind} of {counted(len(facts.gears), 'gear')}, {show_bytes(facts.bytes)}")
     say(
@@ -100,9 +105,7 @@ def _print_compiled(path: Path, facts: "CompiledFacts") -> None:
     )
     say()
     gears = [(n, buffers(gear.inputs), buffers(gear.outputs), gear.nodes) for n, gear in enumerate(facts.gears, 1)]
-    print_table(
-        "Gears", ["gear", "inputs", "outputs", "nodes"], [[str(c).replace("None", "?") for c in row] for row in gears]
-    )
+    print_table("Gears", ["gear", "inputs", "outputs", "nodes"], gears)
     ports = [(p.name, p.type, p.max_shape or "", show_bytes(p.max_bytes)) for p in (*facts.inputs, *facts.outputs)]
     print_table("Largest buffers", ["name", "type", "shape", "size"], ports)
     blocks = [
