@@ -112,6 +112,7 @@ def test_an_initializer_that_is_an_input_stays_overridable_unless_frozen(tmp_pat
     model = parse("g (float[N] x, float[1] gain) => (float[N] y) { y = Mul(x, gain) }", gain=np.float32([1]))
     outputs = Outputs(tmp_path, model, {"x": noise(2)}, {"x": noise(3)})
     for compiled in outputs.sessions:
+        assert [port.name for port in compiled.get_overridable_initializers()] == ["gain"]
         assert_same(compiled.run(None, {"x": noise(2), "gain": np.float32([2])}), [2 * noise(2)])
     assert not Outputs(tmp_path, model, {"x": noise(2)}, freeze_defaults=True).operators["Mul"]
 

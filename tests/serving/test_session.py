@@ -36,6 +36,7 @@ def test_it_stands_in_for_an_inference_session(bundle):
     for method in ("get_inputs", "get_outputs"):
         described = [[(port.name, port.type, port.shape) for port in getattr(s, method)()] for s in (ours, theirs)]
         assert described[0] == described[1]
+    assert ours.get_providers() == ["CPUExecutionProvider"]
     assert_same(ours.run(["z", "y"], request(2)), theirs.run(["z", "y"], request(2)), 1e-4)
 
 

@@ -179,6 +179,12 @@ def test_nested_loops_that_unroll_past_the_limit_are_refused_early():
         graphgear.compile(parse(text, trips=200))
 
 
+def test_too_many_nodes_in_all_are_refused_after_the_first_gear():
+    links = " ".join(f"v{n + 1} = Neg(v{n})" for n in range(10_000))
+    with pytest.raises(graphgear.LimitError, match="10,000,000 in all"):
+        graphgear.compile(parse(f"g (float[N] v0) => (float[N] v10000) {{ {links} }}"), dims={"N": range(1024)})
+
+
 def test_a_fold_past_the_limit_is_refused_before_it_is_made():
     text = "g (float[1] x) => (float[?] y) { z = ConstantOfShape(size) y = Add(x, z) }"
     refuses_in_little_memory(parse(text, size=[10**9]), "--fold-limit", fold_limit=10**12)

@@ -72,7 +72,6 @@ def compile_command(**given: Any) -> None:
     """
     from graphgear.cli.array_files import read_arrays
     from graphgear.plan.reading import read_plan
-    from graphgear.reports.page import write_report
     from graphgear.staging import require_apart
 
     flags = SimpleNamespace(**given)
@@ -90,6 +89,8 @@ def compile_command(**given: Any) -> None:
         written = compiled.save(output)
         verification = graphgear.verify(model, output, sample=sample, progress=progress) if flags.verify else None
     if flags.report:
+        from graphgear.reports.page import write_report
+
         write_report(output, flags.report, flags.traffic, keep=[*inputs, *compiled.programs[0].sources])
     plan = read_plan(output)
     if flags.as_json:

@@ -123,9 +123,9 @@ class _Tester:
             gaps += [(cheapest[top], sizes)] if sizes else []
         del gaps[_GEARS_TESTED - 1 : -1]
         # Where another axis moves, a gear may be chosen for its sake, and a request be padded far on this one.
-        if len({tuple(resized(gear, dimension, 0).values()) for gear in self.gears}) > 1:
-            far = [size for size in dict.fromkeys([smallest, *tops]) if smallest <= size < tops[-1]]
-            gaps += [(cheapest[tops[-1]], far[:1])] if far else []
+        others_move = len({tuple(resized(gear, dimension, 0).values()) for gear in self.gears}) > 1
+        if others_move and smallest < tops[-1]:
+            gaps.append((cheapest[tops[-1]], [smallest]))
         return gaps
 
     def _answers(self, shapes: Shapes) -> Iterator[Expected]:

@@ -121,10 +121,6 @@ def encode_program(program: Program) -> EncodedGraph:
     return Encoder(interface_names(main)).encode(main)
 
 
-def to_bytes(pieces: Pieces) -> bytes:
-    return b"".join(piece if isinstance(piece, bytes) else piece.tobytes() for piece in pieces)
-
-
 def _inline_initializer(name: str, tensor: Tensor) -> Pieces:
     if tensor.nbytes <= _INLINE_BYTES or tensor.dtype == TensorProto.STRING:
         return [wire.sized(wire.Graph.INITIALIZER, write_tensor(tensor, name).SerializeToString())]
