@@ -26,12 +26,12 @@ if TYPE_CHECKING:
     from graphgear.compiler.compiled import Compiled
     from graphgear.compiler.pipeline import compile
     from graphgear.compiler.stages import DumpOptions
+    from graphgear.interpreting.interpreter import interpret
     from graphgear.onnx_io.loading import load
     from graphgear.onnx_io.saving import dump
     from graphgear.passes.exporting import save
     from graphgear.reports.verifying import Verification, verify
     from graphgear.runtime.session import Session
-    from graphgear.semantics.interpreter import interpret
     from graphgear.traffic.choosing import GearChoice, choose_gears
 
 __all__ = [
@@ -53,7 +53,7 @@ _HOMES = {
     "choose_gears": "traffic.choosing",
     "compile": "compiler.pipeline",
     "dump": "onnx_io.saving",
-    "interpret": "semantics.interpreter",
+    "interpret": "interpreting.interpreter",
     "load": "onnx_io.loading",
     "save": "passes.exporting",
     "verify": "reports.verifying",

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from graphgear.errors import UsageError
+from graphgear.files.staging import staged
 from graphgear.plan.data import Array
-from graphgear.staging import staged
 
 
 def read_arrays(path: Path) -> dict[str, Array]:

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import graphgear
+from graphgear.base.limits import DEFAULT_FOLD_LIMIT, DEFAULT_UNROLL_LIMIT
+from graphgear.base.wording import counted, show_bytes
 from graphgear.cli import shape_flags
 from graphgear.cli.running import DIFFERENT, print_verification
 from graphgear.cli.terminal import PATH, json_option, print_json, progress_bar, say, warn
 from graphgear.errors import GearError, UsageError
-from graphgear.limits import DEFAULT_FOLD_LIMIT, DEFAULT_UNROLL_LIMIT
-from graphgear.wording import counted, show_bytes
 
 if TYPE_CHECKING:
     from graphgear.plan.schema import Plan
@@ -71,8 +71,8 @@ def compile_command(**given: Any) -> None:
       graphgear compile det.onnx -o out.onnx --input-shape "x:1,3,-1,-1" --dynamic-image-size "320,320;640,640"
     """
     from graphgear.cli.array_files import read_arrays
+    from graphgear.files.staging import require_apart
     from graphgear.plan.reading import read_plan
-    from graphgear.staging import require_apart
 
     flags = SimpleNamespace(**given)
     if (flags.source is None) == (flags.model is None):

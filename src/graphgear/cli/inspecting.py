@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 import click
 
+from graphgear.base.wording import counted, show_bytes
 from graphgear.cli.terminal import PATH, json_option, print_json, print_table, progress_bar, say
-from graphgear.wording import counted, show_bytes
 
 if TYPE_CHECKING:
     from graphgear.plan.schema import Buffer
@@ -90,7 +90,7 @@ def _print_control_flow(pieces: "list[Decided]") -> None:
 
 
 def _print_compiled(path: Path, facts: "CompiledFacts") -> None:
-    from graphgear.ir.types import show_dims
+    from graphgear.core.types import show_dims
 
     def buffers(ports: Mapping[str, "Buffer"]) -> str:
         return ", ".join(

@@ -6,8 +6,8 @@ from pathlib import Path
 import click
 
 import graphgear
+from graphgear.base.wording import compile_command_line, counted
 from graphgear.cli.terminal import PATH, json_option, print_json, print_table, say
-from graphgear.wording import compile_command_line, counted
 
 
 @click.command("plan")

@@ -6,9 +6,9 @@ from pathlib import Path
 import click
 
 import graphgear
+from graphgear.base.wording import counted
 from graphgear.cli.terminal import PATH, backend_option, json_option, print_json, print_table, progress_bar, say
 from graphgear.errors import UsageError
-from graphgear.wording import counted
 
 DIFFERENT = 1
 """The exit code when results differ."""

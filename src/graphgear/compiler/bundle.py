@@ -7,15 +7,15 @@ import msgspec
 
 from graphgear.compiler.cutting import cut_gear
 from graphgear.compiler.findings import count_operators
+from graphgear.core.graph import Constant, Graph
+from graphgear.core.program import Program
+from graphgear.core.types import numpy_dtype
 from graphgear.errors import ModelError, OutputError
-from graphgear.ir.core import Constant, Graph
-from graphgear.ir.program import Program
-from graphgear.ir.types import numpy_dtype
+from graphgear.files.staging import staged
 from graphgear.onnx_io.encoder import Encoder
 from graphgear.onnx_io.writer import Pieces, WeightFile, interface_names, model_fields, model_pieces, write_pieces
 from graphgear.plan.data import written_out
 from graphgear.plan.schema import PLAN_FILE, WEIGHTS_FILE, Block, Data, Plan
-from graphgear.staging import staged
 
 _MAX_WRITTEN_OUT = 16
 _MAX_NESTED_BLOCKS = 32

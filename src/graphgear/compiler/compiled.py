@@ -4,11 +4,11 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from graphgear.base.headroom import headroom
 from graphgear.compiler.bundle import write_bundle
 from graphgear.compiler.one_file import write_one_file
+from graphgear.core.program import Program
 from graphgear.errors import OutputError
-from graphgear.headroom import headroom
-from graphgear.ir.program import Program
 from graphgear.plan.schema import Plan, gear_shapes
 
 

@@ -4,19 +4,19 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias
 
-from graphgear.compiler.gears import Shapes
-from graphgear.ir.types import Dims
+from graphgear.compiler.gears import GearShapes
+from graphgear.core.types import Dims
 from graphgear.plan.padding import cropped_size
 from graphgear.plan.schema import Crop, Dimension
 
-Measure: TypeAlias = Callable[[Shapes], Mapping[str, Dims] | None]
+Measure: TypeAlias = Callable[[GearShapes], Mapping[str, Dims] | None]
 """The outputs' dims for given input shapes, or None if the model cannot run on those."""
 
 _MAX_DIVISOR = 64
 _NEIGHBOURS = 3
 
 
-def moving_axes(dimensions: Sequence[Dimension], gears: Sequence[Shapes]) -> list[Dimension]:
+def moving_axes(dimensions: Sequence[Dimension], gears: Sequence[GearShapes]) -> list[Dimension]:
     """The sizes that differ between gears. With one gear, every free size above 1."""
     names = {place: dimension.name for dimension in dimensions for place in dimension.places}
     groups: dict[object, list[tuple[str, int]]] = {}
@@ -33,19 +33,19 @@ def moving_axes(dimensions: Sequence[Dimension], gears: Sequence[Shapes]) -> lis
     return [Dimension(names.get(places[0], "{}:{}".format(*places[0])), places) for places in groups.values()]
 
 
-def size_on(axis: Dimension, shapes: Shapes) -> int:
+def size_on(axis: Dimension, shapes: GearShapes) -> int:
     name, index = axis.places[0]
     return shapes[name][index]
 
 
-def resized(shapes: Shapes, axis: Dimension, size: int) -> Shapes:
+def resized(shapes: GearShapes, axis: Dimension, size: int) -> GearShapes:
     return {
         name: tuple(size if (name, index) in axis.places else old for index, old in enumerate(shape))
         for name, shape in shapes.items()
     }
 
 
-def fit_crops(axis: Dimension, gears: Sequence[Shapes], measure: Measure) -> tuple[list[Crop], list[str]]:
+def fit_crops(axis: Dimension, gears: Sequence[GearShapes], measure: Measure) -> tuple[list[Crop], list[str]]:
     """A crop for each output axis that follows `axis`, and the outputs for which no crop is right."""
     base = max(gears, key=lambda gear: size_on(axis, gear))
     top = size_on(axis, base)
@@ -55,7 +55,7 @@ def fit_crops(axis: Dimension, gears: Sequence[Shapes], measure: Measure) -> tup
         sizes = {*range(max(top - count, 1), top + 1), top // 2, top // 4, *(size for size, _ in at_gears)} - {0}
         return [(size, dims) for size in sorted(sizes) if (dims := measure(resized(base, axis, size))) is not None]
 
-    crops, lawless, near = [], [], along(_NEIGHBOURS)
+    crops, uncroppable, near = [], [], along(_NEIGHBOURS)
     for output, dims in (measure(base) or {}).items():
         for index in range(len(dims)):
             if len({size for _, size in _points(near, output, index)}) <= 1:
@@ -64,13 +64,13 @@ def fit_crops(axis: Dimension, gears: Sequence[Shapes], measure: Measure) -> tup
             if crop is None or crop.divisor > 1 or len(near) <= _NEIGHBOURS:  # Where it steps takes a whole period.
                 crop = _fit(output, index, _points(along(_MAX_DIVISOR) + at_gears, output, index))
             if crop is None:
-                lawless.append(output)
+                uncroppable.append(output)
                 crop = _fit(output, index, _points(at_gears, output, index))  # The best guess, for --pad-anyway.
             crops += [crop] if crop else []
-    return crops, lawless
+    return crops, uncroppable
 
 
-def smallest_size(axis: Dimension, gears: Sequence[Shapes], crops: Sequence[Crop], measure: Measure) -> int:
+def smallest_size(axis: Dimension, gears: Sequence[GearShapes], crops: Sequence[Crop], measure: Measure) -> int:
     """Below some size a model may not run, as when a window no longer fits, or its outputs may leave their rule."""
     base = min(gears, key=lambda gear: size_on(axis, gear))
     for size in range(1, min(size_on(axis, base), 4 * _MAX_DIVISOR)):

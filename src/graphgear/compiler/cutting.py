@@ -3,17 +3,17 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from graphgear.core.analyses import reachable_graphs, resolve_function
+from graphgear.core.graph import ABSENT, Constant, Graph, Node, Value
+from graphgear.core.op import CALL, PARTIAL, SWITCH
+from graphgear.core.program import Program
+from graphgear.core.types import TensorType
 from graphgear.errors import ModelError
-from graphgear.ir.analyses import reachable_graphs, resolve_function
+from graphgear.interpreting.host import host_step, is_host
 from graphgear.ir.clones import clone
 from graphgear.ir.copier import BodyCopier, ValueMap
-from graphgear.ir.core import ABSENT, Constant, Graph, Node, Value
-from graphgear.ir.op import CALL, PARTIAL, SWITCH
-from graphgear.ir.program import Program
-from graphgear.ir.types import TensorType
 from graphgear.passes.lowering import lower_control_flow
 from graphgear.plan.schema import Branch, Code, Data, Jump, Return, Segment, Step
-from graphgear.semantics.host import host_step, is_host
 
 AddBlock = Callable[[Graph, bool], int]
 """Takes a block and whether it has the model's own interface, and returns its number."""

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from graphgear.compiler.gears import Shapes
-from graphgear.ir.core import Graph
-from graphgear.ir.types import OptionalType, SequenceType, TensorType, Type, dtype_name, numpy_dtype
-from graphgear.plan.schema import Buffer, Dimension, Gear, Padding, Port
+from graphgear.compiler.gears import GearShapes
+from graphgear.core.graph import Graph
+from graphgear.core.types import OptionalType, SequenceType, TensorType, Type, dtype_name, numpy_dtype
+from graphgear.plan.schema import Buffer, Dimension, Endpoint, Gear, Padding
 
 
 def describe_gear(graph: Graph, nodes: int) -> Gear:
@@ -13,7 +13,9 @@ def describe_gear(graph: Graph, nodes: int) -> Gear:
     return Gear(inputs, {port.name: _buffer(port.type) for port in graph.ports}, nodes)
 
 
-def describe_ports(source: Graph, gears: Sequence[Graph], padding: Padding | None) -> tuple[list[Port], list[Port]]:
+def describe_ports(
+    source: Graph, gears: Sequence[Graph], padding: Padding | None
+) -> tuple[list[Endpoint], list[Endpoint]]:
     """The inputs and the outputs."""
     axes = padding.axes if padding else []
     padded, cropped = {p for a in axes for p in a.places}, {(c.output, c.axis) for a in axes for c in a.crops}
@@ -30,11 +32,11 @@ def describe_ports(source: Graph, gears: Sequence[Graph], padding: Padding | Non
     return inputs, outputs
 
 
-def _port(name: str, types: Sequence[Type | None], declared: Type | None, moving: set[tuple[str, int]]) -> Port:
+def _port(name: str, types: Sequence[Type | None], declared: Type | None, moving: set[tuple[str, int]]) -> Endpoint:
     """The largest size is found for each port apart, as ports peak in different gears."""
     first, buffers = types[0], [_buffer(type_) for type_ in types]
     dtype = numpy_dtype(first.dtype).name if isinstance(first, TensorType) and first.dtype else None
-    port = Port(name, _runtime_name(first), dtype, None, max_bytes=_largest([buffer.bytes for buffer in buffers]))
+    port = Endpoint(name, _runtime_name(first), dtype, None, max_bytes=_largest([buffer.bytes for buffer in buffers]))
     rows = [buffer.shape for buffer in buffers if buffer.shape is not None]
     if len(rows) == len(types) and len({len(row) for row in rows}) == 1:
         names = declared.dims if isinstance(declared, TensorType) and len(declared.dims or ()) == len(rows[0]) else None
@@ -45,7 +47,7 @@ def _port(name: str, types: Sequence[Type | None], declared: Type | None, moving
     return port
 
 
-def split_dimensions(dimensions: Sequence[Dimension], gears: Sequence[Shapes]) -> list[Dimension]:
+def split_dimensions(dimensions: Sequence[Dimension], gears: Sequence[GearShapes]) -> list[Dimension]:
     """Exporters sometimes give one name to sizes that differ. Those go by their places instead."""
     found = []
     for dimension in dimensions:

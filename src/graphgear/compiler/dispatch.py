@@ -6,10 +6,10 @@ Without padding they use only what opset 7 has, and read the same in every later
 import numpy as np
 from onnx import TensorProto
 
+from graphgear.core.graph import Graph, Value
+from graphgear.core.types import Array, TensorType, Type, loosen, numpy_dtype
 from graphgear.errors import UsageError
 from graphgear.ir.builder import Builder
-from graphgear.ir.core import Graph, Value
-from graphgear.ir.types import Array, TensorType, Type, loosen, numpy_dtype
 from graphgear.plan.padding import cheapest_first
 from graphgear.plan.schema import PaddedAxis, Plan, gear_shapes, show_shapes
 

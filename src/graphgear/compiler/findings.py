@@ -3,14 +3,14 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from graphgear.ir.analyses import needed_nodes
-from graphgear.ir.core import ABSENT, Constant, Graph, Node, Value
-from graphgear.ir.op import FAIL, Op
-from graphgear.ir.types import TensorType, is_static
+from graphgear.core.analyses import needed_nodes
+from graphgear.core.graph import ABSENT, Constant, Graph, Node, Value
+from graphgear.core.op import FAIL, Op
+from graphgear.core.types import TensorType, is_static
+from graphgear.operators.effects import Effect, effect_of
+from graphgear.operators.inference import SIZED_BY_DATA
+from graphgear.operators.rules import elements_of
 from graphgear.plan.schema import Dynamic
-from graphgear.semantics.effects import Effect, effect_of
-from graphgear.semantics.inference import SIZED_BY_DATA
-from graphgear.semantics.rules import elements_of
 
 _ALL_SIZES = ("ConstantOfShape", "Range")
 """Any other operator takes data first, and then what sizes its result."""

@@ -7,13 +7,13 @@ import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeAlias
 
+from graphgear.base.limits import MAX_GEARS
+from graphgear.core.graph import Constant, Graph, Parameter
+from graphgear.core.types import TensorType, show_dims
 from graphgear.errors import GearError, LimitError
-from graphgear.ir.core import Constant, Graph, Parameter
-from graphgear.ir.types import TensorType, show_dims
-from graphgear.limits import MAX_GEARS
 from graphgear.plan.schema import Dimension, show_shapes
 
-Shapes: TypeAlias = dict[str, tuple[int, ...]]
+GearShapes: TypeAlias = dict[str, tuple[int, ...]]
 GivenShapes: TypeAlias = Mapping[str, Sequence[int | None]]
 
 _MAX_SIZE = 2**31 - 1
@@ -38,7 +38,7 @@ def expand_dims(dims: Mapping[str, int | Sequence[int]]) -> list[dict[str, int]]
     return [dict(zip(lists, sizes)) for sizes in itertools.product(*lists.values())]
 
 
-def resolve_gears(graph: Graph, given: Sequence[GivenShapes], named: Sequence[Mapping[str, int]]) -> list[Shapes]:
+def resolve_gears(graph: Graph, given: Sequence[GivenShapes], named: Sequence[Mapping[str, int]]) -> list[GearShapes]:
     """Every given gear with every row of named sizes, as full shapes for all tensor inputs."""
     if not given or not named:
         raise GearError("the list of gears or of sizes is empty", fix="Give at least one, or leave the argument out.")
@@ -88,7 +88,7 @@ def sizes_by_place(row: Mapping[str, int], dimensions: list[Dimension]) -> dict[
 
 def _resolve(
     graph: Graph, given: GivenShapes, named: dict[tuple[str, int], int], dimensions: list[Dimension]
-) -> Shapes:
+) -> GearShapes:
     inputs = {parameter.name: parameter for parameter in graph.parameters}
     for name in given:
         if name not in inputs:
@@ -164,5 +164,5 @@ def _size(size: object, owner: str) -> int:
     return number
 
 
-def name_gear(gears: Sequence[Shapes], index: int) -> str:
+def name_gear(gears: Sequence[GearShapes], index: int) -> str:
     return f"{index + 1} of {len(gears)}, {show_shapes(gears[index])}"

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from graphgear.compiler.gears import GivenShapes, unknown_input
+from graphgear.core.graph import Constant, Graph, Parameter, Value, constant
+from graphgear.core.types import Array, TensorType, numpy_dtype, show_dims
 from graphgear.errors import GearError, UsageError
-from graphgear.ir.core import Constant, Graph, Parameter, Value, constant
 from graphgear.ir.edits import Edit
-from graphgear.ir.types import Array, TensorType, numpy_dtype, show_dims
 
 
 def pin_inputs(graph: Graph, pins: Mapping[str, Any], gears: Sequence[GivenShapes]) -> dict[str, Array]:

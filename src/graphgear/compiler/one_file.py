@@ -13,14 +13,14 @@ import numpy as np
 
 from graphgear.compiler.dispatch import Dispatch
 from graphgear.compiler.runtime_quirks import hoist_dequantised_weights, spell_failures
+from graphgear.core.graph import Constant, Graph, Parameter, Value, constant
+from graphgear.core.labels import Port
+from graphgear.core.program import Program
+from graphgear.core.types import SequenceType, TensorType, Type, join, loosen, numpy_dtype
 from graphgear.errors import ModelError
 from graphgear.ir.builder import Builder
 from graphgear.ir.clones import append_body, clone
-from graphgear.ir.core import Constant, Graph, Parameter, Value, constant
 from graphgear.ir.edits import Edit
-from graphgear.ir.labels import Port
-from graphgear.ir.program import Program
-from graphgear.ir.types import SequenceType, TensorType, Type, join, loosen, numpy_dtype
 from graphgear.onnx_io.writer import encode_program, model_fields, write_model
 from graphgear.plan.schema import METADATA_KEY, Plan
 

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from graphgear.compiler.crops import Measure, fit_crops, moving_axes, resized, size_on, smallest_size
-from graphgear.compiler.gears import Shapes, free_dimensions, unknown_input
+from graphgear.compiler.gears import GearShapes, free_dimensions, unknown_input
+from graphgear.core.graph import Graph
+from graphgear.core.program import Program
+from graphgear.core.types import TensorType, numpy_dtype
 from graphgear.errors import PaddingError, RunError, UsageError
-from graphgear.ir.core import Graph
-from graphgear.ir.program import Program
-from graphgear.ir.types import TensorType, numpy_dtype
 from graphgear.plan.padding import cheapest_first, crop_outputs, join_outputs, pad_feeds, split_feeds
 from graphgear.plan.schema import Crop, Dimension, PaddedAxis, Padding
 from graphgear.probing.comparing import Expected
@@ -35,7 +35,11 @@ class PadOptions:
 
 
 def check_padding(
-    source: Program, gears: list[Shapes], measure: Measure, options: PadOptions, step: Callable[[str, int, int], None]
+    source: Program,
+    gears: list[GearShapes],
+    measure: Measure,
+    options: PadOptions,
+    step: Callable[[str, int, int], None],
 ) -> Padding:
     """Raise `PaddingError` if padding an axis changes a result, unless the options say to pad anyway."""
     values = {name: _pad_value(source.main, name, value) for name, value in options.values.items()}
@@ -43,11 +47,11 @@ def check_padding(
     axes, moving = [], moving_axes(free_dimensions(source.main), gears)
     for done, dimension in enumerate(moving):
         step("testing the padding", done, len(moving))
-        crops, lawless = fit_crops(dimension, gears, measure)
+        crops, uncroppable = fit_crops(dimension, gears, measure)
         smallest = smallest_size(dimension, gears, crops, measure)
         axis = PaddedAxis(dimension.name, dimension.places, crops, smallest, "passed", [], 0.0, "", splits=False)
         try:
-            tester.test(dimension, axis, lawless)
+            tester.test(dimension, axis, uncroppable)
             axis.splits = tester.can_split(dimension, axis)
         except PaddingError as error:
             if not options.anyway:
@@ -59,7 +63,7 @@ def check_padding(
 
 class _Tester:
     def __init__(
-        self, source: Program, gears: list[Shapes], values: PadValues, sample: Mapping[str, Any] | None
+        self, source: Program, gears: list[GearShapes], values: PadValues, sample: Mapping[str, Any] | None
     ) -> None:
         self.source = source
         self.gears = gears
@@ -69,7 +73,7 @@ class _Tester:
         self.random = random_outputs(source.main)
         self.last_refusal = ""
 
-    def test(self, dimension: Dimension, axis: PaddedAxis, lawless: Sequence[str]) -> None:
+    def test(self, dimension: Dimension, axis: PaddedAxis, uncroppable: Sequence[str]) -> None:
         """Fill in the axis's finding, or raise `PaddingError`."""
         if self.random:
             raise _untestable(axis, f'the output "{min(self.random)}" is random', _WAY_OUT)
@@ -80,12 +84,12 @@ class _Tester:
                 answers = list(self._answers(resized(gear, dimension, size)))
                 if answers:
                     axis.sizes_tested.append(size)
-                    self._compare(axis, answers, gear, size, lawless)
+                    self._compare(axis, answers, gear, size, uncroppable)
                     tested += 1
                 if tested == _SIZES_TESTED:
                     break
-        if lawless:
-            raise _untestable(axis, f'no rule tells where to cut the output "{lawless[0]}"', _WAY_OUT)
+        if uncroppable:
+            raise _untestable(axis, f'no rule tells where to cut the output "{uncroppable[0]}"', _WAY_OUT)
         if gaps and not axis.sizes_tested:
             cause = f"the model runs at no size between the gears: {self.last_refusal}"
             raise _untestable(axis, cause, f"If the made-up inputs are at fault, give --sample. Otherwise: {_WAY_OUT}")
@@ -109,7 +113,7 @@ class _Tester:
                 return False
         return bool(answers)
 
-    def _gaps(self, dimension: Dimension, smallest: int) -> list[tuple[Shapes, list[int]]]:
+    def _gaps(self, dimension: Dimension, smallest: int) -> list[tuple[GearShapes, list[int]]]:
         """Some gears, each with sizes that would be padded up to it, the most telling first."""
         cheapest = {size_on(dimension, gear): gear for gear in reversed(self.gears)}
         tops, gaps = sorted(cheapest), []
@@ -128,7 +132,7 @@ class _Tester:
             gaps.append((cheapest[tops[-1]], [smallest]))
         return gaps
 
-    def _answers(self, shapes: Shapes) -> Iterator[Expected]:
+    def _answers(self, shapes: GearShapes) -> Iterator[Expected]:
         for feeds in self.probes.at(shapes):
             try:
                 yield Expected(self.original, feeds)
@@ -136,7 +140,7 @@ class _Tester:
                 self.last_refusal = error.cause
 
     def _compare(
-        self, axis: PaddedAxis, answers: list[Expected], gear: Shapes, size: int, lawless: Sequence[str]
+        self, axis: PaddedAxis, answers: list[Expected], gear: GearShapes, size: int, uncroppable: Sequence[str]
     ) -> None:
         port, index = axis.places[0]
         what = f'padding the axis "{axis.name}" from {size} to {gear[port][index]}'
@@ -151,7 +155,7 @@ class _Tester:
                 ) from None
             outputs = crop_outputs(whole, [axis], [size])
             # These are refused in any case. Cutting them to the right size shows whether their values differ too.
-            outputs |= {name: whole[name][tuple(map(slice, expected.outputs[name].shape))] for name in lawless}
+            outputs |= {name: whole[name][tuple(map(slice, expected.outputs[name].shape))] for name in uncroppable}
             results += [(expected.compare(name, got), name, expected.feeds) for name, got in outputs.items()]
         worst, name, feeds = max(results, key=lambda result: result[0].severity)
         axis.largest_error = max(axis.largest_error or 0.0, worst.error) if math.isfinite(worst.error) else None

@@ -8,24 +8,24 @@ from typing import Any, get_args
 
 import onnx
 
+from graphgear.base.headroom import headroom
+from graphgear.base.limits import DEFAULT_FOLD_LIMIT, DEFAULT_UNROLL_LIMIT, MAX_TOTAL_NODES
 from graphgear.compiler import interface
 from graphgear.compiler.compiled import Compiled
 from graphgear.compiler.crops import Measure
 from graphgear.compiler.cutting import lowered
 from graphgear.compiler.describing import describe_gear, describe_ports, split_dimensions
 from graphgear.compiler.findings import Findings, count_operators, weight_bytes
-from graphgear.compiler.gears import GivenShapes, Shapes, expand_dims, free_dimensions, name_gear, resolve_gears
+from graphgear.compiler.gears import GearShapes, GivenShapes, expand_dims, free_dimensions, name_gear, resolve_gears
 from graphgear.compiler.padding import PadOptions, check_padding
 from graphgear.compiler.stages import DumpOptions, StageDumper
+from graphgear.core.analyses import is_recursive
+from graphgear.core.graph import Constant
+from graphgear.core.program import Program
+from graphgear.core.types import Array, Dims, TensorType, Type, join
 from graphgear.errors import GearError, GraphgearWarning, InvariantError, LimitError, ShapeError, UsageError
-from graphgear.headroom import headroom
-from graphgear.ir.analyses import is_recursive
 from graphgear.ir.clones import clone
-from graphgear.ir.core import Constant
-from graphgear.ir.program import Program
-from graphgear.ir.types import Array, Dims, TensorType, Type, join
 from graphgear.ir.verifier import verify
-from graphgear.limits import DEFAULT_FOLD_LIMIT, DEFAULT_UNROLL_LIMIT, MAX_TOTAL_NODES
 from graphgear.onnx_io.loading import load
 from graphgear.passes.conv_fusion import fuse_into_conv
 from graphgear.passes.dead_code import remove_dead_code
@@ -36,7 +36,7 @@ from graphgear.plan.data import written_out
 from graphgear.plan.schema import FORMAT, OnMiss, Padding, Plan, Report
 
 Pass = Callable[[Program], object]
-Progress = Callable[[str, int, int], None]
+OnProgress = Callable[[str, int, int], None]
 
 
 def compile(
@@ -56,7 +56,7 @@ def compile(
     sample: Mapping[str, Any] | None = None,
     passes: Sequence[Pass] = (),
     dump: DumpOptions | str | os.PathLike[str] | None = None,
-    progress: Progress | None = None,
+    progress: OnProgress | None = None,
 ) -> Compiled:
     """Specialise a model for each gear. A `Program` that is passed in is not changed. docs/python.md has the details.
 
@@ -150,7 +150,7 @@ def _prepare(source: Program) -> None:
 
 
 def _share(
-    source: Program, gears: list[Shapes], on_miss: OnMiss, specialiser: Specialiser, stage: StageDumper
+    source: Program, gears: list[GearShapes], on_miss: OnMiss, specialiser: Specialiser, stage: StageDumper
 ) -> Program:
     """Do all that needs no gear's shapes. Weights that are made here are made once."""
     if any(graph.is_used and is_recursive(graph) for graph in source.graphs if graph.parent is None):
@@ -179,7 +179,7 @@ def _run_passes(program: Program, passes: Sequence[Pass]) -> None:
 
 
 def _specialise_gears(
-    shared: Program, gears: list[Shapes], specialiser: Specialiser, stage: StageDumper, step: Progress
+    shared: Program, gears: list[GearShapes], specialiser: Specialiser, stage: StageDumper, step: OnProgress
 ) -> list[Program]:
     programs = []
     for index, gear in enumerate(gears):
@@ -202,7 +202,7 @@ def _specialise_gears(
 def _measurer(shared: Program, specialiser: Specialiser) -> Measure:
     known: dict[object, dict[str, Dims] | None] = {}
 
-    def measure(shapes: Shapes) -> dict[str, Dims] | None:
+    def measure(shapes: GearShapes) -> dict[str, Dims] | None:
         key = tuple(shapes.values())
         if key not in known:
             try:
@@ -215,14 +215,14 @@ def _measurer(shared: Program, specialiser: Specialiser) -> Measure:
     return measure
 
 
-def _input_types(program: Program, gear: Shapes) -> dict[str, Type]:
+def _input_types(program: Program, gear: GearShapes) -> dict[str, Type]:
     types = {parameter.name: parameter.type for parameter in program.main.parameters}
     return {name: TensorType(type_.dtype, gear[name]) for name, type_ in types.items() if isinstance(type_, TensorType)}
 
 
 def _describe(
     source: Program,
-    gears: list[Shapes],
+    gears: list[GearShapes],
     programs: list[Program],
     on_miss: OnMiss,
     pins: dict[str, Array],

@@ -3,13 +3,13 @@
 import numpy as np
 from onnx import TensorProto
 
+from graphgear.core.graph import ABSENT, Constant, Node, Value
+from graphgear.core.op import FAIL
+from graphgear.core.program import Program
+from graphgear.core.types import SequenceType, TensorType, Type
 from graphgear.errors import ModelError
 from graphgear.ir.builder import Builder
-from graphgear.ir.core import ABSENT, Constant, Node, Value
 from graphgear.ir.edits import Edit
-from graphgear.ir.op import FAIL
-from graphgear.ir.program import Program
-from graphgear.ir.types import SequenceType, TensorType, Type
 
 
 def spell_failures(program: Program) -> None:

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import get_args
 
+from graphgear.core.program import Program
 from graphgear.errors import GraphgearError, GraphgearWarning, UsageError
 from graphgear.ir.printer import Detail
-from graphgear.ir.program import Program
 from graphgear.onnx_io.saving import dump
 
 STAGES = ("imported", "prepared", "simplified", "shared", "gear", "lowered")

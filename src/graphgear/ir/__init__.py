@@ -1,6 +1,6 @@
 """The graph library: the IR, and its analyses, clones, edits, builder, verifier and printer."""
 
-from graphgear.ir.analyses import (
+from graphgear.core.analyses import (
     all_nodes,
     call_sites,
     children,
@@ -11,18 +11,12 @@ from graphgear.ir.analyses import (
     used_graphs,
     users,
 )
-from graphgear.ir.builder import Builder
-from graphgear.ir.clones import Clone, Specialisation, clone, clone_with_map, inline, specialise, transformable
-from graphgear.ir.core import ABSENT, Constant, Graph, Node, Parameter, Use, Value, constant
-from graphgear.ir.edits import Edit
-from graphgear.ir.labels import Label, Notes, Origin, Port
-from graphgear.ir.lifting import lift
-from graphgear.ir.op import CALL, GET_ITEM, MAKE_TUPLE, PARTIAL, SWITCH, Op
-from graphgear.ir.printer import to_text
-from graphgear.ir.program import Program
-from graphgear.ir.tensor import Tensor
-from graphgear.ir.training import trains
-from graphgear.ir.types import (
+from graphgear.core.graph import ABSENT, Constant, Graph, Node, Parameter, Use, Value, constant
+from graphgear.core.labels import Label, Notes, Origin, Port
+from graphgear.core.op import CALL, GET_ITEM, MAKE_TUPLE, PARTIAL, SWITCH, Op
+from graphgear.core.program import Program
+from graphgear.core.tensor import Tensor
+from graphgear.core.types import (
     OpaqueType,
     OptionalType,
     SequenceType,
@@ -32,6 +26,12 @@ from graphgear.ir.types import (
     tensor_type,
     tuple_type,
 )
+from graphgear.ir.builder import Builder
+from graphgear.ir.clones import Clone, Specialisation, clone, clone_with_map, inline, specialise, transformable
+from graphgear.ir.edits import Edit
+from graphgear.ir.lifting import lift
+from graphgear.ir.printer import to_text
+from graphgear.ir.training import trains
 from graphgear.ir.verifier import verify
 
 __all__ = [

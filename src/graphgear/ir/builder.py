@@ -5,14 +5,14 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from graphgear.core.analyses import resolve_function
+from graphgear.core.graph import ABSENT, Constant, Graph, Parameter, Value, constant
+from graphgear.core.labels import Label
+from graphgear.core.op import CALL, GET_ITEM, MAKE_TUPLE, PARTIAL, SWITCH, Op
+from graphgear.core.program import DEFAULT_OPSET, Program
+from graphgear.core.types import TupleType, Type
 from graphgear.errors import EditError
-from graphgear.ir.analyses import resolve_function
-from graphgear.ir.core import ABSENT, Constant, Graph, Parameter, Value, constant
 from graphgear.ir.edits import Edit
-from graphgear.ir.labels import Label
-from graphgear.ir.op import CALL, GET_ITEM, MAKE_TUPLE, PARTIAL, SWITCH, Op
-from graphgear.ir.program import DEFAULT_OPSET, Program
-from graphgear.ir.types import TupleType, Type
 
 Operand: TypeAlias = Any
 """A value, a builder (for its graph), None (an absent input), a tuple of operands, or what numpy makes an array of."""

@@ -7,14 +7,14 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Literal, TypeVar, overload
 
+from graphgear.base.headroom import headroom
+from graphgear.core import analyses
+from graphgear.core.graph import Constant, Graph, Node, Parameter, Value
+from graphgear.core.program import Program
+from graphgear.core.types import Type
 from graphgear.errors import EditError
-from graphgear.headroom import headroom
-from graphgear.ir import analyses
 from graphgear.ir.copier import BodyCopier, ValueMap
-from graphgear.ir.core import Constant, Graph, Node, Parameter, Value
 from graphgear.ir.edits import Edit
-from graphgear.ir.program import Program
-from graphgear.ir.types import Type
 
 GraphChoice = Literal["alone", "nested", "used"]
 _Item = TypeVar("_Item", bound=Value | Node)

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Iterable, Sequence
 
+from graphgear.core.analyses import needed_nodes
+from graphgear.core.graph import Graph, Node, Parameter, Value
 from graphgear.errors import EditError
-from graphgear.ir.analyses import needed_nodes
-from graphgear.ir.core import Graph, Node, Parameter, Value
 from graphgear.ir.edits import Edit
 
 

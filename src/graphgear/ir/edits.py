@@ -7,13 +7,13 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 import numpy as np
 import numpy.typing as npt
 
+from graphgear.core.analyses import reachable_graphs
+from graphgear.core.graph import DEFAULT, RETURN, Graph, Node, Parameter, Value
+from graphgear.core.labels import NO_LABEL, Label, Origin, Port
+from graphgear.core.op import Op
+from graphgear.core.types import TensorType, dtype_code
 from graphgear.errors import EditError
-from graphgear.ir.analyses import reachable_graphs
-from graphgear.ir.core import DEFAULT, RETURN, Graph, Node, Parameter, Value
-from graphgear.ir.labels import NO_LABEL, Label, Origin, Port
-from graphgear.ir.op import Op
 from graphgear.ir.transaction import Transaction
-from graphgear.ir.types import TensorType, dtype_code
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")

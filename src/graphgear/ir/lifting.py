@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from graphgear.ir.analyses import free_variable_table
+from graphgear.core.analyses import free_variable_table
+from graphgear.core.graph import Graph, Node, Value
+from graphgear.core.labels import Label, Origin
+from graphgear.core.op import PARTIAL, Op
 from graphgear.ir.copier import BodyCopier, ValueMap
-from graphgear.ir.core import Graph, Node, Value
 from graphgear.ir.edits import Edit
-from graphgear.ir.labels import Label, Origin
-from graphgear.ir.op import PARTIAL, Op
 
 _PARTIAL = Op(PARTIAL)
 _LABEL = Label(origin=Origin(made_by="lift_captures"))

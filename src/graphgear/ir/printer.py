@@ -5,13 +5,13 @@ import re
 from collections.abc import Iterator
 from typing import Any, Literal
 
-from graphgear.ir.analyses import reachable_graphs
-from graphgear.ir.core import ABSENT, Constant, Graph, Node, Parameter, Value
-from graphgear.ir.naming import NamePool
-from graphgear.ir.op import DOMAIN, RawAttribute
-from graphgear.ir.program import Program
-from graphgear.ir.tensor import Tensor
-from graphgear.ir.types import TensorType
+from graphgear.core.analyses import reachable_graphs
+from graphgear.core.graph import ABSENT, Constant, Graph, Node, Parameter, Value
+from graphgear.core.naming import NamePool
+from graphgear.core.op import DOMAIN, RawAttribute
+from graphgear.core.program import Program
+from graphgear.core.tensor import Tensor
+from graphgear.core.types import TensorType
 
 Detail = Literal["weights", "no-weights", "structure"]
 

@@ -2,9 +2,9 @@
 
 import onnx
 
-from graphgear.ir.analyses import all_nodes
-from graphgear.ir.core import ABSENT, Constant, Graph, Node, Parameter
-from graphgear.ir.program import Program
+from graphgear.core.analyses import all_nodes
+from graphgear.core.graph import ABSENT, Constant, Graph, Node, Parameter
+from graphgear.core.program import Program
 
 _TRAINING_DOMAINS = ("ai.onnx.training", "ai.onnx.preview.training")
 

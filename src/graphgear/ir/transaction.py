@@ -7,9 +7,9 @@ from functools import partial
 from types import TracebackType
 from typing import Self
 
+from graphgear.core.analyses import ancestors, definition_of, free_variables
+from graphgear.core.graph import DEFAULT, Graph, Node, Parameter, Value
 from graphgear.errors import EditError
-from graphgear.ir.analyses import ancestors, definition_of, free_variables
-from graphgear.ir.core import DEFAULT, Graph, Node, Parameter, Value
 
 _Log = list[Callable[[], object]]
 

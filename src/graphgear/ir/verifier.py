@@ -10,11 +10,11 @@
 
 from collections.abc import Iterator
 
+from graphgear.core.analyses import ancestors, definition_of, free_variable_table, resolve_function
+from graphgear.core.graph import Graph, Node, Value
+from graphgear.core.op import CALL, GET_ITEM, PARTIAL, SWITCH
+from graphgear.core.program import Program
 from graphgear.errors import InvariantError
-from graphgear.ir.analyses import ancestors, definition_of, free_variable_table, resolve_function
-from graphgear.ir.core import Graph, Node, Value
-from graphgear.ir.op import CALL, GET_ITEM, PARTIAL, SWITCH
-from graphgear.ir.program import Program
 
 _INPUT_COUNTS = {SWITCH: 3, GET_ITEM: 1, "If": 3}
 _MAX_SHOWN = 10

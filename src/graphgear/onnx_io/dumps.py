@@ -11,22 +11,23 @@ from typing import Any
 
 import onnx
 
+from graphgear.core.analyses import ancestors
+from graphgear.core.graph import ABSENT, Constant, Graph, Node, Value
+from graphgear.core.labels import Label, Notes, Origin, Port
+from graphgear.core.naming import NamePool
+from graphgear.core.op import DOMAIN, Op
+from graphgear.core.program import Program
+from graphgear.core.protos import write_node, write_type
+from graphgear.core.tensor import Tensor
+from graphgear.core.types import OpaqueType, OptionalType, SequenceType, TensorType, TupleType, Type
 from graphgear.errors import EditError, InvariantError, LimitError, ModelError
-from graphgear.ir.analyses import ancestors
-from graphgear.ir.core import ABSENT, Constant, Graph, Node, Value
 from graphgear.ir.edits import Edit
-from graphgear.ir.labels import Label, Notes, Origin, Port
-from graphgear.ir.naming import NamePool
-from graphgear.ir.op import DOMAIN, Op
 from graphgear.ir.printer import Detail
-from graphgear.ir.program import Program
-from graphgear.ir.tensor import Tensor
-from graphgear.ir.types import OpaqueType, OptionalType, SequenceType, TensorType, TupleType, Type
 from graphgear.ir.verifier import verify
 from graphgear.onnx_io.encoder import EncodedGraph
 from graphgear.onnx_io.files import WeightFiles
 from graphgear.onnx_io.importer import model_header
-from graphgear.onnx_io.protos import read_attribute, read_tensor, write_node, write_type
+from graphgear.onnx_io.tensors import read_attribute, read_tensor
 from graphgear.onnx_io.writer import model_fields, model_pieces, size_of, write_model
 
 FORMAT = 1

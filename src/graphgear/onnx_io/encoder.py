@@ -7,15 +7,15 @@ from typing import Any
 
 import onnx
 
-from graphgear import wire
+from graphgear.core.graph import ABSENT, Constant, Graph, Node, Value
+from graphgear.core.labels import NO_NOTES, Notes
+from graphgear.core.naming import NamePool
+from graphgear.core.op import DOMAIN, Op
+from graphgear.core.protos import note_fields, write_node, write_type
+from graphgear.core.tensor import Tensor, TensorPool
+from graphgear.core.types import TensorType, Type
 from graphgear.errors import ModelError
-from graphgear.ir.core import ABSENT, Constant, Graph, Node, Value
-from graphgear.ir.labels import NO_NOTES, Notes
-from graphgear.ir.naming import NamePool
-from graphgear.ir.op import DOMAIN, Op
-from graphgear.ir.tensor import Tensor, TensorPool
-from graphgear.ir.types import TensorType, Type
-from graphgear.onnx_io.protos import note_fields, write_node, write_type
+from graphgear.files import wire
 
 _IDENTITY = Op("Identity")
 

@@ -7,10 +7,10 @@ from pathlib import Path
 import onnx
 from google.protobuf.message import DecodeError
 
-from graphgear import wire
+from graphgear.core.tensor import FileSlice, SourceFile
 from graphgear.errors import ModelError
-from graphgear.ir.tensor import FileSlice, SourceFile
-from graphgear.paths import file_beside
+from graphgear.files import wire
+from graphgear.files.paths import file_beside
 
 _LAZY_BYTES = 4096
 _INLINE_KEY = "graphgear.inline"

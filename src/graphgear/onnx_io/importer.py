@@ -7,19 +7,20 @@ import numpy as np
 import onnx
 from onnx import AttributeProto
 
+from graphgear.base.limits import MAX_CALL_DEPTH, MAX_NODES
+from graphgear.core.graph import ABSENT, Constant, Graph, Value
+from graphgear.core.labels import Label, Origin, Port
+from graphgear.core.op import CALL, Op, RawAttribute
+from graphgear.core.program import DEFAULT_OPSET, Program
+from graphgear.core.protos import read_notes, read_type
+from graphgear.core.tensor import Tensor
+from graphgear.core.types import TensorType
 from graphgear.errors import LimitError, ModelError
-from graphgear.ir.core import ABSENT, Constant, Graph, Value
 from graphgear.ir.edits import Edit
-from graphgear.ir.labels import Label, Origin, Port
-from graphgear.ir.op import CALL, Op, RawAttribute
-from graphgear.ir.program import DEFAULT_OPSET, Program
-from graphgear.ir.tensor import Tensor
-from graphgear.ir.types import TensorType
-from graphgear.limits import MAX_CALL_DEPTH, MAX_NODES
 from graphgear.onnx_io.files import WeightFiles
-from graphgear.onnx_io.protos import read_attribute, read_notes, read_tensor, read_type
 from graphgear.onnx_io.signatures import Signatures, body_fault
 from graphgear.onnx_io.sorting import sort_nodes
+from graphgear.onnx_io.tensors import read_attribute, read_tensor
 
 OLDEST_OPSET = 7
 _FIRST_IR_WITH_DEFAULTS = 4

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import onnx
 
+from graphgear.base.headroom import headroom
+from graphgear.core.program import Program
 from graphgear.errors import ModelError, UsageError
-from graphgear.headroom import headroom
-from graphgear.ir.program import Program
 from graphgear.onnx_io.dumps import is_dump, read_dump
 from graphgear.onnx_io.files import WeightFiles, read_model
 from graphgear.onnx_io.importer import import_model

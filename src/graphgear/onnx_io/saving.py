@@ -3,10 +3,10 @@
 import os
 from pathlib import Path
 
+from graphgear.core.program import Program
+from graphgear.files.staging import write_text
 from graphgear.ir.printer import Detail, to_text
-from graphgear.ir.program import Program
 from graphgear.onnx_io.dumps import require_within, write_dump
-from graphgear.staging import write_text
 
 
 def dump(

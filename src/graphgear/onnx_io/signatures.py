@@ -6,7 +6,7 @@ from typing import Any
 import onnx
 from onnx import AttributeProto
 
-from graphgear.ir.core import Graph, Node
+from graphgear.core.graph import Graph, Node
 
 _REQUIRED = onnx.defs.OpSchema.FormalParameterOption.Single
 

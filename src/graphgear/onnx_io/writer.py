@@ -8,13 +8,13 @@ from typing import BinaryIO
 import onnx
 from onnx import TensorProto
 
-from graphgear import wire
-from graphgear.ir.core import Graph
-from graphgear.ir.program import Program
-from graphgear.ir.tensor import Tensor, TensorPool
+from graphgear.core.graph import Graph
+from graphgear.core.program import Program
+from graphgear.core.protos import write_tensor
+from graphgear.core.tensor import Tensor, TensorPool
+from graphgear.files import wire
+from graphgear.files.staging import staged
 from graphgear.onnx_io.encoder import EncodedGraph, Encoder
-from graphgear.onnx_io.protos import write_tensor
-from graphgear.staging import staged
 
 Pieces = list[bytes | Tensor]
 """A file in order: bytes, and tensors that stand for their raw bytes."""

@@ -5,12 +5,12 @@ from collections import Counter
 import numpy as np
 from onnx import TensorProto
 
-from graphgear.ir.core import ABSENT, Constant, Node, Value, constant
+from graphgear.base.limits import DEFAULT_FOLD_LIMIT, WEIGHT_REWRITE_BYTES
+from graphgear.core.graph import ABSENT, Constant, Node, Value, constant
+from graphgear.core.program import Program
+from graphgear.core.types import Array
 from graphgear.ir.edits import Edit
-from graphgear.ir.program import Program
-from graphgear.ir.types import Array
-from graphgear.limits import DEFAULT_FOLD_LIMIT, WEIGHT_REWRITE_BYTES
-from graphgear.semantics.effects import QUANTISERS
+from graphgear.operators.effects import QUANTISERS
 
 _DEFAULT_EPSILON = float(np.float32(1e-5))
 

@@ -1,8 +1,8 @@
 """Dropping what no output needs."""
 
-from graphgear.ir.core import Graph
+from graphgear.core.graph import Graph
+from graphgear.core.program import Program
 from graphgear.ir.edits import Edit
-from graphgear.ir.program import Program
 
 
 def remove_dead_code(program: Program) -> bool:

@@ -3,9 +3,9 @@
 import os
 from pathlib import Path
 
-from graphgear.headroom import headroom
+from graphgear.base.headroom import headroom
+from graphgear.core.program import Program
 from graphgear.ir.clones import clone
-from graphgear.ir.program import Program
 from graphgear.onnx_io.writer import encode_program, model_fields, write_model
 from graphgear.passes.inlining import inline_calls
 

@@ -1,15 +1,15 @@
 """Inlining calls, and lifting captures."""
 
+from graphgear.base.headroom import headroom
+from graphgear.base.limits import MAX_CALL_DEPTH
+from graphgear.core.analyses import is_recursive, resolve_function
+from graphgear.core.graph import Graph, Node, Value
+from graphgear.core.op import CALL, PARTIAL
+from graphgear.core.program import Program
 from graphgear.errors import LimitError
-from graphgear.headroom import headroom
-from graphgear.ir.analyses import is_recursive, resolve_function
 from graphgear.ir.clones import inline
-from graphgear.ir.core import Graph, Node, Value
 from graphgear.ir.edits import Edit
 from graphgear.ir.lifting import lift
-from graphgear.ir.op import CALL, PARTIAL
-from graphgear.ir.program import Program
-from graphgear.limits import MAX_CALL_DEPTH
 from graphgear.passes.specialiser import require_inlinable
 
 

@@ -5,19 +5,19 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from onnx import TensorProto
 
+from graphgear.base.headroom import headroom
+from graphgear.core.analyses import resolve_function
+from graphgear.core.graph import ABSENT, Graph, Node, Value, constant
+from graphgear.core.labels import Label
+from graphgear.core.op import APPEND, CALL, CONTINUES, INCREMENT, MAKE_TUPLE, MAPPED_ITEM, PARTIAL, STACK, SWITCH, Op
+from graphgear.core.program import Program
+from graphgear.core.types import SequenceType, TensorType, Type
 from graphgear.errors import ModelError
-from graphgear.headroom import headroom
-from graphgear.ir.analyses import resolve_function
 from graphgear.ir.copier import BodyCopier, ValueMap
-from graphgear.ir.core import ABSENT, Graph, Node, Value, constant
 from graphgear.ir.edits import Edit
-from graphgear.ir.labels import Label
 from graphgear.ir.lifting import lift
-from graphgear.ir.op import APPEND, CALL, CONTINUES, INCREMENT, MAKE_TUPLE, MAPPED_ITEM, PARTIAL, STACK, SWITCH, Op
-from graphgear.ir.program import Program
-from graphgear.ir.types import SequenceType, TensorType, Type
+from graphgear.operators.bodies import FIRST_OPSET_WITH_PLAIN_SCAN, counter_shapes, scan_layout
 from graphgear.passes.inlining import inline_calls
-from graphgear.semantics.loops import FIRST_OPSET_WITH_PLAIN_SCAN, counter_shapes, scan_layout
 
 _SCALAR = TensorType(TensorProto.INT64, ())
 

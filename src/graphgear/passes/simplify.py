@@ -1,8 +1,8 @@
 """Specialisation as a pass."""
 
-from graphgear.headroom import headroom
+from graphgear.base.headroom import headroom
+from graphgear.core.program import Program
 from graphgear.ir.edits import Edit
-from graphgear.ir.program import Program
 from graphgear.passes.dead_code import remove_dead_code
 from graphgear.passes.specialiser import FoldOptions, Specialiser, require_inlinable
 from graphgear.passes.tail_calls import loop_tail_calls

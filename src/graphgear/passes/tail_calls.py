@@ -4,14 +4,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from graphgear.headroom import headroom
-from graphgear.ir.analyses import is_recursive, reachable_graphs, resolve_function, used_graphs
+from graphgear.base.headroom import headroom
+from graphgear.core.analyses import is_recursive, reachable_graphs, resolve_function, used_graphs
+from graphgear.core.graph import ABSENT, Graph, Node, Value, constant
+from graphgear.core.labels import Label, Origin
+from graphgear.core.op import CALL, GET_ITEM, MAKE_TUPLE, PARTIAL, SWITCH, UNDEFINED, Op
+from graphgear.core.program import Program
 from graphgear.ir.clones import clone
-from graphgear.ir.core import ABSENT, Graph, Node, Value, constant
 from graphgear.ir.edits import Edit
-from graphgear.ir.labels import Label, Origin
-from graphgear.ir.op import CALL, GET_ITEM, MAKE_TUPLE, PARTIAL, SWITCH, UNDEFINED, Op
-from graphgear.ir.program import Program
 from graphgear.passes.dead_code import remove_dead_code
 from graphgear.passes.inlining import lift_captures
 

@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 
-from graphgear.headroom import headroom
-from graphgear.ir.analyses import reachable_graphs
+from graphgear.base.headroom import headroom
+from graphgear.core.analyses import reachable_graphs
+from graphgear.core.graph import Graph, Node, Value
+from graphgear.core.labels import Label, Origin
+from graphgear.core.op import CALL, GET_ITEM, MAKE_TUPLE, PARTIAL, SWITCH, Op
+from graphgear.core.program import Program
+from graphgear.core.types import TupleType, Type
 from graphgear.ir.copier import BodyCopier, ValueMap
-from graphgear.ir.core import Graph, Node, Value
 from graphgear.ir.edits import Edit
-from graphgear.ir.labels import Label, Origin
-from graphgear.ir.op import CALL, GET_ITEM, MAKE_TUPLE, PARTIAL, SWITCH, Op
-from graphgear.ir.program import Program
-from graphgear.ir.types import TupleType, Type
 from graphgear.passes.dead_code import remove_dead_code
 
 _LABEL = Label(origin=Origin(made_by="flatten_tuples"))

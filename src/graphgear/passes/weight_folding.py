@@ -3,16 +3,16 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from graphgear.ir.core import ABSENT, Constant, Node, Value
+from graphgear.base.limits import WEIGHT_REWRITE_BYTES
+from graphgear.core.graph import ABSENT, Constant, Node, Value
+from graphgear.core.program import Program
+from graphgear.core.types import TensorType
 from graphgear.ir.edits import Edit
-from graphgear.ir.program import Program
-from graphgear.ir.types import TensorType
-from graphgear.limits import WEIGHT_REWRITE_BYTES
+from graphgear.operators.effects import Effect, effect_of
+from graphgear.operators.folding import RESHAPES, fold, may_fold
+from graphgear.operators.kernels import Kernels
 from graphgear.passes.dead_code import remove_dead_code
 from graphgear.passes.specialiser import FoldOptions
-from graphgear.semantics.effects import Effect, effect_of
-from graphgear.semantics.folding import RESHAPES, fold, may_fold
-from graphgear.semantics.kernels import Kernels
 
 
 @dataclass(eq=False)

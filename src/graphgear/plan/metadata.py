@@ -4,7 +4,7 @@ import mmap
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from graphgear import wire
+from graphgear.files import wire
 
 _MODEL_TEXTS = {wire.Model.PRODUCER: "producer_name", wire.Model.DOMAIN: "domain", wire.Model.DOC: "description"}
 _GRAPH_TEXTS = {wire.Graph.NAME: "graph_name", wire.Graph.DOC: "graph_description"}

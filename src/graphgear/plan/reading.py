@@ -6,9 +6,9 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from graphgear import wire
 from graphgear.errors import BundleError
-from graphgear.paths import file_beside
+from graphgear.files import wire
+from graphgear.files.paths import file_beside
 from graphgear.plan.host import HOST_OPS
 from graphgear.plan.metadata import read_metadata
 from graphgear.plan.schema import (

@@ -23,7 +23,7 @@ class Data(Struct, omit_defaults=True):
     values: list[Any] | None = None
 
 
-class Port(Struct, omit_defaults=True):
+class Endpoint(Struct, omit_defaults=True):
     name: str
     type: str
     """As onnxruntime spells it, such as "tensor(float)"."""
@@ -151,8 +151,8 @@ class Report(Struct):
 
 class Plan(Struct, omit_defaults=True):
     format: int
-    inputs: list[Port]
-    outputs: list[Port]
+    inputs: list[Endpoint]
+    outputs: list[Endpoint]
     dimensions: list[Dimension]
     gears: Annotated[list[Gear], Meta(min_length=1)]
     on_miss: OnMiss

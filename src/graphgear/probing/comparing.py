@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from graphgear.core.types import Array
 from graphgear.errors import RunError
-from graphgear.ir.types import Array
 from graphgear.probing.reference import Run
 
 _RELATIVE_TOLERANCES = {"float16": 1e-2, "float32": 1e-4, "float64": 1e-9}

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from graphgear.core.graph import Node, Value
+from graphgear.core.program import Program
 from graphgear.errors import RunError
-from graphgear.ir.core import Node, Value
-from graphgear.ir.program import Program
+from graphgear.interpreting.interpreter import Interpreter
+from graphgear.operators.folding import RESHAPES
 from graphgear.probing.comparing import compare
-from graphgear.semantics.folding import RESHAPES
-from graphgear.semantics.interpreter import Interpreter
 
 
 def first_parting(program: Program, feeds: Mapping[str, Any], padded: Mapping[str, Any]) -> Node | None:
@@ -23,7 +23,7 @@ def first_parting(program: Program, feeds: Mapping[str, Any], padded: Mapping[st
     parted: dict[Value, Node] = {}
     culprits: list[Node] = []
 
-    def judge(node: Node, results: list[Any]) -> None:
+    def compare_with_plain(node: Node, results: list[Any]) -> None:
         for value, result in zip(node.outputs, results):
             if value in plain and not _is_corner(plain[value], result):
                 is_fresh = not any(source in parted and _is_real(plain[source]) for source in node.inputs)
@@ -34,7 +34,7 @@ def first_parting(program: Program, feeds: Mapping[str, Any], padded: Mapping[st
     interpreter = Interpreter(program)
     try:
         interpreter.run(feeds, lambda node, results: plain.update(zip(node.outputs, results)))
-        interpreter.run(padded, judge)
+        interpreter.run(padded, compare_with_plain)
     except RunError:
         return None
     return next(iter([*culprits, *(node for v, node in parted.items() if _is_real(plain[v])), *parted.values()]), None)

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from graphgear.core.graph import Graph
+from graphgear.core.types import Array, OptionalType, SequenceType, TensorType, Type, numpy_dtype
 from graphgear.errors import UsageError
-from graphgear.ir.core import Graph
-from graphgear.ir.types import Array, OptionalType, SequenceType, TensorType, Type, numpy_dtype
 from graphgear.probing.roles import Role, role_of
 
 STYLES = ("normal", "bands", "positive", "large")

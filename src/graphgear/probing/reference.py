@@ -7,14 +7,14 @@ from typing import Any
 
 import onnx
 
+from graphgear.core.analyses import all_nodes, needed_nodes
+from graphgear.core.graph import Graph
+from graphgear.core.program import Program
+from graphgear.engines.imports import onnxruntime_module, quiet_options
 from graphgear.errors import GraphgearError, ModelError, RunError
-from graphgear.ir.analyses import all_nodes, needed_nodes
-from graphgear.ir.core import Graph
-from graphgear.ir.program import Program
+from graphgear.interpreting.interpreter import Interpreter
+from graphgear.operators.effects import Effect, effect_of
 from graphgear.passes.exporting import save
-from graphgear.runtimes import onnxruntime_module, quiet_options
-from graphgear.semantics.effects import Effect, effect_of
-from graphgear.semantics.interpreter import Interpreter
 
 Run = Callable[[Mapping[str, Any]], dict[str, Any]]
 """Feeds to outputs by name. It raises `RunError` if the model refuses them."""

@@ -5,11 +5,11 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from graphgear.ir.analyses import resolve_function
-from graphgear.ir.core import Constant, Node, Parameter, Value
-from graphgear.ir.op import CALL
-from graphgear.ir.types import TensorType
-from graphgear.semantics.folding import RESHAPES
+from graphgear.core.analyses import resolve_function
+from graphgear.core.graph import Constant, Node, Parameter, Value
+from graphgear.core.op import CALL
+from graphgear.core.types import TensorType
+from graphgear.operators.folding import RESHAPES
 
 _KEEP_VALUES = RESHAPES | {"Cast", "Expand", "Gather", "Identity", "Slice", "Split", "Tile", "Transpose"}
 _ORDERINGS = ("Greater", "GreaterOrEqual", "Less", "LessOrEqual")

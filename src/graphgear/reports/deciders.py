@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from graphgear.ir.core import Graph, Node, Parameter, Value
-from graphgear.ir.types import TensorType, numpy_dtype
-from graphgear.semantics.effects import RANDOM_KINDS
-from graphgear.semantics.inference import SIZED_BY_DATA, VALUE_OPERANDS
+from graphgear.core.graph import Graph, Node, Parameter, Value
+from graphgear.core.types import TensorType, numpy_dtype
+from graphgear.operators.effects import RANDOM_KINDS
+from graphgear.operators.inference import SIZED_BY_DATA, VALUE_OPERANDS
 
 # The inputs whose values, and not just their shapes, give the shape of the result.
 _SIZE_OPERANDS: dict[str, Sequence[int]] = {

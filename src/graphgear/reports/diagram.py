@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from graphgear.base.wording import counted
 from graphgear.plan.schema import Branch, Code, Jump, Plan, Segment
-from graphgear.wording import counted
 
 BOX_WIDTH, BOX_HEIGHT = 210, 46
 MAX_BOXES = 120

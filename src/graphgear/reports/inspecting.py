@@ -8,16 +8,16 @@ from typing import Literal
 
 from graphgear.compiler.findings import count_operators, weight_bytes
 from graphgear.compiler.gears import free_dimensions
-from graphgear.ir.analyses import all_nodes
-from graphgear.ir.types import TensorType, Type
+from graphgear.core.analyses import all_nodes
+from graphgear.core.types import TensorType, Type
 from graphgear.onnx_io.loading import load
+from graphgear.operators.inference import SIZED_BY_DATA
 from graphgear.passes.dead_code import remove_dead_code
 from graphgear.passes.inlining import inline_calls
 from graphgear.plan.reading import read_plan
-from graphgear.plan.schema import Block, Dimension, Dynamic, Gear, OnMiss, PaddedAxis, Port
+from graphgear.plan.schema import Block, Dimension, Dynamic, Endpoint, Gear, OnMiss, PaddedAxis
 from graphgear.reports.deciders import Decided, Deciders
 from graphgear.reports.suggesting import suggest_command
-from graphgear.semantics.inference import SIZED_BY_DATA
 
 
 @dataclass(frozen=True)
@@ -50,8 +50,8 @@ class CompiledFacts:
     kind: Literal["bundle", "file"]
     format: int
     bytes: int
-    inputs: list[Port]
-    outputs: list[Port]
+    inputs: list[Endpoint]
+    outputs: list[Endpoint]
     gears: list[Gear]
     blocks: list[Block]
     operators: dict[str, int]

@@ -6,14 +6,14 @@ from typing import Any
 
 import jinja2
 
+from graphgear.base.wording import counted, show_bytes
+from graphgear.files.staging import write_text
 from graphgear.plan.reading import read_plan
 from graphgear.plan.schema import Buffer, Plan
 from graphgear.reports import diagram
 from graphgear.reports.histogram import histograms
 from graphgear.reports.inspecting import stored_bytes
-from graphgear.staging import write_text
 from graphgear.traffic.reading import read_traffic
-from graphgear.wording import counted, show_bytes
 
 _MAX_DIAGRAMS = 4
 

@@ -5,15 +5,15 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from graphgear.base.wording import compile_command_line
 from graphgear.compiler.gears import free_dimensions
 from graphgear.compiler.pipeline import compile as compile_model
+from graphgear.core.program import Program
+from graphgear.core.types import TensorType
 from graphgear.errors import GraphgearError, ShapeError
-from graphgear.ir.program import Program
-from graphgear.ir.types import TensorType
 from graphgear.plan.schema import Dimension
 from graphgear.probing.roles import role_of
 from graphgear.reports.deciders import Decided
-from graphgear.wording import compile_command_line
 
 _LENGTHS = (32, 64, 48, 128, 256, 512, 1024, 16, 8, 4, 2)
 _IMAGE_SIDES = (320, 640, 224, 48, 32, 64)

@@ -12,8 +12,10 @@ import numpy as np
 import onnx
 
 from graphgear.compiler.interface import choose_outputs
+from graphgear.core.program import Program
+from graphgear.engines.imports import quiet_options
 from graphgear.errors import RunError, UsageError
-from graphgear.ir.program import Program
+from graphgear.interpreting.interpreter import Interpreter
 from graphgear.onnx_io.files import read_model
 from graphgear.onnx_io.loading import load
 from graphgear.plan.data import to_array
@@ -23,8 +25,6 @@ from graphgear.probing.comparing import Difference, Expected, compare
 from graphgear.probing.probes import Probes
 from graphgear.probing.reference import Run, random_outputs, run_as_written, run_program
 from graphgear.runtime.session import Session
-from graphgear.runtimes import quiet_options
-from graphgear.semantics.interpreter import Interpreter
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any, Protocol
 
+from graphgear.engines.imports import onnxruntime_module, openvino_module
 from graphgear.errors import UsageError
-from graphgear.runtimes import onnxruntime_module, openvino_module
 
 Runner = Callable[[Sequence[str], dict[str, Any], Any], list[Any]]
 """(output names, feeds, run options) to outputs, as `InferenceSession.run`. Safe from several threads."""

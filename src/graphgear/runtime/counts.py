@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from graphgear.errors import UsageError
+from graphgear.files.staging import write_text
 from graphgear.plan.schema import Dimension
-from graphgear.runtime.routing import Shapes
-from graphgear.staging import write_text
+from graphgear.runtime.routing import RequestShapes
 
 Outcome = Literal["hits", "padded", "misses"]
 
@@ -19,19 +19,23 @@ Outcome = Literal["hits", "padded", "misses"]
 class Counts(NamedTuple):
     """Requests by their input shapes. A miss was refused, or was run on the dynamic fallback."""
 
-    hits: Counter[Shapes]
-    padded: Counter[Shapes]
-    misses: Counter[Shapes]
+    hits: Counter[RequestShapes]
+    padded: Counter[RequestShapes]
+    misses: Counter[RequestShapes]
 
 
 class Tally:
     def __init__(self, names: list[str], dimensions: list[Dimension]) -> None:
         self._names = names
         self._dimensions = dimensions
-        self._counts: dict[Outcome, Counter[Shapes]] = {"hits": Counter(), "padded": Counter(), "misses": Counter()}
+        self._counts: dict[Outcome, Counter[RequestShapes]] = {
+            "hits": Counter(),
+            "padded": Counter(),
+            "misses": Counter(),
+        }
         self._lock = threading.Lock()
 
-    def add(self, outcome: Outcome, shapes: Shapes) -> None:
+    def add(self, outcome: Outcome, shapes: RequestShapes) -> None:
         with self._lock:
             self._counts[outcome][shapes] += 1
 

@@ -6,7 +6,7 @@ their packed weights. It works on serialised messages, as the runtime does not i
 
 from collections.abc import Sequence
 
-from graphgear import wire
+from graphgear.files import wire
 
 _BOOL = 9
 

@@ -6,7 +6,7 @@ from graphgear.errors import NoGearError
 from graphgear.plan.padding import cheapest_first
 from graphgear.plan.schema import PaddedAxis, Plan, gear_shapes, show_shapes
 
-Shapes = tuple[tuple[int, ...], ...]
+RequestShapes = tuple[tuple[int, ...], ...]
 """The shapes of the tensor inputs, in the plan's order."""
 
 _MAX_GEARS_SHOWN = 16

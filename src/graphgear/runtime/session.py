@@ -15,7 +15,7 @@ from graphgear.plan.data import to_array
 from graphgear.plan.metadata import ModelMetadata, read_metadata
 from graphgear.plan.padding import crop_outputs, join_outputs, pad_feeds, split_feeds
 from graphgear.plan.reading import read_plan
-from graphgear.plan.schema import METADATA_KEY, WEIGHTS_FILE, Port
+from graphgear.plan.schema import METADATA_KEY, WEIGHTS_FILE, Endpoint
 from graphgear.runtime.backends import Backend, make_backend
 from graphgear.runtime.blocks import Blocks
 from graphgear.runtime.counts import Counts, Tally
@@ -224,5 +224,5 @@ def _converted(name: str, value: Any, dtype: np.dtype[Any]) -> Any:
         raise RunError(f'the input "{name}" is no array of {dtype}: {error}', fix="Pass a numpy array.") from error
 
 
-def _describe(port: Port) -> NodeArg:
+def _describe(port: Endpoint) -> NodeArg:
     return NodeArg(port.name, port.type, list(port.dims or []))

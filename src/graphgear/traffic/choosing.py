@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
+from graphgear.base.limits import MAX_GEARS, MAX_TRAFFIC_DIMENSIONS
 from graphgear.errors import LimitError, UsageError
-from graphgear.limits import MAX_GEARS, MAX_TRAFFIC_DIMENSIONS
 from graphgear.traffic.one_dimension import Numbers, best_sizes
 from graphgear.traffic.reading import read_traffic
 from graphgear.traffic.several_dimensions import assign, good_gears, work

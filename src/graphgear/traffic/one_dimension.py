@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
+from graphgear.base.limits import MAX_PLANNING_CELLS
 from graphgear.errors import LimitError
-from graphgear.limits import MAX_PLANNING_CELLS
 
 Numbers = npt.NDArray[Any]
 

@@ -12,8 +12,8 @@ from pathlib import Path
 import numpy as np
 import numpy.typing as npt
 
+from graphgear.base.headroom import headroom
 from graphgear.errors import GraphgearWarning, TrafficError
-from graphgear.headroom import headroom
 
 _DELIMITERS = ",;\t|"
 _COUNT = "count"

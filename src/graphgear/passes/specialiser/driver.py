@@ -3,18 +3,18 @@
 import dataclasses
 from collections.abc import Mapping
 
-from graphgear.ir.core import ABSENT, Constant, Graph
-from graphgear.ir.labels import NO_LABEL
-from graphgear.ir.op import CALL
-from graphgear.ir.program import Program
-from graphgear.ir.types import SequenceType, TensorType, Type, loosen
+from graphgear.core.graph import ABSENT, Constant, Graph
+from graphgear.core.labels import NO_LABEL
+from graphgear.core.op import CALL
+from graphgear.core.program import Program
+from graphgear.core.types import SequenceType, TensorType, Type, loosen
+from graphgear.operators.inference import UNKNOWN
 from graphgear.passes.dead_code import remove_dead_code
 from graphgear.passes.specialiser import functions, loops, lowered, sequences  # noqa: F401  (They fill HANDLERS.)
 from graphgear.passes.specialiser.emitter import Emitter
 from graphgear.passes.specialiser.knowledge import FoldOptions, Knowledge
 from graphgear.passes.specialiser.layouts import materialise
-from graphgear.passes.specialiser.walk import Progress, Walk
-from graphgear.semantics.inference import UNKNOWN
+from graphgear.passes.specialiser.walk import Walk, WalkState
 
 
 class Specialiser:
@@ -29,8 +29,8 @@ class Specialiser:
         After: no call, closure, tuple, no-op, duplicate or dead node is left, and every If and loop that is left is
         decided by something that is not known. An input that was given a value is gone.
         """
-        source, progress = program.main, Progress()
-        walk = Walk(Emitter(Graph(source.name), self.knowledge), progress)
+        source, state = program.main, WalkState()
+        walk = Walk(Emitter(Graph(source.name), self.knowledge), state)
         walk.values.update(self.knowledge.canonical)
         walk.values[ABSENT] = ABSENT
         kept = [parameter for parameter in source.parameters if not isinstance(inputs.get(parameter.name), Constant)]
@@ -41,7 +41,7 @@ class Specialiser:
                 walk.values[parameter] = walk.values[given]
             else:
                 walk.values[parameter].type = loosen(given) or UNKNOWN
-        progress.require_room(source.node_count, f'"{source.name}"')
+        state.require_room(source.node_count, f'"{source.name}"')
         outputs = [materialise(walk.out, value, NO_LABEL) for value in walk.copy_body(source)]
         ports = [port._replace(type=_output_type(value.type, port.type)) for value, port in zip(outputs, source.ports)]
         walk.target.finish(outputs, ports)
@@ -65,7 +65,7 @@ def require_inlinable(program: Program) -> None:
             sizes[graph] = total
         return sizes[graph]
 
-    Progress().require_room(size(program.main), "the model's functions")
+    WalkState().require_room(size(program.main), "the model's functions")
 
 
 def _output_type(inferred: Type | None, declared: Type | None) -> Type | None:

@@ -6,12 +6,12 @@ from operator import attrgetter
 import numpy as np
 import numpy.typing as npt
 
-from graphgear.ir.core import Constant, Graph, Value, constant
-from graphgear.ir.labels import Label
-from graphgear.ir.op import Op
+from graphgear.core.graph import Constant, Graph, Value, constant
+from graphgear.core.labels import Label
+from graphgear.core.op import Op
+from graphgear.operators.inference import VALUE_OPERANDS
 from graphgear.passes.specialiser.knowledge import Knowledge
 from graphgear.passes.specialiser.peepholes import PEEPHOLES
-from graphgear.semantics.inference import VALUE_OPERANDS
 
 _FIRST_OPSET_WITH_AXES_INPUTS = 13
 _TYPE = attrgetter("type")

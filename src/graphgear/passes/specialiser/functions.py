@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Sequence
 
+from graphgear.core.graph import Node, Value
+from graphgear.core.labels import Label, Port
+from graphgear.core.op import CALL, FAIL, GET_ITEM, MAKE_TUPLE, PARTIAL, SWITCH, Op
+from graphgear.core.op import UNDEFINED as UNDEFINED_OP
+from graphgear.core.types import Type
 from graphgear.errors import ModelError, ShapeError
-from graphgear.ir.core import Node, Value
 from graphgear.ir.edits import Edit
-from graphgear.ir.labels import Label, Port
-from graphgear.ir.op import CALL, FAIL, GET_ITEM, MAKE_TUPLE, PARTIAL, SWITCH, Op
-from graphgear.ir.op import UNDEFINED as UNDEFINED_OP
-from graphgear.ir.types import Type
 from graphgear.passes.specialiser.emitter import Emitter
 from graphgear.passes.specialiser.layouts import layout_of, leaf_types, merge, put_together, take_apart
 from graphgear.passes.specialiser.virtual import UNDEFINED, Choice, Closure, Function, Pack, known_integer
@@ -84,7 +84,7 @@ def _invoke(walk: Walk, node: Node, function: Value, arguments: Sequence[Value],
     given = [*function.bound, *arguments]
 
     def arm(callee: Value) -> _Arm:
-        return lambda out: _invoke(Walk(out, walk.progress, None, walk.scope), node, callee, given, scope)
+        return lambda out: _invoke(Walk(out, walk.state, None, walk.scope), node, callee, given, scope)
 
     return _branch(walk, node, function.condition, *map(arm, function.arms))
 

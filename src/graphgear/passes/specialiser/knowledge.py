@@ -5,19 +5,19 @@ from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple, cast
 
+from graphgear.base.limits import DEFAULT_FOLD_LIMIT, DEFAULT_UNROLL_LIMIT, MAX_FOLDED_BYTES, WEIGHT_REWRITE_BYTES
+from graphgear.core.graph import Constant, Value
+from graphgear.core.op import Op
+from graphgear.core.tensor import FileSlice, Tensor
+from graphgear.core.types import TensorType, Type
 from graphgear.errors import LimitError
-from graphgear.ir.core import Constant, Value
-from graphgear.ir.op import Op
-from graphgear.ir.tensor import FileSlice, Tensor
-from graphgear.ir.types import TensorType, Type
-from graphgear.limits import DEFAULT_FOLD_LIMIT, DEFAULT_UNROLL_LIMIT, MAX_FOLDED_BYTES, WEIGHT_REWRITE_BYTES
+from graphgear.operators.effects import Effect, effect_of
+from graphgear.operators.folding import fold, may_fold
+from graphgear.operators.identities import is_neutral, returns_first_input
+from graphgear.operators.inference import SIZED_BY_DATA, Inference
+from graphgear.operators.kernels import Kernels
+from graphgear.operators.rules import elements_of
 from graphgear.passes.specialiser.unfolded import compute
-from graphgear.semantics.effects import Effect, effect_of
-from graphgear.semantics.folding import fold, may_fold
-from graphgear.semantics.identities import is_neutral, returns_first_input
-from graphgear.semantics.inference import SIZED_BY_DATA, Inference
-from graphgear.semantics.kernels import Kernels
-from graphgear.semantics.rules import elements_of
 
 
 @dataclass(frozen=True)

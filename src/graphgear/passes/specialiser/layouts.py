@@ -11,15 +11,15 @@ from typing import TypeAlias
 
 from onnx import TensorProto
 
+from graphgear.core.graph import Graph, Value
+from graphgear.core.labels import Label
+from graphgear.core.op import Op
+from graphgear.core.protos import read_type_attribute
+from graphgear.core.types import OptionalType, SequenceType, TensorType, Type, join, loosen, numpy_dtype
 from graphgear.errors import ModelError
-from graphgear.ir.core import Graph, Value
-from graphgear.ir.labels import Label
-from graphgear.ir.op import Op
-from graphgear.ir.types import OptionalType, SequenceType, TensorType, Type, join, loosen, numpy_dtype
-from graphgear.onnx_io.protos import read_type_attribute
+from graphgear.operators.inference import UNKNOWN
 from graphgear.passes.specialiser.emitter import Emitter
 from graphgear.passes.specialiser.virtual import UNDEFINED, Function, Maybe, Pack
-from graphgear.semantics.inference import UNKNOWN
 
 
 @dataclass(frozen=True)

@@ -6,13 +6,17 @@ from typing import NamedTuple
 import numpy as np
 from onnx import TensorProto
 
+from graphgear.core.analyses import all_nodes
+from graphgear.core.graph import ABSENT, Constant, Graph, Node, Value
+from graphgear.core.labels import Port
+from graphgear.core.op import Op
+from graphgear.core.types import OptionalType, SequenceType, TensorType, Type, loosen, numpy_dtype
 from graphgear.errors import ModelError, ShapeError
-from graphgear.ir.analyses import all_nodes
-from graphgear.ir.core import ABSENT, Constant, Graph, Node, Value
 from graphgear.ir.edits import Edit
-from graphgear.ir.labels import Port
-from graphgear.ir.op import Op
-from graphgear.ir.types import OptionalType, SequenceType, TensorType, Type, loosen, numpy_dtype
+from graphgear.operators.bodies import FIRST_OPSET_WITH_PLAIN_SCAN, ScanLayout, counter_shapes, scan_layout
+from graphgear.operators.effects import has_own_stream
+from graphgear.operators.inference import UNKNOWN
+from graphgear.operators.rules import Clash, axis_in
 from graphgear.passes.specialiser.emitter import Emitter
 from graphgear.passes.specialiser.functions import fail_instead
 from graphgear.passes.specialiser.layouts import (
@@ -27,10 +31,6 @@ from graphgear.passes.specialiser.layouts import (
 )
 from graphgear.passes.specialiser.virtual import UNDEFINED, Closure, Pack, known_integer
 from graphgear.passes.specialiser.walk import Walk, handles
-from graphgear.semantics.effects import has_own_stream
-from graphgear.semantics.inference import UNKNOWN
-from graphgear.semantics.loops import FIRST_OPSET_WITH_PLAIN_SCAN, ScanLayout, counter_shapes, scan_layout
-from graphgear.semantics.rules import Clash, axis_in
 
 
 class _Rolled(NamedTuple):
@@ -96,7 +96,7 @@ def _unroll_loop(
             return carried + [walk.out.stack(items, 0, label, [like]) for items, like in columns]
         if known_integer(again) is None:
             break
-    walk.progress.rolled_loops.add(node)
+    walk.state.rolled_loops.add(node)
     return None
 
 
@@ -192,10 +192,10 @@ def _sequence_map(walk: Walk, node: Node, inputs: list[Value]) -> list[Value]:
 
 
 def _trip(walk: Walk, node: Node, body: Closure, arguments: list[Value], trip: int, count: int | None) -> list[Value]:
-    before = walk.progress.nodes_walked
+    before = walk.state.nodes_walked
     results = walk.call(body, arguments, scope=f"{node.label.source_name or node.op.name}.{trip}")
     if trip == 0 and count:  # The first trip foretells the rest, so a refusal need not wait for them.
-        walk.progress.require_room((walk.progress.nodes_walked - before) * (count - 1), node.describe())
+        walk.state.require_room((walk.state.nodes_walked - before) * (count - 1), node.describe())
     return results
 
 
@@ -291,7 +291,7 @@ def _stacked(item: Type, axis: int, count: int | None) -> TensorType:
 
 
 def _may_unroll(walk: Walk, node: Node, body: Closure, count: int | None) -> bool:
-    if count is None and node in walk.progress.rolled_loops:
+    if count is None and node in walk.state.rolled_loops:
         return False
     is_short = (count or 1) <= walk.out.knowledge.options.unroll_limit
     return is_short and not any(has_own_stream(inner.op) for inner in all_nodes(body.body))

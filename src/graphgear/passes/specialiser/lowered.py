@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from graphgear.core.graph import ABSENT, Node, Value
+from graphgear.core.op import APPEND, CONTINUES, INCREMENT, MAPPED_ITEM, STACK
+from graphgear.core.types import SequenceType, TensorType, numpy_dtype
 from graphgear.errors import ModelError
-from graphgear.ir.core import ABSENT, Node, Value
-from graphgear.ir.op import APPEND, CONTINUES, INCREMENT, MAPPED_ITEM, STACK
-from graphgear.ir.types import SequenceType, TensorType, numpy_dtype
 from graphgear.passes.specialiser.layouts import materialise
 from graphgear.passes.specialiser.virtual import Pack, known_integer
 from graphgear.passes.specialiser.walk import Walk, handles

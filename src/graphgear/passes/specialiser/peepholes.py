@@ -9,15 +9,15 @@ from typing import TypeAlias
 
 from onnx import TensorProto
 
-from graphgear.ir.core import Constant, Value
-from graphgear.ir.op import Op
-from graphgear.ir.types import TensorType, Type
+from graphgear.core.graph import Constant, Value
+from graphgear.core.op import Op
+from graphgear.core.types import TensorType, Type
+from graphgear.operators.folding import RESHAPES
+from graphgear.operators.identities import NEUTRAL_SLOTS, broadcasts_into
+from graphgear.operators.indices import check_gather
+from graphgear.operators.layout_rules import permutation
+from graphgear.operators.network_rules import POOLS, without_ceil_mode
 from graphgear.passes.specialiser.knowledge import Knowledge
-from graphgear.semantics.folding import RESHAPES
-from graphgear.semantics.identities import NEUTRAL_SLOTS, broadcasts_into
-from graphgear.semantics.indices import check_gather
-from graphgear.semantics.layout_rules import permutation
-from graphgear.semantics.network_rules import POOLS, without_ceil_mode
 
 Rewrite: TypeAlias = Value | tuple[Op, list[Value]] | None
 

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 
 from onnx import TensorProto
 
-from graphgear.ir.core import ABSENT, Constant, Node, Value
-from graphgear.ir.labels import Label
-from graphgear.ir.op import Op
-from graphgear.ir.types import OptionalType, SequenceType, TensorType
+from graphgear.core.graph import ABSENT, Constant, Node, Value
+from graphgear.core.labels import Label
+from graphgear.core.op import Op
+from graphgear.core.types import OptionalType, SequenceType, TensorType
+from graphgear.operators.rules import Clash, axis_in
 from graphgear.passes.specialiser.emitter import Emitter
 from graphgear.passes.specialiser.virtual import Maybe, Pack, known_integer
 from graphgear.passes.specialiser.walk import Walk, handles
-from graphgear.semantics.rules import Clash, axis_in
 
 _FIRST_OPSET_WITH_SPLIT_INPUT = 13
 
@@ -97,7 +97,7 @@ def _known_parts(walk: Walk, node: Node, source: Value, split: Value) -> Pack | 
     if isinstance(sizes, int):
         if not isinstance(length, int) or sizes <= 0 or (squeezes and split is not ABSENT):
             return None
-        walk.progress.require_room(length // sizes, node.describe())
+        walk.state.require_room(length // sizes, node.describe())
         sizes = [min(sizes, length - start) for start in range(0, length, sizes)]
     label = walk.label(node).derived("specialise")
     parts = _split_into(walk.out, source, sizes, axis, label) if sizes else []

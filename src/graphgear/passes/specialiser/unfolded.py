@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from graphgear.ir.core import ABSENT, Constant, Node, Value
-from graphgear.ir.op import Op
-from graphgear.ir.tensor import Tensor
-from graphgear.ir.types import TensorType, Type
-from graphgear.semantics.folding import fold
-from graphgear.semantics.kernels import Kernels
+from graphgear.core.graph import ABSENT, Constant, Node, Value
+from graphgear.core.op import Op
+from graphgear.core.tensor import Tensor
+from graphgear.core.types import TensorType, Type
+from graphgear.operators.folding import fold
+from graphgear.operators.kernels import Kernels
 
 _MAX_BYTES = 16 << 20
 _MAX_NODES = 64

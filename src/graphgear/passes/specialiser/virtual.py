@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import Final
 
+from graphgear.core.graph import Graph, Value
+from graphgear.core.op import Op
+from graphgear.core.types import OpaqueType, TensorType
 from graphgear.ir.copier import ValueMap
-from graphgear.ir.core import Graph, Value
-from graphgear.ir.op import Op
-from graphgear.ir.types import OpaqueType, TensorType
 
 VIRTUAL: Final = OpaqueType(b"")
 

@@ -3,17 +3,17 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
+from graphgear.base.limits import MAX_CALL_DEPTH, MAX_NODES
+from graphgear.core.graph import ABSENT, Constant, Graph, Node, Value
+from graphgear.core.labels import Label
+from graphgear.core.types import TensorType
 from graphgear.errors import LimitError, ModelError, ShapeError
 from graphgear.ir.copier import BodyCopier, ValueMap
-from graphgear.ir.core import ABSENT, Constant, Graph, Node, Value
-from graphgear.ir.labels import Label
-from graphgear.ir.types import TensorType
-from graphgear.limits import MAX_CALL_DEPTH, MAX_NODES
+from graphgear.operators.inference import UNKNOWN
+from graphgear.operators.rules import Clash
 from graphgear.passes.specialiser.emitter import Emitter
 from graphgear.passes.specialiser.layouts import materialise
 from graphgear.passes.specialiser.virtual import VIRTUAL, Closure
-from graphgear.semantics.inference import UNKNOWN
-from graphgear.semantics.rules import Clash
 
 Handler = Callable[["Walk", Node, list[Value]], Sequence[Value] | None]
 HANDLERS: dict[str, Handler] = {}
@@ -33,7 +33,7 @@ def handles(*kinds: str) -> Callable[[Handler], Handler]:
 
 
 @dataclass
-class Progress:
+class WalkState:
     """The state of one specialisation, which all its walks share."""
 
     nodes_walked: int = 0
@@ -50,10 +50,10 @@ class Progress:
 
 
 class Walk(BodyCopier):
-    def __init__(self, out: Emitter, progress: Progress, captures: ValueMap | None = None, scope: str = "") -> None:
+    def __init__(self, out: Emitter, state: WalkState, captures: ValueMap | None = None, scope: str = "") -> None:
         super().__init__(out.graph, ValueMap(self._outside), scope)
         self.out = out
-        self.progress = progress
+        self.state = state
         self._captures = captures
 
     def emit(self, node: Node, inputs: list[Value]) -> Sequence[Value]:
@@ -75,17 +75,17 @@ class Walk(BodyCopier):
         """Inline a function here, or in the graph of `out`."""
         if not isinstance(function, Closure):
             raise ModelError(f'"{function.name}" is called or used as a body, but is not one known function')
-        body, progress = function.body, self.progress
-        if len(progress.calls) >= MAX_CALL_DEPTH:
-            raise _too_deep(progress.calls)
-        progress.require_room(body.node_count, f'"{body.name}"')
-        progress.nodes_walked += body.node_count + 1
-        inner = Walk(out or self.out, progress, function.captures, "/".join(filter(None, (self.scope, scope))))
-        progress.calls.append(body)
+        body, state = function.body, self.state
+        if len(state.calls) >= MAX_CALL_DEPTH:
+            raise _too_deep(state.calls)
+        state.require_room(body.node_count, f'"{body.name}"')
+        state.nodes_walked += body.node_count + 1
+        inner = Walk(out or self.out, state, function.captures, "/".join(filter(None, (self.scope, scope))))
+        state.calls.append(body)
         try:
             return inner.copy_applied(body, [*function.bound, *arguments])
         finally:
-            progress.calls.pop()
+            state.calls.pop()
 
     def _keep(self, node: Node, inputs: list[Value]) -> Sequence[Value]:
         """An operator that may take sequences or bodies, or may be unknown."""

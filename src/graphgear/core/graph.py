@@ -10,10 +10,10 @@ from typing import Any, Final, NamedTuple
 
 import numpy.typing as npt
 
-from graphgear.ir.labels import NO_LABEL, NO_NOTES, Label, Notes, Origin, Port
-from graphgear.ir.op import Op
-from graphgear.ir.tensor import Tensor
-from graphgear.ir.types import Array, TensorType, Type
+from graphgear.core.labels import NO_LABEL, NO_NOTES, Label, Notes, Origin, Port
+from graphgear.core.op import Op
+from graphgear.core.tensor import Tensor
+from graphgear.core.types import Array, TensorType, Type
 
 RETURN: Final = Op("graphgear.Return", results=0)
 DEFAULT: Final = Op("graphgear.Default")

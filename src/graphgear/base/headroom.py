@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from graphgear.limits import MAX_CALL_DEPTH
+from graphgear.base.limits import MAX_CALL_DEPTH
 
 _FRAMES_PER_CALL = 24
 

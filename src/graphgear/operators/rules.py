@@ -8,8 +8,8 @@ certain to fail.
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
-from graphgear.ir.op import Op
-from graphgear.ir.types import MAX_TRACKED_ELEMENTS, TRACKED_DTYPES, Dim, Dims, Elements, TensorType, show_dims
+from graphgear.core.op import Op
+from graphgear.core.types import MAX_TRACKED_ELEMENTS, TRACKED_DTYPES, Dim, Dims, Elements, TensorType, show_dims
 
 Inputs: TypeAlias = Sequence[Any]
 Rule: TypeAlias = Callable[[Op, Inputs], TensorType | list[TensorType] | None]

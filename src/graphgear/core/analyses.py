@@ -5,8 +5,8 @@ Each is a search that visits a graph once, and none recurses. Lists come in a st
 
 from collections.abc import Iterable, Iterator
 
-from graphgear.ir.core import Graph, Node, Value
-from graphgear.ir.op import CALL, PARTIAL, SWITCH
+from graphgear.core.graph import Graph, Node, Value
+from graphgear.core.op import CALL, PARTIAL, SWITCH
 
 
 def users(value: Value, root: Graph) -> list[Node]:

@@ -6,8 +6,8 @@ from functools import lru_cache
 
 import onnx
 
-from graphgear.ir.op import Op
-from graphgear.ir.types import TensorType, Type
+from graphgear.core.op import Op
+from graphgear.core.types import TensorType, Type
 
 RANDOM_KINDS = frozenset(
     {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from graphgear.ir.core import Node, Parameter
-from graphgear.ir.types import TensorType
+from graphgear.core.graph import Node, Parameter
+from graphgear.core.types import TensorType
 
 FIRST_OPSET_WITH_PLAIN_SCAN = 9
 """Before it, a Scan has a batch axis and sequence lengths."""

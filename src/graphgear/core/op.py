@@ -8,8 +8,8 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
+from graphgear.core.tensor import Tensor
 from graphgear.errors import EditError
-from graphgear.ir.tensor import Tensor
 
 DOMAIN: Final = "graphgear"
 

@@ -8,14 +8,14 @@ import numpy as np
 import onnx
 from onnx import TensorProto
 
-from graphgear.ir.core import ABSENT, Constant, Value
-from graphgear.ir.op import Op
-from graphgear.ir.tensor import Tensor
-from graphgear.ir.types import Array, TensorType, Type, dtype_code, is_static, join, loosen, numpy_dtype
-from graphgear.onnx_io.protos import read_type, write_node, write_tensor, write_type
-from graphgear.semantics import elementwise_rules, layout_rules, network_rules  # noqa: F401  (They fill RULES.)
-from graphgear.semantics.kernels import KernelFailed, Kernels, NoKernel
-from graphgear.semantics.rules import RULES, Clash, Doubt, Unknown
+from graphgear.core.graph import ABSENT, Constant, Value
+from graphgear.core.op import Op
+from graphgear.core.protos import read_type, write_node, write_tensor, write_type
+from graphgear.core.tensor import Tensor
+from graphgear.core.types import Array, TensorType, Type, dtype_code, is_static, join, loosen, numpy_dtype
+from graphgear.operators import elementwise_rules, layout_rules, network_rules  # noqa: F401  (They fill RULES.)
+from graphgear.operators.kernels import KernelFailed, Kernels, NoKernel
+from graphgear.operators.rules import RULES, Clash, Doubt, Unknown
 
 UNKNOWN = TensorType(0)
 

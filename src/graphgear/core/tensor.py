@@ -15,8 +15,7 @@ import numpy.typing as npt
 import onnx
 from onnx import TensorProto
 
-from graphgear.errors import ModelError
-from graphgear.ir.types import (
+from graphgear.core.types import (
     MAX_TRACKED_ELEMENTS,
     TRACKED_DTYPES,
     Array,
@@ -26,6 +25,7 @@ from graphgear.ir.types import (
     dtype_code,
     numpy_dtype,
 )
+from graphgear.errors import ModelError
 
 _CHUNK_BYTES = 1 << 18  # Small enough to stay in the processor's cache between its reading and its writing.
 _SAMPLE_BYTES = 256

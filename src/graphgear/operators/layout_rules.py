@@ -2,9 +2,9 @@
 
 from onnx import TensorProto
 
-from graphgear.ir.op import Op
-from graphgear.ir.types import MAX_TRACKED_ELEMENTS, Dim, TensorType, show_dims
-from graphgear.semantics.rules import (
+from graphgear.core.op import Op
+from graphgear.core.types import MAX_TRACKED_ELEMENTS, Dim, TensorType, show_dims
+from graphgear.operators.rules import (
     Clash,
     Doubt,
     Inputs,

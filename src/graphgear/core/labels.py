@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from graphgear.ir.types import Type
+from graphgear.core.types import Type
 
 
 class Notes(NamedTuple):

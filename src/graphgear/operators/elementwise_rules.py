@@ -5,9 +5,9 @@ from collections.abc import Callable
 
 from onnx import TensorProto
 
-from graphgear.ir.op import Op
-from graphgear.ir.types import Dims, TensorType, dtype_name
-from graphgear.semantics.rules import Clash, Inputs, broadcast, elements_of, rule, tracked
+from graphgear.core.op import Op
+from graphgear.core.types import Dims, TensorType, dtype_name
+from graphgear.operators.rules import Clash, Inputs, broadcast, elements_of, rule, tracked
 
 _RANGES: dict[int, range] = {
     TensorProto.INT64: range(-(2**63), 2**63),

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from graphgear.ir.op import APPEND, DOMAIN, MAKE_TUPLE, STACK, Op, RawAttribute
-from graphgear.ir.types import numpy_dtype
+from graphgear.core.op import APPEND, DOMAIN, MAKE_TUPLE, STACK, Op, RawAttribute
+from graphgear.core.types import numpy_dtype
 from graphgear.plan.host import HOST_OPS
 
 _AS_SEQUENCE_STEPS = {APPEND: "SequenceInsert", MAKE_TUPLE: "SequenceConstruct"}

@@ -2,9 +2,9 @@
 
 from onnx import TensorProto
 
-from graphgear.ir.op import Op
-from graphgear.ir.types import Dim, TensorType, show_dims
-from graphgear.semantics.rules import Clash, Doubt, Inputs, axis_in, broadcast, differ, integers, rule
+from graphgear.core.op import Op
+from graphgear.core.types import Dim, TensorType, show_dims
+from graphgear.operators.rules import Clash, Doubt, Inputs, axis_in, broadcast, differ, integers, rule
 
 POOLS = ("AveragePool", "LpPool", "MaxPool")
 

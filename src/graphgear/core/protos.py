@@ -6,27 +6,20 @@ from typing import Any
 import onnx
 from onnx import AttributeProto, TensorProto, TypeProto
 
+from graphgear.core.labels import NO_NOTES, Notes
+from graphgear.core.op import Op, RawAttribute
+from graphgear.core.tensor import Tensor
+from graphgear.core.types import OpaqueType, OptionalType, SequenceType, TensorType, Type
 from graphgear.errors import ModelError
-from graphgear.ir.labels import NO_NOTES, Notes
-from graphgear.ir.op import Op, RawAttribute
-from graphgear.ir.tensor import Tensor
-from graphgear.ir.types import OpaqueType, OptionalType, SequenceType, TensorType, Type, byte_size
-from graphgear.onnx_io.files import WeightFiles
 
 _KNOWN_DTYPES = frozenset(TensorProto.DataType.values())
-_PLAIN_FIELDS: dict[int, str] = {AttributeProto.INT: "i", AttributeProto.FLOAT: "f", AttributeProto.STRING: "s"}
-_LIST_FIELDS: dict[int, str] = {
-    AttributeProto.INTS: "ints",
-    AttributeProto.FLOATS: "floats",
-    AttributeProto.STRINGS: "strings",
-}
 
 
 def read_type(proto: TypeProto) -> Type | None:
     kind = proto.WhichOneof("value")
     if kind == "tensor_type":
         tensor = proto.tensor_type
-        _require_known_dtype(tensor.elem_type)
+        require_known_dtype(tensor.elem_type)
         if not tensor.HasField("shape"):
             return TensorType(tensor.elem_type)
         # Exporters write an unknown size as -1, too.
@@ -69,46 +62,10 @@ def write_type(type_: Type | None) -> TypeProto:
     return proto
 
 
-def read_tensor(proto: TensorProto, files: WeightFiles) -> Tensor:
-    dtype, shape = proto.data_type, tuple(proto.dims)
-    _require_known_dtype(dtype)
-    try:
-        if not dtype or min(shape, default=0) < 0:
-            raise ValueError("its element type or shape is not valid")
-        if proto.data_location == TensorProto.EXTERNAL and dtype != TensorProto.STRING:
-            return Tensor(dtype, shape, files.locate(proto, byte_size(dtype, shape)))
-        data = tuple(proto.string_data) if dtype == TensorProto.STRING else proto.raw_data
-        if not data and 0 not in shape:
-            return Tensor.of(onnx.numpy_helper.to_array(proto))
-        tensor = Tensor(dtype, shape, data)
-        if len(data) != (tensor.size if dtype == TensorProto.STRING else tensor.nbytes):
-            raise ValueError(f"its data does not fill the shape {list(shape)}")
-    except ValueError as error:
-        raise ModelError(f'the tensor "{proto.name}" is damaged: {error}', fix="Export the model again.") from error
-    return tensor
-
-
 def write_tensor(tensor: Tensor, name: str = "") -> TensorProto:
     if isinstance(tensor.data, tuple):
         return TensorProto(name=name, data_type=tensor.dtype, dims=tensor.shape, string_data=tensor.data)
     return TensorProto(name=name, data_type=tensor.dtype, dims=tensor.shape, raw_data=tensor.tobytes())
-
-
-def read_attribute(proto: AttributeProto, files: WeightFiles) -> Any:
-    kind = proto.type
-    if kind in _PLAIN_FIELDS:
-        return getattr(proto, _PLAIN_FIELDS[kind])
-    if kind == AttributeProto.TENSOR:
-        return read_tensor(proto.t, files)
-    # An empty list does not show its type, so only that of integers can be a plain tuple.
-    if kind in _LIST_FIELDS and ((items := tuple(getattr(proto, _LIST_FIELDS[kind]))) or kind == AttributeProto.INTS):
-        return items
-    if kind == AttributeProto.GRAPHS:
-        raise ModelError(f'the attribute "{proto.name}" is a list of graphs, which graphgear does not support')
-    nameless = AttributeProto()
-    nameless.CopyFrom(proto)
-    nameless.ClearField("name")
-    return RawAttribute(nameless.SerializeToString())
 
 
 def write_attribute(name: str, value: Any) -> AttributeProto:
@@ -150,6 +107,6 @@ def _plain(value: Any) -> Any:
     return write_tensor(value) if isinstance(value, Tensor) else value
 
 
-def _require_known_dtype(dtype: int) -> None:
+def require_known_dtype(dtype: int) -> None:
     if dtype not in _KNOWN_DTYPES:
         raise ModelError(f"the element type {dtype} is newer than onnx {onnx.__version__}", fix="Upgrade onnx.")

@@ -9,18 +9,18 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
+from graphgear.base.limits import MAX_INTERPRETED_DEPTH
+from graphgear.core.analyses import ancestors
+from graphgear.core.graph import ABSENT, Constant, Graph, Node, Parameter, Value
+from graphgear.core.op import CALL, GET_ITEM, MAKE_TUPLE, PARTIAL, SWITCH, UNDEFINED
+from graphgear.core.program import Program
+from graphgear.core.types import SequenceType, TensorType, TupleType, Type, numpy_dtype
 from graphgear.errors import LimitError, RunError, UsageError
-from graphgear.ir.analyses import ancestors
-from graphgear.ir.core import ABSENT, Constant, Graph, Node, Parameter, Value
-from graphgear.ir.op import CALL, GET_ITEM, MAKE_TUPLE, PARTIAL, SWITCH, UNDEFINED
-from graphgear.ir.program import Program
-from graphgear.ir.types import SequenceType, TensorType, TupleType, Type, numpy_dtype
-from graphgear.limits import MAX_INTERPRETED_DEPTH
+from graphgear.interpreting.host import host_step, is_host
+from graphgear.operators.bodies import FIRST_OPSET_WITH_PLAIN_SCAN, counter_shapes, scan_layout
+from graphgear.operators.effects import has_own_stream
+from graphgear.operators.kernels import KernelFailed, Kernels, NoKernel
 from graphgear.plan.host import HOST_OPS, GrowingList
-from graphgear.semantics.effects import has_own_stream
-from graphgear.semantics.host import host_step, is_host
-from graphgear.semantics.kernels import KernelFailed, Kernels, NoKernel
-from graphgear.semantics.loops import FIRST_OPSET_WITH_PLAIN_SCAN, counter_shapes, scan_layout
 
 KernelSource = Literal["onnxruntime", "reference"]
 

@@ -1,10 +1,10 @@
 """Whether a lookup stays inside its table, as positions past a model's longest length do not."""
 
-from graphgear.ir.core import Constant, Value
-from graphgear.ir.op import Op
-from graphgear.ir.types import TensorType
-from graphgear.semantics.folding import RESHAPES
-from graphgear.semantics.layout_rules import check_index
+from graphgear.core.graph import Constant, Value
+from graphgear.core.op import Op
+from graphgear.core.types import TensorType
+from graphgear.operators.folding import RESHAPES
+from graphgear.operators.layout_rules import check_index
 
 _KEEP_VALUES = RESHAPES | {"Expand", "Tile", "Transpose"}
 _MAX_INSPECTED_BYTES = 1 << 20

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from graphgear.ir.analyses import reachable_graphs
-from graphgear.ir.core import Graph
+from graphgear.core.analyses import reachable_graphs
+from graphgear.core.graph import Graph
 
 DEFAULT_OPSET = 18
 

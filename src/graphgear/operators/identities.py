@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from graphgear.ir.core import Constant, Value
-from graphgear.ir.op import Op
-from graphgear.ir.types import TensorType, Type, dtype_name
-from graphgear.semantics.folding import RESHAPES
-from graphgear.semantics.layout_rules import permutation
-from graphgear.semantics.rules import Unknown, integers
+from graphgear.core.graph import Constant, Value
+from graphgear.core.op import Op
+from graphgear.core.types import TensorType, Type, dtype_name
+from graphgear.operators.folding import RESHAPES
+from graphgear.operators.layout_rules import permutation
+from graphgear.operators.rules import Unknown, integers
 
 NEUTRAL_SLOTS = {"Add": (1, 0), "And": (1, 0), "Div": (1,), "Mul": (1, 0), "Or": (1, 0), "Sub": (1,)}
 """Operators with a neutral element, and the slots in which it is neutral."""

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import onnx
 
-from graphgear.ir.op import Op
-from graphgear.ir.types import SequenceType, TensorType, dtype_code
-from graphgear.onnx_io.protos import write_node, write_type
-from graphgear.runtimes import onnxruntime_module, quiet_options
+from graphgear.core.op import Op
+from graphgear.core.protos import write_node, write_type
+from graphgear.core.types import SequenceType, TensorType, dtype_code
+from graphgear.engines.imports import onnxruntime_module, quiet_options
 
 _IR_VERSION = 10
 _UNSUPPORTED = re.compile("NOT_IMPLEMENTED|not a registered|No Op registered|support .* till opset|[Nn]umpy|MLDataType")

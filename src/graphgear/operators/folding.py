@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto
 
-from graphgear.ir.core import Constant, Value
-from graphgear.ir.op import Op
-from graphgear.ir.tensor import Tensor
-from graphgear.ir.types import Array, TensorType, Type, bit_width, numpy_dtype
-from graphgear.semantics.effects import QUANTISERS
-from graphgear.semantics.kernels import KernelFailed, Kernels, NoKernel
-from graphgear.semantics.layout_rules import permutation, slice_ranges
+from graphgear.core.graph import Constant, Value
+from graphgear.core.op import Op
+from graphgear.core.tensor import Tensor
+from graphgear.core.types import Array, TensorType, Type, bit_width, numpy_dtype
+from graphgear.operators.effects import QUANTISERS
+from graphgear.operators.kernels import KernelFailed, Kernels, NoKernel
+from graphgear.operators.layout_rules import permutation, slice_ranges
 
 RESHAPES = frozenset({"Flatten", "Reshape", "Squeeze", "Unsqueeze"})
 """Operators that keep the bytes and change only the shape."""

@@ -1,0 +1,1 @@
+"""The data structures of the IR. `graphgear.ir` builds the public graph library on them."""

@@ -1,0 +1,1 @@
+"""The inference engines that graphgear drives: onnxruntime and OpenVINO."""

@@ -1,0 +1,1 @@
+"""Files: safe paths, writing without loss, and protobuf's framing."""

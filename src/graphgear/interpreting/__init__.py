@@ -1,0 +1,1 @@
+"""Running a program node by node, to judge the passes."""

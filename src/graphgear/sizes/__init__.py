@@ -1,0 +1,1 @@
+"""Symbolic sizes: expressions over symbols, with bounds."""
