@@ -1,1 +1,1 @@
-"""Symbolic sizes: expressions over symbols, with bounds."""
+"""Symbolic sizes: integer expressions over symbols, in a canonical form and with bounds."""

@@ -1,0 +1,146 @@
+"""Division, remainder, minimum and maximum of sizes, simplified as far as is cheap. Division rounds down."""
+
+import math
+from collections.abc import Callable, Mapping
+
+from graphgear.sizes.expressions import (
+    Atom,
+    AtomKind,
+    Expr,
+    Monomial,
+    Size,
+    application,
+    bounds,
+    polynomial,
+    product,
+    terms_of,
+)
+from graphgear.sizes.ordering import is_at_most
+
+
+def floor_div(dividend: Size, divisor: Size) -> Size:
+    """The result holds wherever the divisor is not 0."""
+    if isinstance(divisor, int):
+        if isinstance(dividend, int):
+            return dividend // divisor
+        return _divided_by_number(-dividend, -divisor) if divisor < 0 else _divided_by_number(dividend, divisor)
+    if (exact := _exact_quotient(dividend, divisor)) is not None:
+        return exact
+    low, high = bounds(dividend)
+    if low >= 0 and divisor.low >= 0:
+        return application("//", dividend, divisor, low // divisor.high, high // max(divisor.low, 1))
+    largest = max(-low, high)
+    return application("//", dividend, divisor, -largest, largest)
+
+
+def ceil_div(dividend: Size, divisor: Size) -> Size:
+    """For a divisor above 0."""
+    return floor_div(dividend + divisor - 1, divisor)
+
+
+def remainder(dividend: Size, divisor: Size) -> Size:
+    """It has the divisor's sign, as in Python."""
+    if isinstance(divisor, Expr):
+        if _exact_quotient(dividend, divisor) is not None:
+            return 0
+        return application("%", dividend, divisor, min(divisor.low + 1, 0), max(divisor.high - 1, 0))
+    if divisor < 0:
+        return -remainder(-dividend, -divisor)
+    rest = polynomial({monomial: _reduced(monomial, c, divisor) for monomial, c in terms_of(dividend).items()})
+    low, high = bounds(rest)
+    if low // divisor == high // divisor:
+        return rest - low // divisor * divisor
+    return application("%", rest, divisor, 0, divisor - 1)
+
+
+def minimum(one: Size, other: Size) -> Size:
+    if is_at_most(one, other):
+        return one
+    return other if is_at_most(other, one) else _extreme("min", min, one, other)
+
+
+def maximum(one: Size, other: Size) -> Size:
+    if is_at_most(other, one):
+        return one
+    return other if is_at_most(one, other) else _extreme("max", max, one, other)
+
+
+def clamp(size: Size, low: Size, high: Size) -> Size:
+    """`high` wins where the two cross."""
+    return minimum(maximum(size, low), high)
+
+
+def substitute(size: Size, values: Mapping[Atom, Size]) -> Size:
+    """Put values, which keep to the symbols' bounds, in the place of symbols."""
+    if isinstance(size, int):
+        return size
+    total: Size = 0
+    for monomial, coefficient in size.terms.items():
+        total += coefficient * product(_substituted(atom, values) for atom in monomial)
+    return total
+
+
+OPERATIONS: Mapping[str, Callable[[Size, Size], Size]] = {
+    "//": floor_div,
+    "%": remainder,
+    "min": minimum,
+    "max": maximum,
+}
+
+
+def _substituted(atom: Atom, values: Mapping[Atom, Size]) -> Size:
+    if atom.kind == "symbol":
+        return values[atom] if atom in values else polynomial({(atom,): 1})
+    return OPERATIONS[atom.kind](*(substitute(operand, values) for operand in atom.operands))
+
+
+def _extreme(kind: AtomKind, choose: Callable[[int, int], int], one: Size, other: Size) -> Size:
+    left, right = sorted((one, other), key=lambda size: (isinstance(size, int), str(size)))
+    (left_low, left_high), (right_low, right_high) = bounds(left), bounds(right)
+    return application(kind, left, right, choose(left_low, right_low), choose(left_high, right_high))
+
+
+def _reduced(monomial: Monomial, coefficient: int, divisor: int) -> int:
+    """What stays of a term when multiples of the divisor are taken out. A symbol's term goes whole or not at all."""
+    return coefficient % divisor if not monomial or coefficient % divisor == 0 else coefficient
+
+
+def _divided_by_number(dividend: Size, divisor: int) -> Size:
+    rest = {monomial: _reduced(monomial, c, divisor) for monomial, c in terms_of(dividend).items()}
+    whole = polynomial({monomial: (c - rest[monomial]) // divisor for monomial, c in terms_of(dividend).items()})
+    common = math.gcd(divisor, *(coefficient for monomial, coefficient in rest.items() if monomial))
+    left, divisor = polynomial({monomial: c // common for monomial, c in rest.items()}), divisor // common
+    if isinstance(left, int):
+        return whole + left // divisor
+    for monomial, coefficient in left.terms.items():
+        # Two divisions in a row are one: (a // 2 + b) // 3 is (a + 2 * b) // 6.
+        if coefficient == 1 and len(monomial) == 1 and monomial[0].kind == "//":
+            inner_dividend, inner_divisor = monomial[0].operands
+            if isinstance(inner_divisor, int):
+                others = left - polynomial({monomial: 1})
+                return whole + floor_div(inner_dividend + inner_divisor * others, inner_divisor * divisor)
+    return whole + application("//", left, divisor, left.low // divisor, left.high // divisor)
+
+
+def _exact_quotient(dividend: Size, divisor: Expr) -> Size | None:
+    """Long division. None if it leaves a remainder."""
+    quotient: Size = 0
+    leading = max(divisor.terms, key=_degree_order)
+    while dividend != 0:
+        terms = terms_of(dividend)
+        top = max(terms, key=_degree_order)
+        atoms = list(top)
+        for atom in leading:
+            if atom not in atoms:
+                return None
+            atoms.remove(atom)
+        coefficient, left_over = divmod(terms[top], divisor.terms[leading])
+        if left_over:
+            return None
+        step = polynomial({tuple(atoms): coefficient})
+        quotient, dividend = quotient + step, dividend - step * divisor
+    return quotient
+
+
+def _degree_order(monomial: Monomial) -> tuple[int, list[tuple[str, int, int]]]:
+    return len(monomial), [(atom.text, atom.low, atom.high) for atom in monomial]
