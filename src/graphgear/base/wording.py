@@ -1,7 +1,7 @@
 """Numbers and commands as messages and reports show them."""
 
 import shlex
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 
@@ -16,6 +16,15 @@ def show_bytes(count: int | None) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def gear_flags(gears: Sequence[Mapping[str, int]]) -> list[tuple[str, str]]:
+    """The flags that list these gears. Several --dim would give a product, so they serve if one dimension moves."""
+    sizes = {name: list(dict.fromkeys(gear[name] for gear in gears)) for name in gears[0]}
+    moving = [name for name in sizes if len(sizes[name]) > 1]
+    if len(moving) <= 1:
+        return [("--dim", f"{name}={','.join(map(str, column))}") for name, column in sizes.items()]
+    return [("--gear", ",".join(f"{name}={size}" for name, size in gear.items())) for gear in gears]
 
 
 def compile_command_line(model: Path, flags: Iterable[tuple[str, str]]) -> str:

@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 import graphgear
-from graphgear.base.wording import compile_command_line, counted
+from graphgear.base.wording import compile_command_line, counted, gear_flags
 from graphgear.cli.terminal import PATH, json_option, print_json, print_table, say
 
 
@@ -25,7 +25,7 @@ def plan_command(traffic: Path, gears: int, model: Path | None, as_json: bool) -
       graphgear plan traffic.csv --gears 4
     """
     choice = graphgear.choose_gears(traffic, gears)
-    flags = [*_gear_flags(choice.gears), *(_other_dimensions(model, choice.gears[0]) if model else [])]
+    flags = [*gear_flags(choice.gears), *(_other_dimensions(model, choice.gears[0]) if model else [])]
     command = compile_command_line(model or Path("model.onnx"), [*flags, ("--on-miss", "pad")])
     if as_json:
         print_json(asdict(choice) | {"command": command})
@@ -45,16 +45,12 @@ def plan_command(traffic: Path, gears: int, model: Path | None, as_json: bool) -
     say(f"  {command}")
 
 
-def _gear_flags(gears: list[dict[str, int]]) -> list[tuple[str, str]]:
-    sizes = {name: list(dict.fromkeys(gear[name] for gear in gears)) for name in gears[0]}
-    if sum(len(column) > 1 for column in sizes.values()) <= 1:
-        return [("--dim", f"{name}={','.join(map(str, column))}") for name, column in sizes.items()]
-    return [("--gear", ",".join(f"{name}={size}" for name, size in gear.items())) for gear in gears]
-
-
 def _other_dimensions(model: Path, planned: dict[str, int]) -> list[tuple[str, str]]:
-    from graphgear.compiler.gears import free_dimensions, sizes_by_place
+    """Flags for the sizes that the model needs and the traffic does not give."""
+    from graphgear.compiler.dimensions import DimensionIndex, declared_dimensions
 
-    dimensions = free_dimensions(graphgear.load(model).main)
-    given = sizes_by_place(planned, dimensions)
-    return [("--dim", f"{dimension.name}=1") for dimension in dimensions if dimension.places[0] not in given]
+    graph = graphgear.load(model).main
+    index = DimensionIndex(graph)
+    given = {place for name in planned for place in index.places[index.spelling(name)]}
+    independent = declared_dimensions(graph).independent
+    return gear_flags([{dimension.name: 1 for dimension in independent if given.isdisjoint(dimension.places)}])

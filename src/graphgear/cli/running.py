@@ -1,5 +1,6 @@
 """`graphgear run` and `graphgear verify`."""
 
+import shlex
 import sys
 from pathlib import Path
 
@@ -44,7 +45,8 @@ def run_command(
     session = graphgear.Session(compiled, providers=list(provider) or None, backend=backend, max_trips=max_trips)
     source = inputs or named_inputs
     if source is None and session.get_inputs():
-        raise UsageError("the inputs are missing", fix=f"Give a .npz file: graphgear run {compiled} inputs.npz")
+        command = shlex.join(["graphgear", "run", str(compiled), "inputs.npz"])
+        raise UsageError("the inputs are missing", fix=f"Give a .npz file: {command}")
     results = session.run(None, read_arrays(source) if source else {})
     values = {port.name: value for port, value in zip(session.get_outputs(), results)}
     if output is not None:

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from graphgear.compiler.gears import GearShapes
 from graphgear.core.graph import Graph
 from graphgear.core.types import OptionalType, SequenceType, TensorType, Type, dtype_name, numpy_dtype
-from graphgear.plan.schema import Buffer, Dimension, Endpoint, Gear, Padding
+from graphgear.plan.schema import Buffer, Endpoint, Gear, Padding
+from graphgear.sizes.dimension_names import is_placeholder
 
 
 def describe_gear(graph: Graph, nodes: int) -> Gear:
@@ -43,19 +43,13 @@ def _port(name: str, types: Sequence[Type | None], declared: Type | None, moving
         port.dims, port.max_shape = [], [_largest(sizes) for sizes in zip(*rows)]
         for axis, sizes in enumerate(zip(*rows)):
             is_fixed = len(set(sizes)) == 1 and sizes[0] is not None and (name, axis) not in moving
-            port.dims.append(sizes[0] if is_fixed else names[axis] if names and isinstance(names[axis], str) else None)
+            port.dims.append(sizes[0] if is_fixed else _dimension_name(names[axis]) if names else None)
     return port
 
 
-def split_dimensions(dimensions: Sequence[Dimension], gears: Sequence[GearShapes]) -> list[Dimension]:
-    """Exporters sometimes give one name to sizes that differ. Those go by their places instead."""
-    found = []
-    for dimension in dimensions:
-        if all(len({gear[name][axis] for name, axis in dimension.places}) == 1 for gear in gears):
-            found.append(dimension)
-        else:
-            found += [Dimension(f"{name}:{axis}", [(name, axis)]) for name, axis in dimension.places]
-    return found
+def _dimension_name(size: object) -> str | None:
+    """Runtimes take axes with one name to be equal, so a placeholder must not pass for a name."""
+    return size if isinstance(size, str) and not is_placeholder(size) else None
 
 
 def _buffer(type_: Type | None) -> Buffer:

@@ -4,31 +4,35 @@ import itertools
 import math
 import operator
 import shlex
-from collections.abc import Iterable, Mapping, Sequence
-from typing import TypeAlias
+from collections.abc import Container, Iterable, Mapping, Sequence
+from typing import NamedTuple, TypeAlias
 
 from graphgear.base.limits import MAX_GEARS
+from graphgear.compiler.dimensions import (
+    DerivedDimension,
+    DimensionIndex,
+    InputDimensions,
+    Place,
+    declared_dimensions,
+    place_name,
+)
 from graphgear.core.graph import Constant, Graph, Parameter
 from graphgear.core.types import TensorType, show_dims
 from graphgear.errors import GearError, LimitError
 from graphgear.plan.schema import Dimension, show_shapes
+from graphgear.sizes.expressions import LARGEST_SIZE
 
 GearShapes: TypeAlias = dict[str, tuple[int, ...]]
 GivenShapes: TypeAlias = Mapping[str, Sequence[int | None]]
+_PartialShapes: TypeAlias = dict[str, list[int | None]]
 
-_MAX_SIZE = 2**31 - 1
 
+class _NamedSizes(NamedTuple):
+    """One row of sizes that were given by the names of dimensions."""
 
-def free_dimensions(graph: Graph) -> list[Dimension]:
-    """The sizes that a model leaves open. One that has no name is called INPUT:AXIS."""
-    places: dict[str, list[tuple[str, int]]] = {}
-    for parameter in graph.parameters:
-        if isinstance(parameter.type, TensorType) and parameter.default is None:
-            for axis, size in enumerate(parameter.type.dims or ()):
-                if not isinstance(size, int):
-                    name = f"{parameter.name}:{axis}" if size in (None, "?") else str(size)
-                    places.setdefault(name, []).append((parameter.name, axis))
-    return [Dimension(name, found) for name, found in places.items()]
+    by_place: dict[Place, int]
+    singled_out: set[Place]
+    """The axes that were named as INPUT:AXIS, which sets aside what the model calls them."""
 
 
 def expand_dims(dims: Mapping[str, int | Sequence[int]]) -> list[dict[str, int]]:
@@ -43,8 +47,8 @@ def resolve_gears(graph: Graph, given: Sequence[GivenShapes], named: Sequence[Ma
     if not given or not named:
         raise GearError("the list of gears or of sizes is empty", fix="Give at least one, or leave the argument out.")
     require_few_gears(len(given) * len(named))
-    dimensions = free_dimensions(graph)
-    rows = [sizes_by_place(row, dimensions) for row in named]
+    dimensions, dimension_index = declared_dimensions(graph), DimensionIndex(graph)
+    rows = [_named_sizes(row, dimension_index) for row in named]
     gears = [_resolve(graph, shapes, row, dimensions) for shapes in given for row in rows]
     firsts: dict[object, int] = {}
     for index, gear in enumerate(gears):
@@ -73,22 +77,16 @@ def unknown_input(name: str, graph: Graph) -> GearError:
     return GearError(f'the model has no input "{name}"', fix=f"Its inputs are: {names}.")
 
 
-def sizes_by_place(row: Mapping[str, int], dimensions: list[Dimension]) -> dict[tuple[str, int], int]:
-    known = {dimension.name: dimension.places for dimension in dimensions}
-    known |= {f"{name}:{axis}": [(name, axis)] for places in known.values() for name, axis in places}
-    sizes: dict[tuple[str, int], int] = {}
-    for name, size in row.items():
-        alike = [other for other in known if other.casefold() == name.casefold()]
-        if name not in known and len(alike) != 1:
-            listed = ", ".join(dimension.name for dimension in dimensions) or "none"
-            raise GearError(f'the model has no free dimension "{name}"', fix=f"Its free dimensions are: {listed}.")
-        sizes |= dict.fromkeys(known[name if name in known else alike[0]], _size(size, name))
-    return sizes
+def _named_sizes(row: Mapping[str, int], index: DimensionIndex) -> _NamedSizes:
+    named = _NamedSizes({}, set())
+    for typed, size in row.items():
+        name = index.spelling(typed)
+        named.by_place.update(dict.fromkeys(index.places[name], _size(size, typed)))
+        named.singled_out.update(place for place in index.places[name] if place_name(place) == name)
+    return named
 
 
-def _resolve(
-    graph: Graph, given: GivenShapes, named: dict[tuple[str, int], int], dimensions: list[Dimension]
-) -> GearShapes:
+def _resolve(graph: Graph, given: GivenShapes, named: _NamedSizes, dimensions: InputDimensions) -> GearShapes:
     inputs = {parameter.name: parameter for parameter in graph.parameters}
     for name in given:
         if name not in inputs:
@@ -96,31 +94,92 @@ def _resolve(
         if not isinstance(inputs[name].type, TensorType | None):
             raise GearError(f'the input "{name}" is a {inputs[name].type}, which has no shape', fix="Leave it out.")
     shapes = {
-        name: _partial_shape(p, given.get(name), named)
-        for name, p in inputs.items()
-        if isinstance(p.type, TensorType | None)
+        name: _partial_shape(parameter, given.get(name), named.by_place)
+        for name, parameter in inputs.items()
+        if isinstance(parameter.type, TensorType | None)
     }
+    sizes = {}
+    for dimension in dimensions.independent:
+        if (size := _share_size(shapes, dimension.places)) is not None:
+            sizes[dimension.name] = size
+    _require_sizes(
+        shapes, dimensions.independent, later={place for each in dimensions.derived for place in each.places}
+    )
+    for derived in dimensions.derived:
+        if named.singled_out.isdisjoint(derived.places):
+            _require_formula_holds(shapes, derived, sizes)
+        if _share_size(shapes, derived.places) is None:
+            _follow_formula(shapes, derived, sizes)
+    _require_sizes(shapes, dimensions.derived)
+    return {name: tuple(size for size in shape if size is not None) for name, shape in shapes.items()}
+
+
+def _share_size(shapes: _PartialShapes, places: Sequence[Place]) -> int | None:
+    """A size given for one axis of a dimension holds for its others. Return it, unless there is none or several."""
+    sizes = {shapes[name][axis] for name, axis in places} - {None}
+    if len(sizes) != 1:
+        return None
+    (size,) = sizes
+    for name, axis in places:
+        shapes[name][axis] = size
+    return size
+
+
+def _follow_formula(shapes: _PartialShapes, derived: DerivedDimension, sizes: Mapping[str, int]) -> None:
+    size = derived.formula.size(sizes)
+    for name, axis in derived.places:
+        if shapes[name][axis] is None and size is not None:
+            if not 0 <= size <= LARGEST_SIZE:
+                raise GearError(
+                    f"{_explain_formula((name, axis), derived, sizes)}, and that is no size",
+                    fix=f"Give another size for {' or '.join(derived.formula.operands)}.",
+                )
+            shapes[name][axis] = size
+
+
+def _require_formula_holds(shapes: _PartialShapes, derived: DerivedDimension, sizes: Mapping[str, int]) -> None:
+    for name, axis in derived.places:
+        size = shapes[name][axis]
+        if size is not None and not derived.formula.allows(size, sizes):
+            raise GearError(
+                f"{_explain_formula((name, axis), derived, sizes)}, but was given as {size}",
+                fix="Leave that size out, and it follows. If the model's name for it is wrong, give it by its place: "
+                + _dim_flag(place_name((name, axis)), size),
+            )
+
+
+def _explain_formula(place: Place, derived: DerivedDimension, sizes: Mapping[str, int]) -> str:
+    name, axis = place
+    operands = ", ".join(f"{operand}={sizes[operand]}" for operand in derived.formula.operands)
+    return (
+        f'axis {axis} of the input "{name}" is "{derived.name}", which is {derived.formula.size(sizes)} at {operands}'
+    )
+
+
+def _require_sizes(
+    shapes: _PartialShapes, dimensions: Iterable[Dimension | DerivedDimension], later: Container[Place] = ()
+) -> None:
+    """Refuse any open axis but those that are filled in `later`."""
     labels = {place: dimension.name for dimension in dimensions for place in dimension.places}
-    for dimension in dimensions:  # A size given for one input holds for others that name the same dimension.
-        sizes = {shapes[name][axis] for name, axis in dimension.places} - {None}
-        for name, axis in dimension.places:
-            if shapes[name][axis] is None and len(sizes) == 1:
-                shapes[name][axis] = next(iter(sizes))
     free: dict[str, str] = {}
     for name, shape in shapes.items():
-        for axis in (axis for axis, size in enumerate(shape) if size is None):
-            label = labels.get((name, axis), f"{name}:{axis}")
-            free.setdefault(label, f'"{label}" (axis {axis} of "{name}")')
+        for axis, size in enumerate(shape):
+            if size is None and (name, axis) not in later:
+                label = labels.get((name, axis), place_name((name, axis)))
+                free.setdefault(label, f'"{label}" (axis {axis} of "{name}")')
     if free:
-        flags = " ".join(f"--dim {shlex.quote(f'{label}=1')}" for label in free)
+        flags = " ".join(_dim_flag(label, 1) for label in free)
         raise GearError(
             f"left free: the dimension {', '.join(free.values())}", fix=f"Give sizes for each, as in {flags}"
         )
-    return {name: tuple(size or 0 for size in shape) for name, shape in shapes.items()}
+
+
+def _dim_flag(name: str, size: int) -> str:
+    return shlex.join(["--dim", f"{name}={size}"])
 
 
 def _partial_shape(
-    parameter: Parameter, given: Sequence[int | None] | None, named: dict[tuple[str, int], int]
+    parameter: Parameter, given: Sequence[int | None] | None, named: Mapping[Place, int]
 ) -> list[int | None]:
     name, default = parameter.name, parameter.default
     declared = parameter.type.dims if isinstance(parameter.type, TensorType) else None
@@ -128,9 +187,8 @@ def _partial_shape(
         if isinstance(default, Constant):
             return list(default.tensor.shape)
         if declared is None:
-            raise GearError(
-                f'the input "{name}" has no declared rank', fix=f'Give its shape: --input-shape "{name}:1,2,3".'
-            )
+            flag = shlex.join(["--input-shape", f"{name}:1,2,3"])
+            raise GearError(f'the input "{name}" has no declared rank', fix=f"Give its shape, as in {flag}")
         given = [None] * len(declared)
     if not isinstance(given, Iterable) or isinstance(given, str):
         raise GearError(f'the shape of "{name}" cannot be {given!r}', fix="Give a list of sizes.")
@@ -142,15 +200,18 @@ def _partial_shape(
         )
     for axis, size in enumerate(shape):
         fixed = declared[axis] if declared is not None else None
-        other = fixed if isinstance(fixed, int) else named.get((name, axis))
-        if size is not None and other is not None and size != other:
-            by = "fixed by the model at" if isinstance(fixed, int) else "also given by name as"
+        if isinstance(fixed, int):
+            known, source, way_out = fixed, "fixed by the model at", "export the model with that axis dynamic"
+        elif (name, axis) in named:
+            known, source, way_out = named[name, axis], "also given by name as", "-1"
+        else:
+            continue
+        if size is not None and size != known:
             raise GearError(
-                f'axis {axis} of the input "{name}" is {by} {other}, but was given as {size}',
-                fix=f"Give {other}"
-                + (", or export the model with that axis dynamic." if isinstance(fixed, int) else ", or -1."),
+                f'axis {axis} of the input "{name}" is {source} {known}, but was given as {size}',
+                fix=f"Give {known}, or {way_out}.",
             )
-        shape[axis] = other if size is None else size
+        shape[axis] = known
     return shape
 
 
@@ -159,8 +220,10 @@ def _size(size: object, owner: str) -> int:
         number = operator.index(size)  # type: ignore[arg-type]
     except TypeError:
         number = -1
-    if not 0 <= number <= _MAX_SIZE:
-        raise GearError(f'"{owner}" cannot have the size {size!r}', fix=f"Give a whole number from 0 to {_MAX_SIZE:,}.")
+    if not 0 <= number <= LARGEST_SIZE:
+        raise GearError(
+            f'"{owner}" cannot have the size {size!r}', fix=f"Give a whole number from 0 to {LARGEST_SIZE:,}."
+        )
     return number
 
 

@@ -36,13 +36,24 @@ def freeze_defaults(graph: Graph) -> list[str]:
     return [parameter.name for parameter in frozen]
 
 
-def choose_outputs(graph: Graph, names: Sequence[str]) -> None:
-    """Cut the graph at tensors, each given by its name or as NODE:INDEX."""
+def tensors_by_name(graph: Graph) -> dict[str, Value]:
     tensors: dict[str, Value] = {parameter.name: parameter for parameter in graph.parameters}
     tensors |= {value.name: value for node in graph.nodes for value in node.outputs if value.name}
-    tensors |= {port.name: value for port, value in zip(graph.ports, graph.outputs)}
-    by_node = {f"{node.name}:{slot}": v for node in graph.nodes if node.name for slot, v in enumerate(node.outputs)}
-    by_node |= {node.name: node.output for node in graph.nodes if node.name and len(node.outputs) == 1}
+    return tensors | {port.name: value for port, value in zip(graph.ports, graph.outputs)}
+
+
+def tensors_by_node(graph: Graph) -> dict[str, Value]:
+    """By NODE:INDEX, and by NODE alone if that has one result."""
+    nodes = [node for node in graph.nodes if node.name]
+    tensors: dict[str, Value] = {
+        f"{node.name}:{index}": value for node in nodes for index, value in enumerate(node.outputs)
+    }
+    return tensors | {node.name: node.output for node in nodes if len(node.outputs) == 1}
+
+
+def choose_outputs(graph: Graph, names: Sequence[str]) -> None:
+    """Cut the graph at tensors, each given by its name or as NODE:INDEX."""
+    tensors, by_node = tensors_by_name(graph), tensors_by_node(graph)
     chosen: dict[str, Value] = {}
     for name in names:
         if name in tensors:

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from graphgear.compiler.crops import Measure, fit_crops, moving_axes, resized, size_on, smallest_size
-from graphgear.compiler.gears import GearShapes, free_dimensions, unknown_input
+from graphgear.compiler.dimensions import free_dimensions
+from graphgear.compiler.gears import GearShapes, unknown_input
 from graphgear.core.graph import Graph
 from graphgear.core.program import Program
 from graphgear.core.types import TensorType, numpy_dtype

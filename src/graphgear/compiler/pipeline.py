@@ -14,9 +14,10 @@ from graphgear.compiler import interface
 from graphgear.compiler.compiled import Compiled
 from graphgear.compiler.crops import Measure
 from graphgear.compiler.cutting import lowered
-from graphgear.compiler.describing import describe_gear, describe_ports, split_dimensions
+from graphgear.compiler.describing import describe_gear, describe_ports
+from graphgear.compiler.dimensions import confirmed_dimensions
 from graphgear.compiler.findings import Findings, count_operators, weight_bytes
-from graphgear.compiler.gears import GearShapes, GivenShapes, expand_dims, free_dimensions, name_gear, resolve_gears
+from graphgear.compiler.gears import GearShapes, GivenShapes, expand_dims, name_gear, resolve_gears
 from graphgear.compiler.padding import PadOptions, check_padding
 from graphgear.compiler.stages import DumpOptions, StageDumper
 from graphgear.core.analyses import is_recursive
@@ -249,7 +250,7 @@ def _describe(
         FORMAT,
         inputs,
         outputs,
-        split_dimensions(free_dimensions(source.main), gears),
+        confirmed_dimensions(source.main, gears).independent,
         described[: len(gears)],
         on_miss,
         {name: written_out(array) for name, array in pins.items()},

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from graphgear.compiler.dimensions import free_dimensions
 from graphgear.compiler.findings import count_operators, weight_bytes
-from graphgear.compiler.gears import free_dimensions
 from graphgear.core.analyses import all_nodes
 from graphgear.core.types import TensorType, Type
 from graphgear.onnx_io.loading import load

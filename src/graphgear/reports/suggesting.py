@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from graphgear.base.wording import compile_command_line
-from graphgear.compiler.gears import free_dimensions
+from graphgear.base.wording import compile_command_line, gear_flags
+from graphgear.compiler.dimensions import DerivedDimension, declared_dimensions
 from graphgear.compiler.pipeline import compile as compile_model
 from graphgear.core.program import Program
 from graphgear.core.types import TensorType
@@ -33,24 +33,24 @@ def suggest_command(path: Path, program: Program, control_flow: Sequence[Decided
     roles = {parameter.name: role_of(parameter) for parameter in main.parameters if parameter.name in switches}
     pins = {name: role.values[-1] for name, role in roles.items() if role.kind == "choice"}
     rankless = {
-        p.name: [1] for p in main.parameters if isinstance(p.type, TensorType) and p.type.dims is None and not p.default
+        parameter.name: [1]
+        for parameter in main.parameters
+        if isinstance(parameter.type, TensorType) and parameter.type.dims is None and not parameter.default
     }
-    dimensions = [d for d in free_dimensions(main) if any(name not in pins for name, _ in d.places)]
+    independent, derived = declared_dimensions(main)
+    dimensions = [dimension for dimension in independent if any(name not in pins for name, _ in dimension.places)]
 
     def command(rows: list[dict[str, int]]) -> str:
-        flags = [("--input-shape", ";".join(f"{name}:1" for name in rankless))] if rankless else []
-        if sum(len({row[name] for row in rows}) > 1 for name in rows[0]) > 1:
-            flags += [("--gear", ",".join(f"{name}={size}" for name, size in row.items())) for row in rows]
-        else:
-            flags += [
-                ("--dim", f"{name}={','.join(dict.fromkeys(str(row[name]) for row in rows))}") for name in rows[0]
-            ]
-        return compile_command_line(path, [*flags, *(("--pin", f"{name}={value}") for name, value in pins.items())])
+        shape_flags = [("--input-shape", f"{name}:1") for name in rankless]
+        pin_flags = [("--pin", f"{name}={value}") for name, value in pins.items()]
+        return compile_command_line(path, [*shape_flags, *gear_flags(rows), *pin_flags])
 
     attempts = list(_attempts(dimensions, program))
     for rows in attempts:
         found = []
         for row in rows:
+            if _empties_an_axis(row, derived):
+                continue
             try:
                 with warnings.catch_warnings(action="ignore"):
                     dynamic = compile_model(program, [rankless], dims=[row], pin=pins).dynamic
@@ -66,14 +66,28 @@ def suggest_command(path: Path, program: Program, control_flow: Sequence[Decided
     return Suggestion(command(attempts[0][:_EXAMPLES]), None)
 
 
+def _empties_an_axis(row: dict[str, int], derived: Sequence[DerivedDimension]) -> bool:
+    sizes = [dimension.formula.size(row) for dimension in derived]
+    return any(size is not None and size < 1 for size in sizes)
+
+
 def _attempts(dimensions: Sequence[Dimension], program: Program) -> Iterator[list[dict[str, int]]]:
     """Lists of gears to try, likeliest first. In each, some dimensions move together and the others are 1."""
-    ranks = {p.name: len(p.type.dims or ()) for p in program.main.parameters if isinstance(p.type, TensorType)}
-    inner = [d for d in dimensions if "batch" not in d.name.casefold() and all(axis for _, axis in d.places)]
-    last = [d for d in inner if any(axis == ranks[name] - 1 for name, axis in d.places)]
-    is_image = any(ranks[name] == 4 and axis > 1 for d in inner for name, axis in d.places)
-    choices = [(inner, _IMAGE_SIDES), (last, _LENGTHS)] if is_image else [(last, _LENGTHS), (inner, _LENGTHS)]
+    ranks = {
+        parameter.name: len(parameter.type.dims or ())
+        for parameter in program.main.parameters
+        if isinstance(parameter.type, TensorType)
+    }
+    extents = [dimension for dimension in dimensions if not _is_batch(dimension)]
+    last = [extent for extent in extents if any(axis == ranks[name] - 1 for name, axis in extent.places)]
+    is_image = any(ranks[name] == 4 and axis > 1 for extent in extents for name, axis in extent.places)
+    choices = [(extents, _IMAGE_SIDES), (last, _LENGTHS)] if is_image else [(last, _LENGTHS), (extents, _LENGTHS)]
+    ones = {dimension.name: 1 for dimension in dimensions}
     for moving, sizes in choices:
         if moving:
-            yield [{d.name: size if d in moving else 1 for d in dimensions} for size in sizes]
-    yield [{d.name: size for d in dimensions} for size in (1, 4, *_LENGTHS)] if dimensions else [{}]
+            yield [ones | {dimension.name: size for dimension in moving} for size in sizes]
+    yield [dict.fromkeys(ones, size) for size in (1, 4, *_LENGTHS)] if dimensions else [{}]
+
+
+def _is_batch(dimension: Dimension) -> bool:
+    return "batch" in dimension.name.casefold() or any(axis == 0 for _, axis in dimension.places)

@@ -10,7 +10,7 @@ from graphgear.base.limits import MAX_GEARS, MAX_TRAFFIC_DIMENSIONS
 from graphgear.errors import LimitError, UsageError
 from graphgear.traffic.one_dimension import Numbers, best_sizes
 from graphgear.traffic.reading import read_traffic
-from graphgear.traffic.several_dimensions import assign, good_gears, work
+from graphgear.traffic.several_dimensions import good_gears, serving_gears, work
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ def choose_gears(traffic: str | os.PathLike[str], gears: int = 4) -> GearChoice:
     useful = float(counts @ work(sizes))
 
     def cost(chosen: Numbers) -> float:
-        return float(counts @ work(chosen)[assign(sizes, chosen)])
+        return float(counts @ work(chosen)[serving_gears(sizes, chosen)])
 
     def waste(total: float) -> float:
         return max(1 - useful / total, 0.0) if total else 0.0
@@ -56,7 +56,7 @@ def choose_gears(traffic: str | os.PathLike[str], gears: int = 4) -> GearChoice:
     )[0]
     chosen, bound = _choose(sizes, counts, gears)
     chosen = min(chosen, np.minimum(powers, sizes.max(axis=0)), key=cost)
-    chosen = np.unique(chosen[np.unique(assign(sizes, chosen))], axis=0)
+    chosen = np.unique(chosen[np.unique(serving_gears(sizes, chosen))], axis=0)
     least = cost(chosen) if bound is None else min(bound, cost(chosen))
     return GearChoice(
         gears=[dict(zip(table.names, row)) for row in chosen.tolist()],
@@ -65,7 +65,7 @@ def choose_gears(traffic: str | os.PathLike[str], gears: int = 4) -> GearChoice:
         least_possible_waste=waste(max(least, useful)),
         powers_of_two_waste=waste(cost(powers)),
         one_gear_waste=waste(cost(sizes.max(axis=0, keepdims=True))),
-        shares=(np.bincount(assign(sizes, chosen), counts) / counts.sum()).tolist(),
+        shares=(np.bincount(serving_gears(sizes, chosen), counts) / counts.sum()).tolist(),
         requests=int(counts.sum()),
     )
 

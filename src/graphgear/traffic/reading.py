@@ -14,6 +14,7 @@ import numpy.typing as npt
 
 from graphgear.base.headroom import headroom
 from graphgear.errors import GraphgearWarning, TrafficError
+from graphgear.sizes.dimension_names import find_formulas
 
 _DELIMITERS = ",;\t|"
 _COUNT = "count"
@@ -46,9 +47,22 @@ def read_traffic(path: Path) -> Traffic:
         raise TrafficError(f"{path} is not UTF-8 text", fix='Save it as "CSV UTF-8".') from error
     try:
         with headroom():
-            return _Table(path, lines).traffic()
+            return _without_derived_columns(_Table(path, lines).traffic())
     except csv.Error as error:
         raise TrafficError(f"{path} is not a CSV file: {error}", fix=_LAYOUT) from error
+
+
+def _without_derived_columns(traffic: Traffic) -> Traffic:
+    """A size that follows from the others is no choice: planned apart, it would give gears that contradict it."""
+    formulas = find_formulas(traffic.names)
+    if not formulas:
+        return traffic
+    requests = [dict(zip(traffic.names, sizes)) for sizes in traffic.sizes.tolist()]
+    derived = {
+        name for name, formula in formulas.items() if all(formula.size(sizes) == sizes[name] for sizes in requests)
+    }
+    kept = [column for column, name in enumerate(traffic.names) if name not in derived]
+    return Traffic([traffic.names[column] for column in kept], traffic.sizes[:, kept], traffic.counts)
 
 
 class _Table:
@@ -77,7 +91,7 @@ class _Table:
         weights = np.array(repeats, float) * (table[:, names.index(_COUNT)] if _COUNT in names else 1)
         if not 0 < weights.sum() < 2**53:
             raise TrafficError(f"{self.path} holds {'too many' if weights.any() else 'no'} requests", fix=_LAYOUT)
-        sizes = table[weights > 0][:, [name != _COUNT for name in names]]
+        sizes = table[weights > 0][:, [column for column, name in enumerate(names) if name != _COUNT]]
         order = np.lexsort(sizes.T[::-1])
         firsts = np.flatnonzero(np.r_[True, np.diff(sizes[order], axis=0).any(axis=1)])
         counts = np.add.reduceat(weights[weights > 0][order].astype(np.int64), firsts)
@@ -105,16 +119,17 @@ class _Table:
         """A column of notes or dates, with no number in it, cannot be a dimension."""
         named = [index for index, name in enumerate(self.names) if name]
         sizes = {index for index in named if self.names[index] != _COUNT}
-        wordy = set(sizes)
+        without_numbers = set(sizes)
         for line in lines:
-            wordy -= {i for i, cell in enumerate(_cells(line, self.delimiter)) if _LOOKS_NUMERIC.fullmatch(cell)}
-            if not wordy:
+            cells = _cells(line, self.delimiter)
+            without_numbers -= {index for index, cell in enumerate(cells) if _LOOKS_NUMERIC.fullmatch(cell)}
+            if not without_numbers:
                 break
-        if wordy == sizes:  # Then the first cell that is no number gets the blame.
+        if without_numbers == sizes:  # Then the first cell that is no number gets the blame.
             return named
-        for index in sorted(wordy):
+        for index in sorted(without_numbers):
             warnings.warn(f'the column "{self.names[index]}" holds no number, and is ignored', GraphgearWarning, 2)
-        return [index for index in named if index not in wordy]
+        return [index for index in named if index not in without_numbers]
 
     def _row(self, line: str, columns: list[int]) -> list[int]:
         if len(columns) == len(self.names) and (plain := self._plain_row.fullmatch(line)):
@@ -154,7 +169,11 @@ def _is_blank(line: str) -> bool:
 
 
 def _delimiter(line: str) -> str:
-    return max(_DELIMITERS, key=line.count)
+    """A name may hold delimiters too. So the one that sets off the column of counts wins, or else the commonest."""
+    outside_quotes = re.sub(r'"[^"]*"', "", line)
+    commonest_first = sorted(_DELIMITERS, key=outside_quotes.count, reverse=True)
+    beside_count = [mark for mark in commonest_first if _COUNT in _cells(line.casefold(), mark)]
+    return (beside_count or commonest_first)[0]
 
 
 def _cells(line: str, delimiter: str) -> list[str]:

@@ -21,7 +21,7 @@ def work(sizes: Numbers) -> Numbers:
     return np.asarray(sizes.astype(float).prod(axis=-1))
 
 
-def assign(sizes: Numbers, gears: Numbers) -> Numbers:
+def serving_gears(sizes: Numbers, gears: Numbers) -> Numbers:
     """For each request, the cheapest gear that it fits."""
     chosen = np.zeros(len(sizes), int)
     for index in np.argsort(-work(gears), kind="stable"):
@@ -43,7 +43,7 @@ def good_gears(sizes: Numbers, counts: Numbers, gears: int) -> tuple[Numbers, fl
 
     picked = _search(costs(tops), gears)
     chosen = np.stack([top[corners[picked, axis]] for axis, top in enumerate(tops)], axis=1)
-    owner = assign(sizes, chosen)
+    owner = serving_gears(sizes, chosen)
     tight = np.array([sizes[owner == index].max(axis=0) for index in np.unique(owner)])
     # Rounding requests down can only make the best choice cheaper.
     bottoms = [

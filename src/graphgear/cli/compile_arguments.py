@@ -1,0 +1,81 @@
+"""From the flags of `graphgear compile` to the arguments of `graphgear.compile`."""
+
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import graphgear
+from graphgear.cli import shape_flags
+from graphgear.cli.model_names import ModelNames
+from graphgear.cli.names import Names
+from graphgear.cli.terminal import warn
+from graphgear.cli.value_flags import parse_values
+from graphgear.compiler.gears import expand_dims, require_few_gears
+from graphgear.errors import GearError, UsageError
+
+_GEARS_FOR_TRAFFIC = 4
+
+
+def compile_arguments(flags: SimpleNamespace, model: Path) -> dict[str, Any]:
+    names = ModelNames(model)
+    stages = shape_flags.split_list(flags.dump_stages.lower(), ",;")
+    dump_limits = (flags.dump_detail, flags.dump_max_files, flags.dump_max_bytes)
+    return {
+        "gears": _shapes(flags, names),
+        "dims": _named_sizes(flags, names.dimensions),
+        "pin": parse_values(flags.pin, names.inputs, "--pin", "sr=16000"),
+        "freeze_defaults": flags.freeze_defaults,
+        "outputs": [entry.name for text in flags.out_nodes for entry in names.tensors.entries(text, ";")] or None,
+        "fold_limit": flags.fold_limit,
+        "no_fold": [name for text in flags.no_fold for name in shape_flags.split_list(text, ",;")],
+        "unroll_limit": flags.unroll_limit,
+        "on_miss": flags.on_miss,
+        "pad_values": parse_values(flags.pad_value, names.inputs, "--pad-value", "input_ids=1"),
+        "pad_anyway": flags.pad_anyway,
+        "dump": flags.dump and graphgear.DumpOptions(flags.dump, stages, *dump_limits),
+    }
+
+
+def _shapes(flags: SimpleNamespace, names: ModelNames) -> list[shape_flags.Template]:
+    template = shape_flags.parse_input_shape(flags.input_shape, names.inputs)
+    gear_lists = [
+        text for text in (flags.dynamic_dims, flags.dynamic_batch_size, flags.dynamic_image_size) if text is not None
+    ]
+    if not gear_lists:
+        return [template]
+    if len(gear_lists) > 1:
+        raise GearError(
+            "only one of --dynamic-dims, --dynamic-batch-size and --dynamic-image-size can be given",
+            fix="--dynamic-dims can say all that the other two can.",
+        )
+    template, derived = template or names.declared_shapes(), names.derived_places()
+    if flags.dynamic_dims is not None:
+        return shape_flags.dynamic_dims_gears(template, derived, flags.dynamic_dims)
+    if flags.dynamic_batch_size is not None:
+        return shape_flags.batch_gears(template, derived, flags.dynamic_batch_size)
+    return shape_flags.image_gears(template, derived, flags.dynamic_image_size, flags.input_format)
+
+
+def _named_sizes(flags: SimpleNamespace, dimensions: Names) -> list[dict[str, int]]:
+    """Every row of --gear or of the traffic's plan, with every combination of --dim."""
+    if flags.gears and not flags.traffic:
+        raise UsageError("--gears needs --traffic", fix="To list the gears yourself, use --dim or --gear.")
+    if flags.traffic and flags.gear:
+        raise GearError("--traffic and --gear both list the gears", fix="Give one of them.")
+    if flags.traffic:
+        rows = _planned_rows(flags, dimensions)
+    else:
+        rows = [shape_flags.parse_gear(text, dimensions) for text in flags.gear] or [{}]
+    dims = shape_flags.parse_dims(flags.dim, dimensions)
+    if twice := [name for name in dims if any(name in row for row in rows)]:
+        raise GearError(f'"{twice[0]}" is given by --dim, and by --gear or --traffic too', fix="Give it once.")
+    combinations = expand_dims(dims)
+    require_few_gears(len(rows) * len(combinations))
+    return [row | combination for row in rows for combination in combinations]
+
+
+def _planned_rows(flags: SimpleNamespace, dimensions: Names) -> list[dict[str, int]]:
+    rows = graphgear.choose_gears(flags.traffic, flags.gears or _GEARS_FOR_TRAFFIC).gears
+    if flags.on_miss == "error":
+        warn("requests between the planned gears will be refused. To serve them, add --on-miss pad")
+    return [{dimensions.find(column) or column: size for column, size in row.items()} for row in rows]

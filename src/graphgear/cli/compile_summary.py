@@ -1,0 +1,48 @@
+"""What `graphgear compile` prints when it is done."""
+
+from pathlib import Path
+from typing import Any
+
+from graphgear.base.wording import counted, show_bytes
+from graphgear.cli.terminal import say
+from graphgear.plan.schema import Plan, gear_shapes, show_shapes
+
+_MAX_LINES_SHOWN = 8
+
+
+def summary(plan: Plan, output: Path, bytes_written: int) -> dict[str, Any]:
+    return {
+        "output": str(output),
+        "gears": [gear_shapes(gear) for gear in plan.gears],
+        "nodes_before": sum(plan.report.operators_before.values()),
+        "nodes_after": [gear.nodes for gear in plan.gears],
+        "blocks": len(plan.blocks),
+        "bytes_written": bytes_written,
+        "dynamic": plan.report.dynamic,
+        "padding": plan.padding,
+        "warnings": plan.report.warnings,
+    }
+
+
+def print_summary(plan: Plan, output: Path, bytes_written: int) -> None:
+    blocks = f" in {counted(len(plan.blocks), 'block')}" if plan.blocks else ""
+    say(f"Wrote {output}: {counted(len(plan.gears), 'gear')}{blocks}, {show_bytes(bytes_written)}")
+    _print_section("gears", [show_shapes(gear_shapes(gear)) or "no inputs" for gear in plan.gears])
+    _print_section("nodes", [_node_counts(plan)])
+    _print_section("control", [f'"{name}" is decided at run time' for name in plan.report.branches])
+    _print_section("dynamic", [f"{entry.node}: {entry.cause}" for entry in plan.report.dynamic] or ["nothing"])
+    if plan.padding:
+        _print_section("padding", [f"{axis.name}: {axis.finding}" for axis in plan.padding.axes])
+
+
+def _node_counts(plan: Plan) -> str:
+    fewest, most = min(gear.nodes for gear in plan.gears), max(gear.nodes for gear in plan.gears)
+    after = f"{most:,}" if fewest == most else f"{fewest:,} to {most:,}"
+    return f"{sum(plan.report.operators_before.values()):,} before, {after} after, in each gear"
+
+
+def _print_section(label: str, lines: list[str]) -> None:
+    if len(lines) > _MAX_LINES_SHOWN:
+        lines = [*lines[:_MAX_LINES_SHOWN], f"and {len(lines) - _MAX_LINES_SHOWN} more"]
+    for index, line in enumerate(lines):
+        say(f"  {label if index == 0 else '':<9}{line}")

@@ -1,0 +1,38 @@
+"""What reading the flags needs to know of the model."""
+
+from functools import cached_property
+from pathlib import Path
+
+from graphgear.cli.names import Names
+from graphgear.cli.shape_flags import Template
+from graphgear.compiler.dimensions import DimensionIndex, Place, declared_dimensions
+from graphgear.compiler.interface import tensors_by_name, tensors_by_node
+from graphgear.core.types import TensorType
+from graphgear.onnx_io.loading import load
+
+
+class ModelNames:
+    def __init__(self, path: Path) -> None:
+        self._graph = load(path).main
+
+    @cached_property
+    def inputs(self) -> Names:
+        return Names(parameter.name for parameter in self._graph.parameters)
+
+    @cached_property
+    def dimensions(self) -> Names:
+        return Names(DimensionIndex(self._graph).places, ignore_case=True)
+
+    @cached_property
+    def tensors(self) -> Names:
+        return Names([*tensors_by_name(self._graph), *tensors_by_node(self._graph)])
+
+    def derived_places(self) -> set[Place]:
+        return {place for dimension in declared_dimensions(self._graph).derived for place in dimension.places}
+
+    def declared_shapes(self) -> Template:
+        return {
+            parameter.name: [size if isinstance(size, int) else -1 for size in parameter.type.dims]
+            for parameter in self._graph.parameters
+            if isinstance(parameter.type, TensorType) and parameter.type.dims and parameter.default is None
+        }

@@ -1,0 +1,113 @@
+"""The sizes that a model's inputs leave open: which axes share each, and which follow from others."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple, TypeAlias
+
+from graphgear.core.graph import Graph
+from graphgear.core.types import TensorType
+from graphgear.errors import GearError
+from graphgear.plan.schema import Dimension
+from graphgear.sizes.dimension_names import Formula, find_formulas, is_placeholder
+
+Place: TypeAlias = tuple[str, int]
+"""An input's name and one of its axes."""
+
+
+class DerivedDimension(NamedTuple):
+    name: str
+    places: list[Place]
+    formula: Formula
+
+
+class InputDimensions(NamedTuple):
+    """Each open axis of each input is a place of exactly one dimension."""
+
+    independent: list[Dimension]
+    derived: list[DerivedDimension]
+    """Their formulas use the names of the independent ones."""
+
+
+def place_name(place: Place) -> str:
+    input_name, axis = place
+    return f"{input_name}:{axis}"
+
+
+def free_dimensions(graph: Graph) -> list[Dimension]:
+    """All sizes that a model leaves open, derived or not. One with no name, or a placeholder, is called INPUT:AXIS."""
+    places: dict[str, list[Place]] = {}
+    for place, name in _open_axes(graph).items():
+        places.setdefault(place_name(place) if is_placeholder(name) else name, []).append(place)
+    return [Dimension(name, found) for name, found in places.items()]
+
+
+def declared_dimensions(graph: Graph) -> InputDimensions:
+    """What the names in the model say."""
+    dimensions = free_dimensions(graph)
+    formulas = find_formulas([dimension.name for dimension in dimensions])
+    return InputDimensions(
+        [dimension for dimension in dimensions if dimension.name not in formulas],
+        [DerivedDimension(each.name, each.places, formulas[each.name]) for each in dimensions if each.name in formulas],
+    )
+
+
+def confirmed_dimensions(graph: Graph, gears: Sequence[Mapping[str, Sequence[int]]]) -> InputDimensions:
+    """What the names say and every gear bears out.
+
+    Exporters sometimes give one name to sizes that differ, or a formula that does not hold. Such axes are independent,
+    and go by their places.
+    """
+
+    def sizes_at(place: Place) -> list[int]:
+        input_name, axis = place
+        return [gear[input_name][axis] for gear in gears]
+
+    def apart(places: Iterable[Place]) -> list[Dimension]:
+        return [Dimension(place_name(place), [place]) for place in places]
+
+    declared, confirmed = declared_dimensions(graph), InputDimensions([], [])
+    for dimension in declared.independent:
+        is_one_size = all(sizes_at(place) == sizes_at(dimension.places[0]) for place in dimension.places)
+        confirmed.independent.extend([dimension] if is_one_size else apart(dimension.places))
+    columns = {dimension.name: sizes_at(dimension.places[0]) for dimension in confirmed.independent}
+    rows = [dict(zip(columns, sizes)) for sizes in zip(*columns.values())]
+    for derived in declared.derived:
+        expected = [derived.formula.size(row) for row in rows]
+        if all(sizes_at(place) == expected for place in derived.places):
+            confirmed.derived.append(derived)
+        else:
+            confirmed.independent.extend(apart(derived.places))
+    return confirmed
+
+
+class DimensionIndex:
+    """Every name by which a user may give a size."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._dimensions = free_dimensions(graph)
+        self.places: dict[str, list[Place]] = {}
+        for place, name in _open_axes(graph).items():
+            self.places[place_name(place)] = [place]
+            if name and is_placeholder(name):  # It ties no axes, but it is a way to give them all one size.
+                self.places.setdefault(name, []).append(place)
+        self.places |= {dimension.name: dimension.places for dimension in self._dimensions}
+
+    def spelling(self, name: str) -> str:
+        """Letter case and outer spaces matter only where they tell two names apart, as traffic files lose both."""
+        if name in self.places:
+            return name
+        alike = [other for other in self.places if other.strip().casefold() == name.strip().casefold()]
+        if len(alike) != 1:
+            listed = ", ".join(dimension.name for dimension in self._dimensions) or "none"
+            raise GearError(f'the model has no free dimension "{name}"', fix=f"Its free dimensions are: {listed}.")
+        return alike[0]
+
+
+def _open_axes(graph: Graph) -> dict[Place, str]:
+    """The name that the model gives each, which may be empty."""
+    return {
+        (parameter.name, axis): "" if size is None else str(size)
+        for parameter in graph.parameters
+        if isinstance(parameter.type, TensorType) and parameter.default is None
+        for axis, size in enumerate(parameter.type.dims or ())
+        if not isinstance(size, int)
+    }
