@@ -123,6 +123,11 @@ def test_the_suggested_command_leaves_formulas_out(cli, formula):
     assert len(compiled_gears(cli, model, *flags)) == 2
 
 
+def test_a_decoders_cache_is_not_taken_for_an_image(cli):
+    model = negating(ids=["batch", "new"], cache=["batch", 2, "past", 4], mask=["batch", "past + new"])
+    assert compiled_gears(cli, model, *suggested_command(cli, model))[0] == [(1, 32), (1, 2, 1, 4), (1, 33)]
+
+
 def test_traffic_holds_only_the_sizes_that_are_a_choice(cli):
     model = negating(a=["n"], b=["m"], c=["n + m"])
     compiled_gears(cli, model, "--gear", "n=1,m=5", "--gear", "n=4,m=2")

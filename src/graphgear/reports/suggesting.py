@@ -80,7 +80,9 @@ def _attempts(dimensions: Sequence[Dimension], program: Program) -> Iterator[lis
     }
     extents = [dimension for dimension in dimensions if not _is_batch(dimension)]
     last = [extent for extent in extents if any(axis == ranks[name] - 1 for name, axis in extent.places)]
-    is_image = any(ranks[name] == 4 and axis > 1 for extent in extents for name, axis in extent.places)
+    # A decoder's cache has rank 4 too, but leaves only its axis 2 open.
+    open_axes = {axis for extent in extents for name, axis in extent.places if ranks[name] == 4}
+    is_image = 3 in open_axes or {1, 2} <= open_axes
     choices = [(extents, _IMAGE_SIDES), (last, _LENGTHS)] if is_image else [(last, _LENGTHS), (extents, _LENGTHS)]
     ones = {dimension.name: 1 for dimension in dimensions}
     for moving, sizes in choices:
