@@ -60,8 +60,6 @@ def rows(seconds: Seconds) -> list[Row]:
 
 
 def _ours(name: str, folder: Path, suffix: str) -> float:
-    import onnxruntime  # noqa: F401  (Imports are not timed, and a compile may need this one.)
-
     from graphgear import compile
 
     model, out = MODELS[name], folder / "out"

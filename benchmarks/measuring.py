@@ -2,6 +2,7 @@
 
 import gc
 import multiprocessing
+import resource
 import shutil
 import time
 from collections.abc import Callable
@@ -9,6 +10,10 @@ from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
+
+import psutil
+
+from graphgear.engines.worker import stop_worker
 
 
 @dataclass(frozen=True)
@@ -32,18 +37,29 @@ class Failed(Exception):
 
 
 def cpu_seconds(work: Callable[[], object], output_folder: Path | None = None) -> float:
-    """The best of three runs. Nothing that one run made is alive in the next, or is in the output folder."""
+    """The best of three runs. Nothing that one run made is alive in the next, or is in the output folder.
+
+    A run that needs graphgear's worker process pays for all of its life, imports included.
+    """
     times = []
     for _ in range(3):
         if output_folder is not None:
             shutil.rmtree(output_folder, ignore_errors=True)
             output_folder.mkdir()
         gc.collect()
-        start = time.process_time()
+        stop_worker()
+        start = _cpu_clock()
         result = work()
-        times.append(time.process_time() - start)
+        stop_worker()  # A child's time is counted once it has ended.
+        times.append(_cpu_clock() - start)
         del result
     return min(times)
+
+
+def peak_bytes() -> int:
+    """The peak memory of this process, plus that of each child that is alive, such as graphgear's worker."""
+    this = psutil.Process()
+    return sum(_peak_bytes_of(process.pid) for process in (this, *this.children(recursive=True)))
 
 
 def isolated(function: Callable[..., Any], *arguments: object, timeout: float = 600) -> Any:
@@ -64,6 +80,17 @@ def isolated(function: Callable[..., Any], *arguments: object, timeout: float = 
     if isinstance(result, Failed):
         raise result
     return result
+
+
+def _cpu_clock() -> float:
+    children = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return time.process_time() + children.ru_utime + children.ru_stime
+
+
+def _peak_bytes_of(pid: int) -> int:
+    # Not getrusage, whose peak starts from that of the parent process.
+    status = dict(line.split(":", 1) for line in Path(f"/proc/{pid}/status").read_text().splitlines())
+    return int(status["VmHWM"].split()[0]) * 1024
 
 
 def _report(sender: Connection, function: Callable[..., Any], arguments: tuple[object, ...]) -> None:

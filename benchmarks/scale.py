@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper
 
-from benchmarks.measuring import Row, cpu_seconds, isolated
+from benchmarks.measuring import Row, cpu_seconds, isolated, peak_bytes
 
 _SIDE = 2500
 _LAYER_BYTES = 4 * _SIDE * _SIDE
@@ -156,9 +156,7 @@ def _peak_bytes(path: Path) -> int:
     compiled = graphgear.compile(path, dims={"rows": [1, 2, 4, 8]})
     compiled.save(path.with_name("out.gears"))
     compiled.save(path.with_name("out.onnx"))
-    # Not getrusage, whose peak starts from that of the parent process.
-    status = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
-    return int(status["VmHWM"].split()[0]) * 1024
+    return peak_bytes()
 
 
 def _wall_seconds(command: list[str]) -> float:

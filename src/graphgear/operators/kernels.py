@@ -10,14 +10,18 @@ import onnx
 from graphgear.core.op import Op
 from graphgear.core.protos import write_node, write_type
 from graphgear.core.types import SequenceType, TensorType, dtype_code
-from graphgear.engines.imports import onnxruntime_module, quiet_options
+from graphgear.engines.isolated_session import IsolatedSession
+from graphgear.engines.messages import EngineFailed
 
 _IR_VERSION = 10
+# Every onnxruntime that graphgear supports loads these opsets. It refuses a whole model for one that it does not know.
+_LOADABLE_OPSETS = {"": 23, "ai.onnx.ml": 5}
+_TYPES_NUMPY_LACKS = re.compile(r"float[468]|int[24]\)|bfloat")
 _UNSUPPORTED = re.compile("NOT_IMPLEMENTED|not a registered|No Op registered|support .* till opset|[Nn]umpy|MLDataType")
 
 
 class KernelFailed(Exception):
-    """The operator refused its inputs."""
+    """The operator refused its inputs, or crashed on them."""
 
 
 class NoKernel(Exception):
@@ -29,10 +33,13 @@ class Kernels:
 
     def __init__(self, opsets: Mapping[str, int]) -> None:
         self._opsets = opsets
-        self._sessions: dict[object, Any] = {}
+        self._sessions: dict[object, IsolatedSession] = {}
 
     def run(self, op: Op, inputs: Sequence[Any], owner: object = None) -> list[Any]:
-        """Run on onnxruntime. Nodes with state, such as a seeded generator, each give themselves as `owner`."""
+        """Run on onnxruntime, in the worker process.
+
+        Nodes with state, such as a seeded generator, each give themselves as `owner`.
+        """
         types = tuple(map(_type_of, inputs))
         if any(isinstance(value, np.ndarray) and value.dtype.isbuiltin != 1 for value in inputs):
             raise NoKernel("onnxruntime takes only numpy's own element types from Python")
@@ -40,16 +47,11 @@ class Kernels:
             session = self._sessions.get((op, types, owner))
             if session is None:
                 model = self._model(op, types).SerializeToString()
-                session = onnxruntime_module().InferenceSession(
-                    model, quiet_options(threads=1), ["CPUExecutionProvider"]
-                )
-                self._sessions[op, types, owner] = session
-            if any(re.search("float[468]|int[24]\\)|bfloat", output.type) for output in session.get_outputs()):
+                session = self._sessions[op, types, owner] = IsolatedSession(model, threads=1)
+            if any(map(_TYPES_NUMPY_LACKS.search, session.output_types)):
                 raise NoKernel("onnxruntime returns only numpy's own element types to Python")
             return _with_gaps(op, session.run(None, _feeds(inputs)))
-        except NoKernel:
-            raise
-        except Exception as error:  # onnxruntime's exceptions share no base class.
+        except EngineFailed as error:
             raise (NoKernel if _UNSUPPORTED.search(str(error)) else KernelFailed)(_gist(error)) from error
 
     def run_reference(self, op: Op, inputs: Sequence[Any]) -> list[Any]:
@@ -71,8 +73,20 @@ class Kernels:
             input=[onnx.ValueInfoProto(name=name, type=write_type(t)) for name, t in zip(inputs, types) if name],
             output=[onnx.ValueInfoProto(name=name) for name in outputs if name],
         )
-        opsets = [onnx.helper.make_opsetid(domain, self._opsets.get(domain, 1)) for domain in sorted({"", op.domain})]
+        opsets = [onnx.helper.make_opsetid(domain, self._opset_for(op, domain)) for domain in sorted({"", op.domain})]
         return onnx.ModelProto(ir_version=_IR_VERSION, opset_import=opsets, graph=graph)
+
+    def _opset_for(self, op: Op, domain: str) -> int:
+        """The model's opset, lowered towards one that onnxruntime loads as far as the operator stays the same.
+
+        It goes no lower than it must: where onnxruntime lacks a kernel it runs the operator's function body, and many
+        bodies came in a later opset than their operators.
+        """
+        opset = self._opsets.get(domain, 1)
+        loadable = min(opset, _LOADABLE_OPSETS.get(domain, opset))
+        if domain == op.domain and onnx.defs.has(op.name, opset, domain):
+            return max(loadable, onnx.defs.get_schema(op.name, opset, domain).since_version)
+        return loadable
 
 
 def _type_of(value: Any) -> TensorType | SequenceType | None:

@@ -47,10 +47,10 @@ class Expected:
     @cached_property
     def _sensitivity(self) -> dict[str, float]:
         """How far each output moves when the last bits of the inputs do."""
-        random, moved = np.random.default_rng(0), dict.fromkeys(self.outputs, 0.0)
+        generator, moved = np.random.default_rng(0), dict.fromkeys(self.outputs, 0.0)
         for _ in range(_NUDGES):
             try:
-                nudged = self._original({name: _nudged(value, random) for name, value in self.feeds.items()})
+                nudged = self._original({name: _nudged(value, generator) for name, value in self.feeds.items()})
             except RunError:
                 continue
             for name, value in nudged.items():
@@ -80,7 +80,7 @@ def _numerically(wanted: Array, got: Array, slack: float) -> Difference:
     sizes = np.abs(wanted.astype(float))
     errors = np.abs(wanted.astype(float) - got.astype(float))
     if wanted.dtype.kind != "f":
-        errors = np.maximum(errors, wanted != got)  # A float cannot tell large integers apart.
+        errors = np.where(wanted != got, np.maximum(errors, 1), 0)  # A float cannot tell large integers apart.
     typical = np.median(sizes[sizes > 0]) if sizes.any() else 0.0
     allowed = _RELATIVE_TOLERANCES.get(wanted.dtype.name, 0.0) * (sizes + typical) + slack
     is_rounding = bool((errors <= allowed).all())
@@ -92,8 +92,8 @@ def _exactly(is_equal: bool, what: str) -> Difference:
     return Difference(0.0, 0.0, True) if is_equal else Difference(math.inf, 0.0, False, f"{what} differ")
 
 
-def _nudged(value: Any, random: np.random.Generator) -> Any:
+def _nudged(value: Any, generator: np.random.Generator) -> Any:
     if not isinstance(value, np.ndarray) or value.dtype.kind != "f":
         return value
-    steps = random.integers(-_NUDGE_ULPS, _NUDGE_ULPS, value.shape, endpoint=True)
+    steps = generator.integers(-_NUDGE_ULPS, _NUDGE_ULPS, value.shape, endpoint=True)
     return np.asarray(value * (1 + steps * float(np.finfo(value.dtype).eps)), value.dtype)

@@ -1,34 +1,34 @@
-"""The original model on onnxruntime, with its optimiser off."""
+"""The original model on onnxruntime, with its optimiser off and in the worker process."""
 
+import shutil
 import tempfile
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import onnx
+from google.protobuf.message import EncodeError
 
 from graphgear.core.analyses import all_nodes, needed_nodes
 from graphgear.core.graph import Graph
 from graphgear.core.program import Program
-from graphgear.engines.imports import onnxruntime_module, quiet_options
+from graphgear.engines.isolated_session import IsolatedSession
+from graphgear.engines.messages import EngineFailed
 from graphgear.errors import GraphgearError, ModelError, RunError
 from graphgear.interpreting.interpreter import Interpreter
 from graphgear.operators.effects import Effect, effect_of
 from graphgear.passes.exporting import save
 
 Run = Callable[[Mapping[str, Any]], dict[str, Any]]
-"""Feeds to outputs by name. It raises `RunError` if the model refuses them."""
+"""Feeds to outputs by name. It raises `RunError` if the model refuses them, or crashes on them."""
 
 
 def run_as_written(model: Path | onnx.ModelProto, outputs: Sequence[str]) -> Run:
     """onnxruntime reads the model itself, so that a fault in our own reading cannot hide."""
     try:
-        session = onnxruntime_module().InferenceSession(
-            str(model) if isinstance(model, Path) else model.SerializeToString(),
-            quiet_options(),
-            ["CPUExecutionProvider"],
-        )
-    except Exception as error:  # onnxruntime's exceptions share no base class.
+        session = IsolatedSession(model if isinstance(model, Path) else model.SerializeToString())
+    except (EngineFailed, EncodeError, ValueError) as error:  # Protobuf cannot serialise 2 GB.
         raise ModelError(
             f"onnxruntime cannot load the original model: {' '.join(str(error).split())[:400]}",
             fix="Results can be compared only for a model that it runs.",
@@ -36,8 +36,8 @@ def run_as_written(model: Path | onnx.ModelProto, outputs: Sequence[str]) -> Run
 
     def run(feeds: Mapping[str, Any]) -> dict[str, Any]:
         try:
-            return dict(zip(outputs, session.run(outputs, dict(feeds))))
-        except Exception as error:
+            return dict(zip(outputs, session.run(outputs, feeds)))
+        except EngineFailed as error:
             raise RunError(" ".join(str(error).split())[:400]) from error
 
     return run
@@ -46,14 +46,24 @@ def run_as_written(model: Path | onnx.ModelProto, outputs: Sequence[str]) -> Run
 def run_program(program: Program) -> Run:
     """A program that ONNX cannot hold is interpreted."""
     outputs = [port.name for port in program.main.ports]
-    with tempfile.TemporaryDirectory(prefix="graphgear-", ignore_cleanup_errors=True) as folder:
-        path = Path(folder, "original.onnx")
-        try:
-            save(program, path)
-            return run_as_written(path, outputs)
-        except GraphgearError:
-            interpreter = Interpreter(program)
-            return lambda feeds: dict(zip(outputs, interpreter.run(feeds)))
+    try:
+        return _SavedProgram(program, outputs)
+    except GraphgearError:
+        interpreter = Interpreter(program)
+        return lambda feeds: dict(zip(outputs, interpreter.run(feeds)))
+
+
+class _SavedProgram:
+    """A `Run` that keeps its file for as long as it lives, since the model is loaded again after a crash."""
+
+    def __init__(self, program: Program, outputs: Sequence[str]) -> None:
+        folder = Path(tempfile.mkdtemp(prefix="graphgear-"))
+        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+        save(program, folder / "original.onnx")
+        self._run = run_as_written(folder / "original.onnx", outputs)
+
+    def __call__(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
+        return self._run(feeds)
 
 
 def random_outputs(main: Graph) -> set[str]:

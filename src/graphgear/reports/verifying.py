@@ -13,7 +13,6 @@ import onnx
 
 from graphgear.compiler.interface import choose_outputs
 from graphgear.core.program import Program
-from graphgear.engines.imports import quiet_options
 from graphgear.errors import RunError, UsageError
 from graphgear.interpreting.interpreter import Interpreter
 from graphgear.onnx_io.files import read_model
@@ -24,7 +23,7 @@ from graphgear.plan.schema import Plan, gear_shapes, show_shapes
 from graphgear.probing.comparing import Difference, Expected, compare
 from graphgear.probing.probes import Probes
 from graphgear.probing.reference import Run, random_outputs, run_as_written, run_program
-from graphgear.runtime.session import Session
+from graphgear.reports.compiled_runs import CompiledRuns
 
 
 @dataclass(frozen=True)
@@ -63,11 +62,11 @@ def verify(
     """
     plan, program = read_plan(Path(compiled).expanduser()), load(original)
     reference = _reference(original, program, plan)
-    session = Session(compiled, quiet_options() if backend == "onnxruntime" else None, backend=backend)
+    gears = CompiledRuns(Path(compiled).expanduser(), backend)
     pins = {name: to_array(data) for name, data in plan.pins.items()}
     taken = [port.name for port in plan.inputs]
     probes = Probes(program.main, {name: v for name, v in sample.items() if name not in pins} if sample else None, seed)
-    tracer, random = Interpreter(program), random_outputs(program.main)
+    tracer, random_names = Interpreter(program), random_outputs(program.main)
     checks: list[OutputCheck] = []
     for index, gear in enumerate(plan.gears):
         if progress is not None:
@@ -75,11 +74,12 @@ def verify(
         results: list[dict[str, Difference]] = []
         for expected in _answers(reference, probes, gear_shapes(gear), pins):
             feeds = {name: value for name, value in expected.feeds.items() if name in taken}
-            results.append(_differences(session, feeds, expected, reference, random))
+            results.append(_differences(gears.run, feeds, expected, reference, random_names))
             if _unreached(program, plan, tracer):
                 with suppress(RunError):  # What it reached before it failed still counts.
                     tracer.run(expected.feeds)
-        checks += [_worst(index, name, [result[name] for result in results], name in random) for name in results[0]]
+        for name in results[0]:
+            checks.append(_worst(index, name, [result[name] for result in results], name in random_names))
     return Verification(all(check.verdict != "differs" for check in checks), checks, _unreached(program, plan, tracer))
 
 
@@ -120,19 +120,16 @@ def _answers(
 
 
 def _differences(
-    session: Session, feeds: dict[str, Any], expected: Expected, reference: Run, random: set[str]
+    compiled: Run, feeds: dict[str, Any], expected: Expected, reference: Run, random_names: set[str]
 ) -> dict[str, Difference]:
-    def run() -> dict[str, Any]:
-        return dict(zip(expected.outputs, session.run(None, feeds)))
-
     try:
-        outputs = run()
-        reruns = (reference(expected.feeds), run()) if random else ({}, {})
+        outputs = compiled(feeds)
+        wanted_again, got_again = (reference(expected.feeds), compiled(feeds)) if random_names else ({}, {})
     except RunError as error:
         return dict.fromkeys(expected.outputs, Difference(math.inf, 0.0, False, error.cause))
     return {
-        name: _as_random([expected.outputs[name], reruns[0][name]], [got, reruns[1][name]])
-        if name in random
+        name: _as_random([expected.outputs[name], wanted_again[name]], [got, got_again[name]])
+        if name in random_names
         else expected.compare(name, got)
         for name, got in outputs.items()
     }

@@ -1,0 +1,38 @@
+"""The compiled model as `verify` runs it: in the worker process, where a crash is a finding like any other."""
+
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from graphgear.engines.imports import quiet_options
+from graphgear.engines.messages import EngineFailed
+from graphgear.engines.worker import Hosted
+from graphgear.errors import BundleError, RunError
+from graphgear.runtime.session import Session
+
+
+class CompiledRuns:
+    def __init__(self, path: Path, backend: str) -> None:
+        self._session = Hosted(partial(_open, path.absolute(), backend))
+        try:
+            self._outputs = self._session.call(_output_names)
+        except EngineFailed as error:
+            raise BundleError(
+                f"the backend cannot load {path}: {error}", fix="Compile it again, or use another backend."
+            ) from error
+
+    def run(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
+        """Feeds to outputs by name. Raise `RunError` if the run fails."""
+        try:
+            return dict(zip(self._outputs, self._session.call(Session.run, None, feeds)))
+        except EngineFailed as error:
+            raise RunError(str(error)) from error
+
+
+def _open(path: Path, backend: str) -> Session:
+    return Session(path, quiet_options() if backend == "onnxruntime" else None, backend=backend)
+
+
+def _output_names(session: Session) -> list[str]:
+    return [output.name for output in session.get_outputs()]
