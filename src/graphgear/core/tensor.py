@@ -29,7 +29,7 @@ from graphgear.errors import ModelError
 
 _CHUNK_BYTES = 1 << 18  # Small enough to stay in the processor's cache between its reading and its writing.
 _SAMPLE_BYTES = 256
-_PACKINGS: dict[int, str] = {TensorProto.INT64: "q", TensorProto.INT32: "i", TensorProto.BOOL: "?"}
+_STRUCT_FORMATS: dict[int, str] = {TensorProto.INT64: "q", TensorProto.INT32: "i", TensorProto.BOOL: "?"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,7 +92,7 @@ class Tensor:
         array = np.asarray(values, dtype)
         code = dtype_code(array.dtype)
         if code == TensorProto.STRING:
-            return cls(code, array.shape, tuple(s.encode() if isinstance(s, str) else bytes(s) for s in array.flat))
+            return cls(code, array.shape, tuple(map(_encoded, array.flat)))
         if bit_width(code) < 8:
             return cls(code, array.shape, onnx.numpy_helper.from_array(array).raw_data)
         return cls(code, array.shape, array.tobytes())
@@ -101,7 +101,8 @@ class Tensor:
     def of_elements(cls, type_: TensorType) -> Self:
         """The tensor of a type that gives every element."""
         elements = type_.elements or ()
-        return cls(type_.dtype, type_.shape or (), struct.pack(f"<{len(elements)}{_PACKINGS[type_.dtype]}", *elements))
+        data = struct.pack(f"<{len(elements)}{_STRUCT_FORMATS[type_.dtype]}", *elements)
+        return cls(type_.dtype, type_.shape or (), data)
 
     @property
     def size(self) -> int:
@@ -110,7 +111,8 @@ class Tensor:
     @property
     def type(self) -> TensorType:
         if self.dtype in TRACKED_DTYPES and len(self.shape) <= 1 and (size := self.size) <= MAX_TRACKED_ELEMENTS:
-            return TensorType(self.dtype, self.shape, struct.unpack(f"<{size}{_PACKINGS[self.dtype]}", self.tobytes()))
+            elements = struct.unpack(f"<{size}{_STRUCT_FORMATS[self.dtype]}", self.tobytes())
+            return TensorType(self.dtype, self.shape, elements)
         return TensorType(self.dtype, self.shape)
 
     def chunks(self) -> Iterator[bytes]:
@@ -142,6 +144,11 @@ class Tensor:
 
     def __repr__(self) -> str:
         return f"Tensor({TensorType(self.dtype, self.shape)})"
+
+
+def _encoded(text: str | bytes) -> bytes:
+    """ONNX's strings need not be UTF-8. Those that are not come back as they were."""
+    return text.encode(errors="surrogateescape") if isinstance(text, str) else bytes(text)
 
 
 class TensorPool:

@@ -1,11 +1,12 @@
 """Reading a model's file without reading its weights."""
 
 import mmap
-from collections import Counter
 from pathlib import Path
+from typing import NamedTuple
 
 import onnx
 from google.protobuf.message import DecodeError
+from onnx import TensorProto
 
 from graphgear.core.tensor import FileSlice, SourceFile
 from graphgear.errors import ModelError
@@ -18,13 +19,20 @@ _INLINE_KEY = "graphgear.inline"
 # The fields through which a message can lead to a weight.
 _ROUTES = {
     "model": {7: "graph", 25: "function"},
-    "graph": {1: "node", 5: "tensor"},
+    "graph": {1: "node", 5: "tensor", 15: "sparse"},
     "function": {7: "node"},
     "node": {5: "attribute"},
     "attribute": {5: "tensor", 6: "graph"},
+    "sparse": {1: "tensor", 2: "tensor"},
 }
 # Packed floats and doubles are stored just as raw data is.
-_RAW_FIELDS = (wire.Tensor.RAW_DATA, wire.Tensor.FLOAT_DATA, wire.Tensor.DOUBLE_DATA)
+_FIELDS_LIKE_RAW_DATA: dict[int, int] = {
+    TensorProto.FLOAT: wire.Tensor.FLOAT_DATA,
+    TensorProto.COMPLEX64: wire.Tensor.FLOAT_DATA,
+    TensorProto.DOUBLE: wire.Tensor.DOUBLE_DATA,
+    TensorProto.COMPLEX128: wire.Tensor.DOUBLE_DATA,
+}
+_DATA_LOCATION_FIELD = 14
 _MAX_NESTING = 100
 
 _EXPORT_FIRST = "Export the model to ONNX first."
@@ -64,7 +72,7 @@ class WeightFiles:
         self.model = model
         self.files: dict[str, SourceFile] = {"": SourceFile.at(model)} if model else {}
 
-    def locate(self, tensor: onnx.TensorProto, nbytes: int) -> FileSlice:
+    def locate(self, tensor: TensorProto, nbytes: int) -> FileSlice:
         entries = {entry.key: entry.value for entry in tensor.external_data}
         file = self.files[""] if _INLINE_KEY in entries and self.model else self._open(entries.get("location", ""))
         offset, length = entries.get("offset") or "0", entries.get("length") or str(nbytes)
@@ -141,12 +149,36 @@ def _without_weights(data: mmap.mmap, start: int, end: int, kind: str, depth: in
 
 
 def _tensor_without_bytes(data: mmap.mmap, start: int, end: int) -> bytes:
-    fields = list(wire.fields(data, start, end))
-    counts = Counter(field[0] for field in fields)
-    for field, field_start, payload, stop in fields:
-        if field in _RAW_FIELDS and counts[field] == 1 and stop - payload >= _LAZY_BYTES // 2:
-            place = {_INLINE_KEY: "", "offset": str(payload), "length": str(stop - payload)}
-            entries = [onnx.StringStringEntryProto(key=key, value=value) for key, value in place.items()]
-            note = onnx.TensorProto(data_location=onnx.TensorProto.EXTERNAL, external_data=entries)
-            return data[start:field_start] + data[stop:end] + note.SerializeToString()
-    return data[start:end]
+    stored = _stored_bytes(data, start, end)
+    if stored is None or stored.stop - stored.payload < _LAZY_BYTES // 2:
+        return data[start:end]
+    place = {_INLINE_KEY: "", "offset": str(stored.payload), "length": str(stored.stop - stored.payload)}
+    entries = [onnx.StringStringEntryProto(key=key, value=value) for key, value in place.items()]
+    note = TensorProto(data_location=TensorProto.EXTERNAL, external_data=entries)
+    return data[start : stored.start] + data[stored.stop : end] + note.SerializeToString()
+
+
+class _Field(NamedTuple):
+    start: int
+    payload: int
+    stop: int
+
+
+def _stored_bytes(data: mmap.mmap, start: int, end: int) -> _Field | None:
+    """The one field of a tensor that holds its raw bytes, if there is one.
+
+    A tensor may fill several. As in onnxruntime, external data counts first, then raw_data, then the field of its type.
+    """
+    fields: dict[int, list[_Field]] = {}
+    for number, field_start, payload, stop in wire.fields(data, start, end):
+        fields.setdefault(number, []).append(_Field(field_start, payload, stop))
+
+    def integer(number: int) -> int:
+        return wire.read_varint(data, fields[number][-1].payload, end)[0] if number in fields else 0
+
+    if integer(_DATA_LOCATION_FIELD) == TensorProto.EXTERNAL:
+        return None
+    if wire.Tensor.RAW_DATA in fields:
+        return fields[wire.Tensor.RAW_DATA][-1]  # Protobuf keeps the last of several.
+    pieces = fields.get(_FIELDS_LIKE_RAW_DATA.get(integer(wire.Tensor.DATA_TYPE), 0), [])
+    return pieces[0] if len(pieces) == 1 else None

@@ -20,6 +20,7 @@ from graphgear.ir.edits import Edit
 from graphgear.onnx_io.files import WeightFiles
 from graphgear.onnx_io.signatures import Signatures, body_fault
 from graphgear.onnx_io.sorting import sort_nodes
+from graphgear.onnx_io.sparse import add_sparse, dense_constant, read_sparse
 from graphgear.onnx_io.tensors import read_attribute, read_tensor
 
 OLDEST_OPSET = 7
@@ -32,7 +33,7 @@ _Attributes = Mapping[str, AttributeProto]
 def import_model(model: onnx.ModelProto, files: WeightFiles) -> Program:
     try:
         return _Importer(model, files).run()
-    except _Undefined:
+    except _UndefinedName:
         ordered = onnx.ModelProto()
         ordered.CopyFrom(model)
     sort_nodes(ordered.graph)
@@ -40,7 +41,7 @@ def import_model(model: onnx.ModelProto, files: WeightFiles) -> Program:
         sort_nodes(function)
     try:
         return _Importer(ordered, files).run()
-    except _Undefined as error:
+    except _UndefinedName as error:
         raise ModelError(
             f'the name "{error}" is undefined: it is read, but is no input, initializer or output of a node',
             fix="The model is damaged, perhaps by a tool that edited it. Export it again.",
@@ -53,7 +54,7 @@ def model_header(model: onnx.ModelProto) -> onnx.ModelProto:
     return onnx.ModelProto(**{k: v for k, v in kept.items() if k not in ("graph", "functions", "opset_import")})
 
 
-class _Undefined(Exception):
+class _UndefinedName(Exception):
     pass
 
 
@@ -67,7 +68,7 @@ class _Names(dict[str, Value]):
         if not name:
             return ABSENT
         if self.outer is None:
-            raise _Undefined(name)
+            raise _UndefinedName(name)
         return self.outer[name]
 
 
@@ -76,6 +77,8 @@ class _Importer:
         self.model = model
         self.files = files
         self.opsets = {_domain(entry.domain): entry.version for entry in model.opset_import}
+        # Before IR version 4 every initializer had to be listed as an input, and none could be overridden.
+        self.has_defaults = model.ir_version >= _FIRST_IR_WITH_DEFAULTS
         self.functions = {(_domain(f.domain), f.name, f.overload): f for f in model.functions}
         self.signatures = Signatures(self.opsets)
         self.function_names = {function.name for function in model.functions}
@@ -84,6 +87,10 @@ class _Importer:
         self.function_nodes = 0
         self.ops: dict[object, Op] = {}
         self.literals: dict[bytes, Constant] = {}
+
+    @property
+    def opset(self) -> int:
+        return self.opsets.get("", DEFAULT_OPSET)
 
     def run(self) -> Program:
         self._check_opsets()
@@ -96,7 +103,7 @@ class _Importer:
             )
         version = self.opsets.setdefault("", DEFAULT_OPSET)
         if version < OLDEST_OPSET:
-            if any(not op.domain and _differs(op.name, "", version, OLDEST_OPSET) for op in self.ops.values()):
+            if any(not op.domain and _changes_between(op.name, "", version, OLDEST_OPSET) for op in self.ops.values()):
                 raise ModelError(
                     f"the model's opset is {version}, and the oldest supported is {OLDEST_OPSET}",
                     fix="Convert it with onnx.version_converter.",
@@ -127,14 +134,12 @@ class _Importer:
         for tensor in proto.initializer:
             names[tensor.name] = Constant(read_tensor(tensor, self.files), tensor.name)
         for sparse in proto.sparse_initializer:
-            attribute = AttributeProto(type=AttributeProto.SPARSE_TENSOR, sparse_tensor=sparse)
-            node = graph.append(Op("Constant", {"sparse_value": RawAttribute(attribute.SerializeToString())}), [])
-            node.output.name = sparse.values.name
-            names[sparse.values.name] = node.output
+            weight = read_sparse(sparse, sparse.values.name, self.files)
+            is_default = self.has_defaults and any(info.name == weight.name for info in proto.input)
+            names[weight.name] = dense_constant(weight) if is_default else add_sparse(graph, weight, self.opset, within)
         for info in proto.input:
             default = names.get(info.name)
-            # Before IR version 4 every initializer had to be listed as an input, and none could be overridden.
-            if default is None or self.model.ir_version >= _FIRST_IR_WITH_DEFAULTS:
+            if default is None or self.has_defaults:
                 parameter = names[info.name] = graph.add_parameter(info.name, read_type(info.type), read_notes(info))
                 Edit().set_default(parameter, default)
         self._nodes(proto.node, graph, names, within, given)
@@ -155,7 +160,8 @@ class _Importer:
             op_type, outputs, attributes = proto.op_type, proto.output[:], proto.attribute[:]
             if self.open_functions:
                 attributes = _resolved(attributes, given)
-            if op_type == "Constant" and outputs and (literal := self._literal(proto, attributes, outputs[0])):
+            is_literal = op_type == "Constant" and outputs and len(attributes) == 1 and not _domain(proto.domain)
+            if is_literal and (literal := self._literal(attributes[0], outputs[0], graph, within)):
                 results: Sequence[Value] = (literal,)
             else:
                 name = proto.name
@@ -200,15 +206,15 @@ class _Importer:
             op = self.ops[key] = Op(kind, attrs, len(outputs), tuple(roles), omitted, domain)
         return op
 
-    def _literal(self, proto: onnx.NodeProto, attributes: list[AttributeProto], name: str) -> Constant | None:
-        """A Constant node's value. A sparse one stays a node, as it may be huge when written out."""
-        if len(attributes) != 1 or _domain(proto.domain):
-            return None
-        key = attributes[0].SerializeToString()
+    def _literal(self, attribute: AttributeProto, name: str, graph: Graph, within: str) -> Value | None:
+        """A Constant node's value, or None if the attribute is not one that gives it."""
+        if attribute.type == AttributeProto.SPARSE_TENSOR:
+            return add_sparse(graph, read_sparse(attribute.sparse_tensor, name, self.files), self.opset, within)
+        key = attribute.SerializeToString()
         if key not in self.literals:
-            value: Any = read_attribute(attributes[0], self.files)
+            value: Any = read_attribute(attribute, self.files)
             if not isinstance(value, Tensor):
-                dtype = _LITERAL_DTYPES.get(attributes[0].name.removesuffix("s"))
+                dtype = _LITERAL_DTYPES.get(attribute.name.removesuffix("s"))
                 if dtype is None:
                     return None
                 value = Tensor.of(() if isinstance(value, RawAttribute) else value, dtype)
@@ -255,7 +261,7 @@ class _Importer:
         for entry in function.opset_import:
             domain = _domain(entry.domain)
             for node in function.node if entry.version != self.opsets[domain] else ():
-                if _domain(node.domain) == domain and _differs(
+                if _domain(node.domain) == domain and _changes_between(
                     node.op_type, domain, entry.version, self.opsets[domain]
                 ):
                     raise ModelError(
@@ -270,7 +276,7 @@ def _malformed(node: onnx.NodeProto, fault: str) -> ModelError:
     return ModelError(f'the node {node.op_type} "{name}" is malformed: {fault}', fix="Export the model again.")
 
 
-def _differs(operator: str, domain: str, *opsets: int) -> bool:
+def _changes_between(operator: str, domain: str, *opsets: int) -> bool:
     """Whether an operator's meaning changes between opsets."""
     versions = {
         onnx.defs.get_schema(operator, opset, domain).since_version if onnx.defs.has(operator, opset, domain) else None
