@@ -12,11 +12,11 @@ import msgspec
 import numpy as np
 
 from graphgear.compiler.dispatch import Dispatch
-from graphgear.compiler.runtime_quirks import hoist_dequantised_weights, spell_failures
+from graphgear.compiler.runtime_quirks import hide_branch_sizes, hoist_weights_of_float_products, spell_failures
 from graphgear.core.graph import Constant, Graph, Parameter, Value, constant
 from graphgear.core.labels import Port
 from graphgear.core.program import Program
-from graphgear.core.types import SequenceType, TensorType, Type, join, loosen, numpy_dtype
+from graphgear.core.types import SequenceType, TensorType, Type, is_static, join, loosen, numpy_dtype
 from graphgear.errors import ModelError
 from graphgear.ir.builder import Builder
 from graphgear.ir.clones import append_body, clone
@@ -30,10 +30,22 @@ _FIRST_OPSET_WITH_SEQUENCE_IDENTITY = 14
 def write_one_file(target: Path, plan: Plan, gears: Sequence[Program]) -> int:
     program = clone(gears[0]) if len(gears) == 1 and plan.padding is None else _under_root(plan, gears)
     spell_failures(program)
-    hoist_dequantised_weights(program)
+    hoist_weights_of_float_products(program)
+    hide_branch_sizes(program)
     encoded = encode_program(program)
-    fields = model_fields(program, encoded.domains, {METADATA_KEY: msgspec.json.encode(plan).decode()})
+    text = msgspec.json.encode(_with_default_shapes(plan, program.main)).decode()
+    fields = model_fields(program, encoded.domains, {METADATA_KEY: text})
     return write_model(target, fields, encoded, program.sources)
+
+
+def _with_default_shapes(plan: Plan, main: Graph) -> Plan:
+    inputs = [
+        msgspec.structs.replace(entry, default_shape=list(parameter.default.tensor.shape))
+        if isinstance(parameter.default, Constant)
+        else entry
+        for entry, parameter in zip(plan.inputs, main.parameters)
+    ]
+    return msgspec.structs.replace(plan, inputs=inputs)
 
 
 def _under_root(plan: Plan, gears: Sequence[Program]) -> Program:
@@ -50,19 +62,21 @@ def _under_root(plan: Plan, gears: Sequence[Program]) -> Program:
     # Small outputs first, as each If that is not chosen copies the one before it.
     for index in sorted(range(len(graphs)), key=lambda index: _output_bytes(graphs[index])) if routed else ():
         chosen, other = Graph(f"gear{index + 1}", root.graph), root.nested(f"not_gear{index + 1}")
-        outputs = append_body(graphs[index], chosen, dispatch.inputs)
+        outputs = append_body(graphs[index], chosen, _sized_inputs(chosen, dispatch.inputs, graphs[index]))
         ports = [graphs[index].ports[slot] for slot in routed.values()]
-        leaving = [dispatch.leaving(chosen, outputs[slot], port.type) for slot, port in zip(routed.values(), ports)]
-        chosen.finish([value for value, _ in leaving], [Port(port.name, t) for port, (_, t) in zip(ports, leaving)])
-        blanks = (_placeholder(other, port, opset) for port in ports)
-        passed = results or [dispatch.leaving(other.graph, blank, blank.type)[0] for blank in blanks]
+        made_here = [outputs[slot] for slot in routed.values()]
+        types = [_without_claimed_rank(port.type, value) for port, value in zip(ports, made_here)]
+        chosen.finish(made_here, [Port(port.name, type_) for port, type_ in zip(ports, types)])
+        passed = results or [_placeholder(other, port, opset) for port in ports]
         other.graph.finish(passed)
         made = root.op("If", dispatch.is_chosen(index), results=len(routed), then_branch=chosen, else_branch=other)
         results = made if isinstance(made, list) else [made]
-        for value, earlier, port in zip(results, passed, ports):
-            value.type = loosen(join(port.type, earlier.type), keep_sizes=False)
+        for value, earlier, type_ in zip(results, passed, types):
+            value.type = loosen(join(type_, earlier.type), keep_sizes=False)
     values |= {name: dispatch.cropped(value, name) for name, value in zip(routed, results)}
-    ports = [port._replace(type=_declared(port.type, entry.dims)) for port, entry in zip(first.ports, plan.outputs)]
+    ports = [
+        port._replace(type=_declared(port.type, _output_dims(plan, slot))) for slot, port in enumerate(first.ports)
+    ]
     root.graph.finish([values[port.name] for port in ports], ports)
     return dataclasses.replace(gears[0], main=root.graph)
 
@@ -81,8 +95,35 @@ def _bypassed(graphs: Sequence[Graph], root: Graph) -> dict[str, Value]:
     return {name: value for name, value in found.items() if isinstance(value, Parameter) and value.name == name}
 
 
+def _sized_inputs(branch: Graph, inputs: Sequence[Value], gear: Graph) -> list[Value]:
+    """The root's inputs, declared with a gear's sizes. From free sizes, ONNX infers 0 for some of Attention's."""
+    b, sized = Builder.extending(branch), []
+    for value, parameter in zip(inputs, gear.parameters):
+        if parameter.is_used and is_static(parameter.type) and not is_static(value.type):
+            value = b.Identity(value)
+            value.name, value.type = parameter.name, parameter.type
+        sized.append(value)
+    return sized
+
+
 def _declared(type_: Type | None, dims: Sequence[int | str | None] | None) -> Type | None:
     return TensorType(type_.dtype, None if dims is None else tuple(dims)) if isinstance(type_, TensorType) else type_
+
+
+def _without_claimed_rank(declared: Type | None, value: Value) -> Type | None:
+    """A rank that only the model's declaration gives need not hold for every request."""
+    has_rank = isinstance(value.type, TensorType) and value.type.dims is not None
+    return TensorType(declared.dtype) if isinstance(declared, TensorType) and not has_rank else declared
+
+
+def _output_dims(plan: Plan, slot: int) -> Sequence[int | str | None] | None:
+    """ONNX's checker wants a rank even where the gears differ in it, as after a Squeeze. The highest is declared."""
+    output = plan.outputs[slot]
+    if output.dims is not None:
+        return output.dims
+    shapes = [gear.outputs[output.name].shape for gear in plan.gears]
+    ranks = [len(shape) for shape in shapes if shape is not None]
+    return [None] * max(ranks) if ranks else None
 
 
 def _output_bytes(graph: Graph) -> int:

@@ -14,7 +14,8 @@ from graphgear.core.graph import Graph
 from graphgear.core.program import Program
 from graphgear.core.types import TensorType, numpy_dtype
 from graphgear.errors import PaddingError, RunError, UsageError
-from graphgear.plan.padding import cheapest_first, crop_outputs, join_outputs, pad_feeds, split_feeds
+from graphgear.plan.padding import crop_outputs, join_outputs, pad_feeds, split_feeds
+from graphgear.plan.routes import cheapest_first
 from graphgear.plan.schema import Crop, Dimension, PaddedAxis, Padding
 from graphgear.probing.comparing import Expected
 from graphgear.probing.parting import first_parting

@@ -1,15 +1,25 @@
-"""Rewrites that a file with branches needs for runtimes to load it."""
+"""Rewrites that a file with branches needs for runtimes to load it and run it well."""
+
+from functools import reduce
 
 import numpy as np
 from onnx import TensorProto
 
-from graphgear.core.graph import ABSENT, Constant, Node, Value
+from graphgear.core.graph import ABSENT, Constant, Graph, Node, Value
 from graphgear.core.op import FAIL
 from graphgear.core.program import Program
-from graphgear.core.types import SequenceType, TensorType, Type
+from graphgear.core.types import SequenceType, TensorType, Type, is_static, join, loosen
 from graphgear.errors import ModelError
 from graphgear.ir.builder import Builder
 from graphgear.ir.edits import Edit
+
+FIRST_OPSET_WITH_UNEQUAL_BRANCHES = 11
+_FIRST_OPSET_WITH_UNEQUAL_RANKS = 13  # Before it, a scalar and a result of unknown rank merge to a scalar.
+_FIRST_OPSET_WITH_EXPAND = 8
+
+_QUANTISING = ("QuantizeLinear", "com.microsoft.QuantizeLinear")
+_DEQUANTISING = ("DequantizeLinear", "com.microsoft.DequantizeLinear")
+_FUSED_THROUGH = ("Cast", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
 
 
 def spell_failures(program: Program) -> None:
@@ -26,18 +36,110 @@ def spell_failures(program: Program) -> None:
             edit.remove(node)
 
 
-def hoist_dequantised_weights(program: Program) -> None:
-    """onnxruntime refuses a branch that dequantises an outer weight and multiplies by it. So the root does it."""
-    hoisted: dict[object, Node] = {}
+def dequantised_weights(graph: Graph) -> list[Node]:
+    """The nodes that dequantise what constants alone decide."""
+    return [node for node in graph.find(*_DEQUANTISING) if _is_weight(node.inputs[0])]
+
+
+def hoist_weights_of_float_products(program: Program) -> None:
+    """Move to the root the dequantising of each weight by which a branch multiplies floats.
+
+    onnxruntime fuses such a pair, and then refuses the file as the weight is not the branch's own. Any other weight is
+    dequantised beside its reader, or onnxruntime would not see that the two make an integer kernel.
+    """
+    copies: dict[object, Value] = {}
+
+    def in_root(value: Value) -> Value:
+        if (node := value.producer) is None or node.graph is program.main:
+            return value
+        inputs = [in_root(source) for source in node.inputs]
+        key = (node.op, *inputs)
+        if key not in copies:
+            copies[key] = copy = edit.add(program.main, node.op, inputs, node.label).output
+            copy.name, copy.type = value.name, value.type
+        return copies[key]
+
     with Edit() as edit:
-        for node in [node for graph in program.graphs[1:] for node in graph.find("DequantizeLinear")]:
-            if all(isinstance(value, Constant) or value is ABSENT for value in node.inputs):
-                key = (node.op, *node.inputs)
-                if key not in hoisted:
-                    hoisted[key] = edit.add(program.main, node.op, node.inputs, node.label)
-                    hoisted[key].output.name, hoisted[key].output.type = node.output.name, node.output.type
-                edit.replace_uses(node.output, hoisted[key].output)
-                edit.remove(node)
+        for node in [node for branch in program.graphs[1:] for node in dequantised_weights(branch)]:
+            readers = [reader for reader in node.output.users if _leads_to_a_float_product(reader, node.output)]
+            if readers and all(map(_is_weight, node.inputs)):
+                edit.replace_uses(node.output, in_root(node.output), readers)
+                _remove_if_unread(edit, node)
+
+
+def hide_branch_sizes(program: Program) -> None:
+    """Keep a runtime from inferring those sizes of an If's results that would mislead it.
+
+    It allocates a result by the size that it infers, and where we know none, that size may be wrong. And an old If's
+    branches may not be seen to differ in shape.
+    """
+    opset = program.opsets.get("", 0)
+    for node in [node for graph in program.graphs for node in graph.find("If")]:
+        branches = [body for body in node.bodies if isinstance(body, Graph)]
+        for slot, values in enumerate(zip(*(branch.outputs for branch in branches))):
+            common = reduce(join, [value.type for value in values])
+            must_look_alike = not _can_merge(common, opset)
+            for branch, value in zip(branches, values):
+                shown = loosen(common if must_look_alike else value.type, keep_sizes=False)
+                may_mislead = must_look_alike or (value.graph is branch and not is_static(value.type))
+                if may_mislead and isinstance(shown, TensorType) and shown.dtype:
+                    hidden = _hidden(Builder.extending(branch), value, shown, node.inputs[0], opset)
+                    _set_result(branch, slot, hidden, shown)
+
+
+def _can_merge(common: Type | None, opset: int) -> bool:
+    """Whether the inference of this opset's If copes with results that have only so much in common."""
+    if isinstance(common, TensorType) and common.dims is None:
+        return opset >= _FIRST_OPSET_WITH_UNEQUAL_RANKS
+    return opset >= FIRST_OPSET_WITH_UNEQUAL_BRANCHES or is_static(common)
+
+
+def _hidden(b: Builder, value: Value, shown: TensorType, condition: Value, opset: int) -> Value:
+    """The same value, of which inference can tell no size, and a rank only if `shown` has one."""
+    dims = value.type.dims if isinstance(value.type, TensorType) else None
+    if dims is None and opset < _FIRST_OPSET_WITH_EXPAND:
+        return value
+    # Made from the condition, so that inference cannot tell that it is 0.
+    zero = b.Mul(b.Cast(b.Reshape(condition, [1]), to=TensorProto.INT64), 0)
+    if dims is None:
+        same: Value = b.Expand(value, b.Tile(zero, zero))  # Broadcasts it with the shape of a scalar.
+    else:
+        rank = [len(dims)] if shown.dims is not None else b.Add(zero, len(dims))
+        same = b.Reshape(value, b.Tile(zero, rank))  # Zeros copy every size.
+    same.type = shown
+    return same
+
+
+def _set_result(branch: Graph, slot: int, value: Value, declared: Type) -> None:
+    Edit().set_input(branch.result, slot, value)
+    branch.ports = tuple(port._replace(type=declared) if at == slot else port for at, port in enumerate(branch.ports))
+
+
+def _is_weight(value: Value) -> bool:
+    """Whether it is a constant, or one that the model quantises as it runs."""
+    if (node := value.producer) is None:
+        return isinstance(value, Constant) or value is ABSENT
+    return node.kind in _QUANTISING and all(isinstance(v, Constant) or v is ABSENT for v in node.inputs)
+
+
+def _leads_to_a_float_product(reader: Node, weight: Value) -> bool:
+    waiting = [(reader, weight)]
+    for node, value in waiting:
+        if node.kind in _FUSED_THROUGH:
+            waiting += [(user, node.output) for user in node.output.users]
+        elif node.kind in ("MatMul", "Gemm") and node.inputs[1] is value:
+            maker = node.inputs[0].producer
+            if maker is None or maker.kind not in _DEQUANTISING or maker.graph is not node.graph:
+                return True
+    return False
+
+
+def _remove_if_unread(edit: Edit, node: Node) -> None:
+    if node.graph.holds(node) and not node.output.is_used:
+        makers = [value.producer for value in node.inputs if value.producer is not None]
+        edit.remove(node)
+        for maker in makers:
+            _remove_if_unread(edit, maker)
 
 
 def _never_made(b: Builder, never: Value, type_: Type | None) -> Value:

@@ -1,5 +1,6 @@
 """Graphs as serialised ONNX. Gears differ mostly in their shapes, so one encoder serialises what they share once."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
@@ -11,7 +12,7 @@ from graphgear.core.graph import ABSENT, Constant, Graph, Node, Value
 from graphgear.core.labels import NO_NOTES, Notes
 from graphgear.core.naming import NamePool
 from graphgear.core.op import DOMAIN, Op
-from graphgear.core.protos import note_fields, write_node, write_type
+from graphgear.core.protos import note_fields, write_node, write_tensor, write_type
 from graphgear.core.tensor import Tensor, TensorPool
 from graphgear.core.types import TensorType, Type
 from graphgear.errors import ModelError
@@ -32,20 +33,29 @@ class EncodedGraph:
 
 
 class _Names(dict[Value, str]):
-    """The names in one model. Looking up a constant names it and lists it as an initializer."""
+    """The names that one graph reads. Looking up a constant names it and lists it as an initializer.
 
-    def __init__(self, encoder: "Encoder") -> None:
+    Weights are the top graph's. A constant of at most one element is its reader's own, since tools look for it nowhere
+    else: ONNX's checker for a Resize's empty scales, and onnxruntime for the zero points of integer kernels.
+    """
+
+    def __init__(self, encoder: "Encoder", outer: "_Names | None" = None) -> None:
         super().__init__({ABSENT: ""})
         self.encoder = encoder
+        self.outer = outer
+        self.depth: int = 0 if outer is None else outer.depth + 1
+        self.domains: set[str] = {""} if outer is None else outer.domains
         self.initializers: dict[str, Tensor] = {}
-        self.domains = {""}
 
     def __missing__(self, value: Value) -> str:
-        if not isinstance(value, Constant):
+        if isinstance(value, Constant) and (self.outer is None or value.tensor.size <= 1):
+            name, tensor = self.encoder.name_constant(value, self.depth)
+            self.initializers[name] = tensor
+        elif self.outer is not None:
+            name = self.outer[value]
+        else:
             raise _not_onnx(f'"{value.name}" is a function used as a value, or is out of scope')
-        name, tensor = self.encoder.constants.get(value.tensor) or self.encoder.name_constant(value)
         self[value] = name
-        self.initializers[name] = tensor
         return name
 
 
@@ -61,7 +71,7 @@ class _Serialised(dict[Any, bytes]):
 
 
 class Encoder:
-    """A constant has one name in all that an encoder encodes, and no other value has that name."""
+    """A weight has one name in all that an encoder encodes, and no other value has that name."""
 
     def __init__(self, interface: Iterable[str] = ()) -> None:
         self._in_scope = NamePool()
@@ -69,7 +79,7 @@ class Encoder:
         self._ever_used = NamePool()
         self._ever_used.taken.update(self._in_scope.taken)
         self._tensors = TensorPool()
-        self.constants: dict[Tensor, tuple[str, Tensor]] = {}
+        self._constants: defaultdict[int, dict[Tensor, tuple[str, Tensor]]] = defaultdict(dict)
         self._ops: dict[Op, bytes] = {}
         self._nodes: dict[object, bytes] = {}
         self._info_headers = _Serialised(partial(wire.header, wire.Graph.VALUE_INFO))
@@ -79,7 +89,7 @@ class Encoder:
     def encode(self, graph: Graph, *, is_interface: bool = True, with_defaults: bool = True) -> EncodedGraph:
         """Encode a top-level graph. If `is_interface`, its inputs and outputs have the names given to the encoder."""
         names = _Names(self)
-        fields, outputs = self._graph(graph, names, is_interface)
+        fields, outputs = self._graph(graph, names, is_interface=is_interface)
         for parameter in graph.parameters:
             if not isinstance(parameter.default, Constant | None):
                 raise _not_onnx(f'the default of "{parameter.name}" is computed')
@@ -87,16 +97,19 @@ class Encoder:
                 names.initializers[names[parameter]] = parameter.default.tensor
         return EncodedGraph(fields, names.initializers, [names[p] for p in graph.parameters], outputs, names.domains)
 
-    def name_constant(self, constant: Constant) -> tuple[str, Tensor]:
-        first = self._tensors.first_equal(constant.tensor)
-        if first not in self.constants:
-            name = self._ever_used.fresh(constant.name or "constant")
-            self._in_scope.taken.add(name)
-            self.constants[first] = (name, first)
-        self.constants[constant.tensor] = self.constants[first]
-        return self.constants[constant.tensor]
+    def name_constant(self, constant: Constant, depth: int) -> tuple[str, Tensor]:
+        """The name, and the first equal tensor. Each depth of nesting has a name of its own, so that none is hidden."""
+        known = self._constants[depth]
+        if constant.tensor not in known:
+            first = self._tensors.first_equal(constant.tensor)
+            if first not in known:
+                name = self._ever_used.fresh(constant.name or "constant")
+                self._in_scope.taken.add(name)
+                known[first] = (name, first)
+            known[constant.tensor] = known[first]
+        return known[constant.tensor]
 
-    def _graph(self, graph: Graph, names: _Names, is_interface: bool) -> tuple[bytes, list[str]]:
+    def _graph(self, graph: Graph, names: _Names, *, is_interface: bool) -> tuple[bytes, list[str]]:
         nodes = graph.nodes
         outputs, inner, local = self._name_values(graph, nodes, names, is_interface)
         parts = self._encode_nodes(nodes, names)
@@ -166,8 +179,13 @@ class Encoder:
         for role, body in zip(node.op.bodies, node.bodies):
             if not isinstance(body, Graph):
                 raise _not_onnx(f"the {role} of {node.describe()} is a computed function")
-            parts.append(wire.graph_attribute(role, self._graph(body, names, False)[0]))
+            parts.append(wire.graph_attribute(role, self._body(body, _Names(self, names))))
         return wire.sized(wire.Graph.NODE, b"".join(parts))
+
+    def _body(self, body: Graph, names: _Names) -> bytes:
+        fields, _ = self._graph(body, names, is_interface=False)
+        own = [write_tensor(tensor, name) for name, tensor in names.initializers.items()]
+        return fields + onnx.GraphProto(initializer=own).SerializeToString()
 
     def _info(self, field: int, name: str, type_: Type | None, notes: Notes = NO_NOTES) -> bytes:
         extra = b"" if notes is NO_NOTES else onnx.ValueInfoProto(**note_fields(notes)).SerializeToString()

@@ -60,7 +60,7 @@ def _position(items: Sequence[Any], position: Array, last: int) -> int:
     at: int = position.item()
     if not -len(items) <= at <= last:
         raise RunError(f"the position {at} is outside a sequence of {len(items)}")
-    return at + len(items) * (at < 0)
+    return at + len(items) if at < 0 else at
 
 
 def _concat(items: Sequence[Array], axis: int, new_axis: int = 0) -> Array:

@@ -1,6 +1,5 @@
 """Padding a request up to a gear, splitting it, and cutting the results back. The compile tests this very code."""
 
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,13 +9,13 @@ from graphgear.plan.data import Array
 from graphgear.plan.schema import Crop, PaddedAxis
 
 
-def cheapest_first(gears: Sequence[Mapping[str, Sequence[int]]]) -> list[int]:
-    """The gears' indices by the number of elements that they take in."""
-    return sorted(range(len(gears)), key=lambda index: sum(map(math.prod, gears[index].values())))
-
-
 def cropped_size(crop: Crop, size: int) -> int:
     return (size * crop.scale + crop.offset) // crop.divisor
+
+
+def filler(values: Mapping[str, Any], name: str, dtype: np.dtype[Any]) -> Array:
+    """The scalar with which an input is filled up."""
+    return np.array(values.get(name, "" if dtype.kind in "OU" else 0), dtype)
 
 
 def pad_feeds(
@@ -25,7 +24,7 @@ def pad_feeds(
     padded = dict(feeds)
     for name, array in feeds.items():
         if name in shapes and array.shape != tuple(shapes[name]):
-            padded[name] = np.full(shapes[name], values.get(name, "" if array.dtype.kind in "OU" else 0), array.dtype)
+            padded[name] = np.full(shapes[name], filler(values, name, array.dtype), array.dtype)
             padded[name][tuple(map(slice, array.shape))] = array
     return padded
 

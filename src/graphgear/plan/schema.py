@@ -34,6 +34,8 @@ class Endpoint(Struct, omit_defaults=True):
     max_bytes: int | None = None
     overridable: bool = False
     default: Data | None = None
+    default_shape: list[Count] | None = None
+    """In a one-file output, where the default itself is an initializer."""
 
 
 class Buffer(Struct):

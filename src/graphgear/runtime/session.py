@@ -10,16 +10,17 @@ from typing import Any
 
 import numpy as np
 
-from graphgear.errors import BundleError, GraphgearError, RunError, UsageError
+from graphgear.errors import BundleError, GraphgearError, NoGearError, RunError, UsageError
 from graphgear.plan.data import to_array
 from graphgear.plan.metadata import ModelMetadata, read_metadata
 from graphgear.plan.padding import crop_outputs, join_outputs, pad_feeds, split_feeds
 from graphgear.plan.reading import read_plan
-from graphgear.plan.schema import METADATA_KEY, WEIGHTS_FILE, Endpoint
+from graphgear.plan.routes import list_gears
+from graphgear.plan.schema import METADATA_KEY, WEIGHTS_FILE, Endpoint, show_shapes
 from graphgear.runtime.backends import Backend, make_backend
 from graphgear.runtime.blocks import Blocks
 from graphgear.runtime.counts import Counts, Tally
-from graphgear.runtime.routing import Router
+from graphgear.runtime.routing import Padded, RequestShapes, Router, Split
 from graphgear.runtime.streaming import read_ahead
 from graphgear.runtime.trampoline import Trampoline
 
@@ -60,6 +61,10 @@ class Session:
         self._output_names = [port.name for port in plan.outputs]
         self._dtypes = {port.name: _numpy_dtype(port.dtype or "") for port in plan.inputs}
         self._defaults = {p.name: to_array(p.default, location / WEIGHTS_FILE) for p in plan.inputs if p.default}
+        # For the defaults that one file keeps to itself. Where its plan gives no shape, the first gear's is the guess.
+        self._default_shapes = self._router.gears[0] | {
+            p.name: tuple(p.default_shape) for p in plan.inputs if p.default_shape is not None
+        }
         self._required = {p.name for p in plan.inputs if not p.overridable and not p.type.startswith("optional")}
         # The fallback, if there is one, comes last.
         self._gears = (
@@ -70,14 +75,14 @@ class Session:
         self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: Any = None
     ) -> list[Any]:
         """Return the named outputs, or all of them. Raise `NoGearError` if no gear serves these shapes."""
-        feeds, router = self._checked(input_feed), self._router
-        key = tuple([feeds[name].shape if name in feeds else router.gears[0][name] for name in router.names])
+        feeds = self._checked(input_feed)
+        shapes = self._shapes_of(feeds)
         try:
-            if (index := router.exact.get(key)) is not None:
-                self._tally.add("hits", key)
+            if (index := self._router.exact.get(shapes)) is not None:
+                self._tally.add("hits", shapes)
                 outputs = self._gears[index](feeds, run_options)
             else:
-                outputs = self._run_unlisted(feeds, key, run_options)
+                outputs = self._run_unlisted(feeds, shapes, run_options)
         except GraphgearError:
             raise
         except Exception as error:  # The runtimes' exceptions share no base class.
@@ -159,31 +164,38 @@ class Session:
                 feeds[name] = np.asarray(value)
         return feeds
 
-    def _run_unlisted(self, feeds: dict[str, Any], key: tuple[tuple[int, ...], ...], options: Any) -> list[Any]:
-        router, shapes = self._router, dict(zip(self._router.names, key))
-        if router.sizes(shapes) and (router.cheapest_fit(shapes) is not None or router.split(shapes)):
-            self._tally.add("padded", key)
-            outputs = self._run_padded(feeds, shapes, options)
-            return [outputs[name] for name in self._output_names]
-        self._tally.add("misses", key)
-        if self._plan.fallback is None:
-            raise router.refusal(shapes)
-        return self._gears[-1](feeds, options)
+    def _shapes_of(self, feeds: dict[str, Any]) -> RequestShapes:
+        unfed = self._default_shapes
+        return tuple([feeds[name].shape if name in feeds else unfed[name] for name in self._router.names])
 
-    def _run_padded(self, feeds: dict[str, Any], shapes: dict[str, tuple[int, ...]], options: Any) -> dict[str, Any]:
-        router, padding = self._router, self._plan.padding
-        shapes = {name: feeds[name].shape if name in feeds else shape for name, shape in shapes.items()}
-        sizes, index = router.sizes(shapes), router.cheapest_fit(shapes)
-        assert padding is not None
-        assert sizes is not None
-        if index is not None:
-            outputs = self._gears[index](pad_feeds(feeds, router.gears[index], padding.values), options)
-            return crop_outputs(dict(zip(self._output_names, outputs)), router.axes, sizes)
-        axis, step = router.split(shapes) or (router.axes[0], 0)
-        starts = range(0, sizes[router.axes.index(axis)], step)
-        return join_outputs(
-            [self._run_padded(split_feeds(feeds, axis, at, at + step), shapes, options) for at in starts], axis
+    def _run_unlisted(self, feeds: dict[str, Any], shapes: RequestShapes, options: Any) -> list[Any]:
+        if (choice := self._router.choose(shapes)) is not None:
+            self._tally.add("padded", shapes)
+            outputs = self._run_padded(feeds, choice, options)
+            return [outputs[name] for name in self._output_names]
+        self._tally.add("misses", shapes)
+        if self._router.table.has_fallback:
+            return self._gears[-1](feeds, options)
+        other_ways = "" if self._router.table.padded_axes else ", or compile with --on-miss pad or dynamic"
+        raise NoGearError(
+            f"no gear takes {show_shapes(dict(zip(self._router.names, shapes)))}",
+            gears=list_gears(self._plan),
+            fix=f"Compile a gear for this shape{other_ways}.",
         )
+
+    def _run_padded(self, feeds: dict[str, Any], choice: Padded | Split, options: Any) -> dict[str, Any]:
+        router = self._router
+        if isinstance(choice, Padded):
+            padded = pad_feeds(feeds, router.gears[choice.gear], router.table.pad_values)
+            outputs = self._gears[choice.gear](padded, options)
+            return crop_outputs(dict(zip(self._output_names, outputs)), choice.axes, choice.sizes)
+        answers = []
+        for start, stop in choice.parts:
+            part = split_feeds(feeds, choice.axis, start, stop)
+            for_part = router.choose(self._shapes_of(part))
+            assert for_part is not None  # Only an axis that is padded from a size of 1 up is split.
+            answers.append(self._run_padded(part, for_part, options))
+        return join_outputs(answers, choice.axis)
 
     def _open_bundle(self, folder: Path, max_trips: int | None) -> list[_Gear]:
         plan, blocks = self._plan, Blocks(folder, self._plan, self._backend)

@@ -1,0 +1,75 @@
+"""Which gear serves which request. `Session` follows this table, and a one-file output holds it as nodes.
+
+A request goes to the first route that takes all its sizes. On each padded axis where it is smaller than that gear, the
+inputs are filled up at the end and the outputs are cropped. An axis that has the gear's size is left alone.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from graphgear.plan.schema import PaddedAxis, Plan, gear_shapes, show_shapes
+
+Place = tuple[str, int]
+"""An input's name and one of its axes."""
+
+_MAX_GEARS_SHOWN = 16
+
+
+@dataclass(frozen=True)
+class Route:
+    """A gear, and the sizes that it takes at each place. The most are the gear's own."""
+
+    gear: int
+    least: dict[Place, int]
+    most: dict[Place, int]
+
+
+@dataclass(frozen=True)
+class RouteTable:
+    places: list[Place]
+    """Every axis of every tensor input, in the plan's order."""
+    routes: list[Route]
+    """In the order in which they are tried."""
+    padded_axes: list[PaddedAxis]
+    """No route takes a request whose sizes differ among the places of one of these."""
+    pad_values: Mapping[str, int | float | str]
+    has_fallback: bool
+    """Whether a request that no route takes is run on the fallback. Otherwise it is refused."""
+
+
+def route_table(plan: Plan) -> RouteTable:
+    gears = [gear_shapes(gear) for gear in plan.gears]
+    padded_axes = plan.padding.axes if plan.padding else []
+    smallest = {place: axis.smallest for axis in padded_axes for place in axis.places}
+    routes = []
+    for index in cheapest_first(gears):
+        most = sizes_by_place(gears[index])
+        # A gear always takes its own sizes, even one that is too small to be padded, such as an empty cache.
+        least = {place: min(size, smallest.get(place, size)) for place, size in most.items()}
+        routes.append(Route(index, least, most))
+    pad_values = plan.padding.values if plan.padding else {}
+    return RouteTable(list(routes[0].most), routes, padded_axes, pad_values, plan.fallback is not None)
+
+
+def sizes_by_place(shapes: Mapping[str, Sequence[int]]) -> dict[Place, int]:
+    return {(name, axis): size for name, shape in shapes.items() for axis, size in enumerate(shape)}
+
+
+def cheapest_first(gears: Sequence[Mapping[str, Sequence[int]]]) -> list[int]:
+    """The gears' indices by the number of elements that they take in."""
+
+    def cost(index: int) -> tuple[int, int]:
+        shapes = gears[index].values()
+        # The sum of the sizes orders gears of empty inputs, so that each comes before those that could pad it.
+        return sum(map(math.prod, shapes)), sum(map(sum, shapes))
+
+    return sorted(range(len(gears)), key=cost)
+
+
+def list_gears(plan: Plan) -> str:
+    """The gears' shapes, for the message with which a request is refused."""
+    listed = [show_shapes(gear_shapes(gear)) for gear in plan.gears[:_MAX_GEARS_SHOWN]]
+    if len(plan.gears) > len(listed):
+        listed.append(f"and {len(plan.gears) - len(listed)} more")
+    return "; ".join(listed)
