@@ -41,4 +41,5 @@ class Compiled:
         if is_one_file and target.is_dir():
             raise OutputError(f"{target} is a folder, and will not be overwritten", fix="Choose another output path.")
         with headroom():
-            return (write_one_file if is_one_file else write_bundle)(target, self._plan, self._programs)
+            write = write_one_file if is_one_file else write_bundle
+            return write(target, self._plan, self._programs)

@@ -1,7 +1,7 @@
 """Cutting a gear into blocks and the code that runs them."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol
 
 from graphgear.core.analyses import reachable_graphs, resolve_function
 from graphgear.core.graph import ABSENT, Constant, Graph, Node, Value
@@ -15,8 +15,21 @@ from graphgear.ir.copier import BodyCopier, ValueMap
 from graphgear.passes.lowering import lower_control_flow
 from graphgear.plan.schema import Branch, Code, Data, Jump, Return, Segment, Step
 
-AddBlock = Callable[[Graph, bool], int]
-"""Takes a block and whether it has the model's own interface, and returns its number."""
+
+class Store(Protocol):
+    """Takes the blocks and constants that a gear's code refers to."""
+
+    def add_block(self, graph: Graph, *, is_whole_gear: bool) -> int:
+        """Return the block's number. A whole gear keeps the model's names for its inputs and outputs."""
+
+    def add_constant(self, constant: Constant) -> Data: ...
+
+
+class _Round(NamedTuple):
+    """Nodes that run on the host, and then those of one block."""
+
+    host_nodes: list[Node]
+    block_nodes: list[Node]
 
 
 def lowered(gear: Program) -> Program:
@@ -26,25 +39,25 @@ def lowered(gear: Program) -> Program:
 
 
 def is_straight(gear: Program) -> bool:
+    """Whether a gear is one block as it stands."""
     return not any(is_host(op) or op.bodies for op in {node.op for node in gear.main.nodes})
 
 
-def cut_gear(gear: Program, add_block: AddBlock, add_constant: Callable[[Constant], Data]) -> Code:
+def cut_gear(gear: Program, store: Store) -> Code:
     if not is_straight(gear):
-        return _Cutter(lowered(gear).main, add_block, add_constant).run()
+        return _Cutter(lowered(gear).main, store).run()
     inputs = list(range(len(gear.main.parameters)))
     outputs = [len(inputs) + slot for slot in range(len(gear.main.outputs))]
-    step = Step("Run", [*inputs], outputs, add_block(gear.main, True))
+    step = Step("Run", [*inputs], outputs, store.add_block(gear.main, is_whole_gear=True))
     return Code(len(inputs) + len(outputs), {}, [Segment("main", inputs, [step], Return(outputs))])
 
 
 class _Cutter:
     """Each value gets one slot. So one that only passes through a branch or a loop is never touched."""
 
-    def __init__(self, entry: Graph, add_block: AddBlock, add_constant: Callable[[Constant], Data]) -> None:
+    def __init__(self, entry: Graph, store: Store) -> None:
         self.numbers = {graph: number for number, graph in enumerate(reachable_graphs(entry))}
-        self.add_block = add_block
-        self.add_constant = add_constant
+        self.store = store
         self.slots: dict[Value, int] = {}
         self.constants: dict[int, Data] = {}
 
@@ -55,13 +68,10 @@ class _Cutter:
     def _segment(self, graph: Graph) -> Segment:
         parameters = self._slots(graph.parameters)
         steps: list[Step] = []
-        for phase, nodes in enumerate(
-            _phases([node for node in graph.nodes if node.kind not in (CALL, PARTIAL, SWITCH)])
-        ):
-            if phase % 2 == 0:
-                steps += map(self._host_step, nodes)
-            elif nodes:
-                steps += self._block_step(graph, nodes)
+        for host_nodes, block_nodes in _rounds([n for n in graph.nodes if n.kind not in (CALL, PARTIAL, SWITCH)]):
+            steps += map(self._host_step, host_nodes)
+            if (run := self._block_step(graph.name, block_nodes)) is not None:
+                steps.append(run)
         return Segment(graph.name, parameters, steps, self._exit(graph))
 
     def _host_step(self, node: Node) -> Step:
@@ -70,16 +80,17 @@ class _Cutter:
         inputs = [None if value is ABSENT else self._slots([value])[0] for value in node.inputs]
         return Step(name, inputs, self._slots(node.outputs), attrs=attrs | extra)
 
-    def _block_step(self, graph: Graph, nodes: list[Node]) -> list[Step]:
-        block, inside, inputs = Graph(graph.name), set(nodes), []
-        if held := [node for node in nodes if node.op.bodies]:
+    def _block_step(self, name: str, nodes: list[Node]) -> Step | None:
+        """None if nothing outside the nodes reads their results."""
+        block, inside, inputs = Graph(name), set(nodes), []
+        if with_bodies := [node for node in nodes if node.op.bodies]:
             raise ModelError(
                 "a block cannot hold a subgraph, and this node's can be neither unrolled nor lowered",
-                node=held[0].describe(),
+                node=with_bodies[0].describe(),
                 fix="Write one .onnx file instead of a bundle. For a Scan, convert the model to opset 9 or later.",
             )
 
-        def outside(value: Value) -> Value:
+        def as_block_input(value: Value) -> Value:
             if value is ABSENT or isinstance(value, Constant):
                 return value
             if not isinstance(value.type, TensorType) or not value.type.dtype:
@@ -90,13 +101,14 @@ class _Cutter:
             inputs.append(value)
             return block.add_parameter(value.name, value.type)
 
-        copier = BodyCopier(block, ValueMap(outside))
+        copier = BodyCopier(block, ValueMap(as_block_input))
         copier.copy(nodes)
         outputs = [value for node in nodes for value in node.outputs if not inside.issuperset(value.users)]
+        if not outputs:
+            return None
         block.finish([copier.values[value] for value in outputs])
-        return (
-            [Step("Run", [*self._slots(inputs)], self._slots(outputs), self.add_block(block, False))] if outputs else []
-        )
+        number = self.store.add_block(block, is_whole_gear=False)
+        return Step("Run", [*self._slots(inputs)], self._slots(outputs), number)
 
     def _exit(self, graph: Graph) -> Return | Jump | Branch:
         calls = graph.find(CALL)
@@ -118,18 +130,27 @@ class _Cutter:
             if value not in self.slots:
                 self.slots[value] = len(self.slots)
                 if isinstance(value, Constant):
-                    self.constants[self.slots[value]] = self.add_constant(value)
+                    self.constants[self.slots[value]] = self.store.add_constant(value)
         return [self.slots[value] for value in values]
 
 
-def _phases(nodes: list[Node]) -> list[list[Node]]:
-    """Nodes in as few alternating phases as their edges allow: host steps in the even ones, blocks in the odd."""
-    phase_of: dict[Node | None, int] = {}
-    phases: list[list[Node]] = []
+def _rounds(nodes: list[Node]) -> list[_Round]:
+    """Nodes in as few rounds as their edges allow. Only a host step that follows a block starts a later one."""
+    host_round: dict[Node | None, int] = {}  # The first round in which a host step may follow a node.
+    block_round: dict[Node | None, int] = {}  # The same for a block.
+    rounds: list[_Round] = []
     for node in nodes:
+        on_host = is_host(node.op)
+        earliest = host_round if on_host else block_round
         earlier = [*(value.producer for value in node.inputs), *node.after]
-        phase = max((phase_of.get(first, 0) for first in earlier), default=0)
-        phase_of[node] = phase = phase + (phase % 2 == is_host(node.op))
-        phases += [[] for _ in range(phase + 1 - len(phases))]
-        phases[phase].append(node)
-    return phases
+        number = max((earliest.get(first, 0) for first in earlier), default=0)
+        if number == len(rounds):
+            rounds.append(_Round([], []))
+        block_round[node] = number
+        if on_host:
+            rounds[number].host_nodes.append(node)
+            host_round[node] = number
+        else:
+            rounds[number].block_nodes.append(node)
+            host_round[node] = number + 1
+    return rounds

@@ -1,7 +1,7 @@
 """Protobuf's framing, for the jobs that a protobuf library cannot do.
 
 A library parses and serialises whole messages. We must step over gigabytes of weights without reading them, splice
-messages that are already serialised, and do so in the runtime, which never imports onnx.
+messages that are already serialised, and read a model's metadata in the runtime, which never imports onnx.
 """
 
 from collections.abc import Iterator

@@ -55,8 +55,7 @@ class WeightFile:
         return b"".join(map(known.__getitem__, tensors))
 
     def _initializer(self, name: str, tensor: Tensor) -> bytes:
-        limit = _INLINE_INDEX_BYTES if tensor.dtype == TensorProto.INT64 else _INLINE_BYTES
-        if tensor.nbytes <= limit or tensor.dtype == TensorProto.STRING:
+        if is_kept_inline(tensor):
             proto = write_tensor(tensor, name)
         else:
             proto = TensorProto(
@@ -65,6 +64,12 @@ class WeightFile:
             for key, value in (("location", self.name), ("offset", self.add(tensor)), ("length", tensor.nbytes)):
                 proto.external_data.add(key=key, value=str(value))
         return wire.sized(wire.Graph.INITIALIZER, proto.SerializeToString())
+
+
+def is_kept_inline(tensor: Tensor) -> bool:
+    """Whether a tensor is written in the model even where there is a file of weights."""
+    limit = _INLINE_INDEX_BYTES if tensor.dtype == TensorProto.INT64 else _INLINE_BYTES
+    return tensor.nbytes <= limit or tensor.dtype == TensorProto.STRING
 
 
 def model_fields(program: Program, domains: Iterable[str], metadata: Mapping[str, str] | None = None) -> bytes:

@@ -16,9 +16,11 @@ from graphgear.plan.schema import (
     METADATA_KEY,
     PLAN_FILE,
     WEIGHTS_FILE,
+    Block,
     Branch,
     Code,
     Data,
+    Joined,
     Jump,
     Plan,
     Return,
@@ -87,6 +89,8 @@ def _faults(plan: Plan, path: Path) -> Iterator[str]:
         yield "a padded axis names an unknown output"
     if path.is_dir():
         yield from _file_faults(plan, path)
+        if plan.joined is not None and not _matches(plan.joined, plan.blocks):
+            yield "the joined model does not match the blocks"
         for gear in [*plan.gears, *filter(None, [plan.fallback])]:
             yield from _code_faults(gear.code, plan) if gear.code else ["a gear has no code"]
         for port in plan.inputs:
@@ -94,7 +98,7 @@ def _faults(plan: Plan, path: Path) -> Iterator[str]:
 
 
 def _file_faults(plan: Plan, folder: Path) -> Iterator[str]:
-    for name in (WEIGHTS_FILE, *(block.file for block in plan.blocks)):
+    for name in (WEIGHTS_FILE, *(model.file for model in (*plan.blocks, plan.joined) if model is not None)):
         file = file_beside(folder / PLAN_FILE, name)
         if file is None:
             yield f'its plan names "{name}", which is outside the bundle'
@@ -105,6 +109,11 @@ def _file_faults(plan: Plan, folder: Path) -> Iterator[str]:
                 yield f"{name} has {file.stat().st_size:,} bytes, not {plan.weights_bytes:,}"
         elif not _is_whole_model(file.read_bytes()):
             yield f"{name} is truncated, or is not an ONNX model"
+
+
+def _matches(joined: Joined, blocks: list[Block]) -> bool:
+    counts = [len(block.outputs) for block in blocks]
+    return len(joined.switches) == len(blocks) and [len(names) for names in joined.outputs] == counts
 
 
 def _is_whole_model(data: bytes) -> bool:

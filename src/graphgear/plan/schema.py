@@ -50,6 +50,16 @@ class Block(Struct):
     operators: dict[str, int]
 
 
+class Joined(Struct):
+    """One model that holds every block in a branch, where they share packed weights. It has the blocks' inputs."""
+
+    file: str
+    switches: list[str]
+    """For each block, the further input, a boolean, that makes it run."""
+    outputs: list[list[str]]
+    """For each block, what its outputs are called here."""
+
+
 class Step(Struct, omit_defaults=True):
     op: str
     inputs: list[Count | None]
@@ -164,8 +174,7 @@ class Plan(Struct, omit_defaults=True):
     fallback: Gear | None = None
     blocks: list[Block] = []
     weights_bytes: Count = 0
-    blocks_nest: bool = False
-    """Whether the blocks lose nothing by standing in the branches of one model, where they share packed weights."""
+    joined: Joined | None = None
 
 
 def show_shapes(shapes: dict[str, Any]) -> str:

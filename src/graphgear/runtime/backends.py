@@ -1,7 +1,5 @@
 """The runtimes that run blocks."""
 
-import shutil
-import tempfile
 import threading
 from collections.abc import Callable, Sequence
 from functools import cache
@@ -15,7 +13,6 @@ Runner = Callable[[Sequence[str], dict[str, Any], Any], list[Any]]
 """(output names, feeds, run options) to outputs, as `InferenceSession.run`. Safe from several threads."""
 
 _CPU = "CPUExecutionProvider"
-_WEIGHTS_FOLDER = "session.model_external_initializers_file_folder_path"
 # Static shapes set these fusions off, and on a CPU what they make is slower than the nodes that they replace.
 _SLOW_ON_CPU = ["SkipLayerNormFusion", "MatMulAddFusion"]
 
@@ -38,24 +35,16 @@ class OnnxRuntime:
         return [entry if isinstance(entry, str) else entry[0] for entry in self._providers or [_CPU]]
 
     def load(self, path: Path) -> Runner:
-        return self._session(str(path), self._options or self._sharing_options())
+        return self._session(path, self._options or self._sharing_options())
 
-    def load_joined(self, model: bytes, weights: Path) -> Runner:
+    def load_joined(self, path: Path) -> Runner:
         """The one session that holds every gear, and so has nothing to share with others."""
-        if self._options is None:
-            options = self._ort.SessionOptions()
-            options.add_session_config_entry(_WEIGHTS_FOLDER, str(weights.parent))
-            return self._session(model, options)
-        # A caller's options are never changed. Without that entry, the weights must lie beside the model's file.
-        with tempfile.TemporaryDirectory(prefix="graphgear-", ignore_cleanup_errors=True) as folder:
-            shutil.copy(weights, folder)
-            Path(folder, "gears.onnx").write_bytes(model)
-            return self.load(Path(folder, "gears.onnx"))
+        return self._session(path, self._options)
 
-    def _session(self, model: str | bytes, options: Any) -> Runner:
+    def _session(self, path: Path, options: Any) -> Runner:
         disabled = _SLOW_ON_CPU if self.is_cpu else []
         session = self._ort.InferenceSession(
-            model, options, self._providers, self._provider_options, disabled_optimizers=disabled
+            str(path), options, self._providers, self._provider_options, disabled_optimizers=disabled
         )
         return session.run  # type: ignore[no-any-return]
 

@@ -1,20 +1,17 @@
 """A bundle's blocks, each loaded when it is first run."""
 
 import threading
+import warnings
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from graphgear.errors import BundleError
-from graphgear.plan.reading import RECOMPILE
-from graphgear.plan.schema import WEIGHTS_FILE, Plan
+from graphgear.errors import BundleError, GraphgearWarning
+from graphgear.plan.reading import RECOMPILE, damaged
+from graphgear.plan.schema import WEIGHTS_FILE, Joined, Plan
 from graphgear.runtime.backends import Backend, OnnxRuntime, Runner
-from graphgear.runtime.nesting import nest_blocks, output_name, switch_name
-
-_OFF, _ON = np.array(False), np.array(True)
 
 
 class Blocks(dict[int, Runner]):
@@ -34,35 +31,45 @@ class Blocks(dict[int, Runner]):
             return self[index]
 
     def _load(self, index: int) -> None:
-        plan, backend = self._plan, self._backend
-        file = self._folder / plan.blocks[index].file
+        file, joined, backend = self._folder / self._plan.blocks[index].file, self._plan.joined, self._backend
+        if self._weights_identity() != self._weights:
+            raise BundleError(f"{self._folder} was replaced while a session had it open", fix="Open a new Session.")
+        if joined is not None and not self and isinstance(backend, OnnxRuntime) and backend.is_cpu:
+            self._load_joined(joined, backend)
+        if index in self:
+            return
         try:
-            if self._weights_identity() != self._weights:
-                raise BundleError(f"{self._folder} was replaced while a session had it open", fix="Open a new Session.")
-            if plan.blocks_nest and not self and isinstance(backend, OnnxRuntime) and backend.is_cpu:
-                with suppress(Exception):  # Joining only saves memory. If it fails, the blocks run one by one.
-                    model = nest_blocks([(self._folder / block.file).read_bytes() for block in plan.blocks])
-                    run = backend.load_joined(model, self._folder / WEIGHTS_FILE)
-                    self.update({number: self._branch(run, number) for number in range(len(plan.blocks))})
-            if index not in self:
-                self[index] = backend.load(file)
-        except BundleError:
-            raise
+            self[index] = backend.load(file)
         except Exception as error:  # The runtimes' exceptions share no base class.
             raise BundleError(
                 f"the backend cannot load {file}: {' '.join(str(error).split())}",
                 fix=f"If it lacks an operator, use another backend. If the file is damaged: {RECOMPILE.lower()}",
             ) from error
 
-    def _branch(self, run: Runner, index: int) -> Runner:
-        switches = {switch_name(other): _ON if other == index else _OFF for other in range(len(self._plan.blocks))}
-        outputs = [output_name(index, slot) for slot in range(len(self._plan.blocks[index].outputs))]
-
-        def run_branch(names: Sequence[str], feeds: dict[str, Any], options: Any) -> list[Any]:
-            return run(outputs, feeds | switches, options)
-
-        return run_branch
+    def _load_joined(self, joined: Joined, backend: OnnxRuntime) -> None:
+        file = self._folder / joined.file
+        try:
+            run = backend.load_joined(file)
+        except Exception as error:  # Some of onnxruntime's rewrites fail only inside a branch.
+            cause = " ".join(str(error).split())
+            message = f"each block gets its own session, which takes more memory, as {file} does not load: {cause}"
+            warnings.warn(message, GraphgearWarning, 1)
+        else:
+            self.update({index: _one_branch(run, joined, index) for index in range(len(joined.switches))})
 
     def _weights_identity(self) -> tuple[int, int]:
-        status = (self._folder / WEIGHTS_FILE).stat()
+        try:
+            status = (self._folder / WEIGHTS_FILE).stat()
+        except OSError as error:
+            raise damaged(self._folder, f"{WEIGHTS_FILE} cannot be read: {error.strerror}") from error
         return status.st_ino, status.st_mtime_ns
+
+
+def _one_branch(run: Runner, joined: Joined, index: int) -> Runner:
+    switches = {name: np.array(other == index) for other, name in enumerate(joined.switches)}
+    outputs = joined.outputs[index]
+
+    def run_branch(names: Sequence[str], feeds: dict[str, Any], options: Any) -> list[Any]:
+        return run(outputs, feeds | switches, options)
+
+    return run_branch
