@@ -5,17 +5,21 @@ os.environ["CI"] = "true"  # OpenVINO reports usage over the network unless it f
 
 os.environ["GRAPHGEAR_TRACEBACK"] = "1"  # A crash must not pass for a refusal.
 
+import json
 import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import onnxruntime
 import pytest
 from hypothesis import HealthCheck, Phase, settings
+from support.blocks import unsized_values
 
 from benchmarks.corpus import MODELS
+from graphgear import Compiled
 from graphgear.cli import main
 
-pytest.register_assert_rewrite("support")
+pytest.register_assert_rewrite("support.models", "support.nests", "support.programs")
 onnxruntime.set_default_logger_severity(4)
 
 settings.register_profile(
@@ -34,6 +38,31 @@ settings.load_profile("quick")
 
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="fail where a download or Chromium is missing")
+
+
+@pytest.fixture(autouse=True)
+def everything_compiled_is_static(request, monkeypatch):
+    """Watches each compile of each test, and each bundle that it writes. The mark `dynamic` makes exceptions."""
+    mark, faults = request.node.get_closest_marker("dynamic"), []
+    make, save = Compiled.__init__, Compiled.save
+
+    def watched_make(compiled, *arguments):
+        make(compiled, *arguments)
+        for node, cause in compiled.dynamic.items():
+            if mark is None or (mark.args and node.split()[0] not in mark.args):
+                faults.append(f"{node}: {cause}")
+
+    def watched_save(compiled, path):
+        written, plan = save(compiled, path), Path(path).expanduser() / "plan.json"
+        # A fallback's blocks lie beside those of the gears.
+        if not compiled.dynamic and plan.is_file() and "fallback" not in json.loads(plan.read_bytes()):
+            faults.extend(unsized_values(plan.parent))
+        return written
+
+    monkeypatch.setattr(Compiled, "__init__", watched_make)
+    monkeypatch.setattr(Compiled, "save", watched_save)
+    yield
+    assert not faults, "not static: " + "; ".join(faults[:10])
 
 
 @pytest.fixture

@@ -71,6 +71,7 @@ def test_each_way_to_write_a_pin(cli, text, value):
     assert_same(graphgear.Session("out").run(None, {}), [-np.float32(value)])
 
 
+@pytest.mark.dynamic("NonZero")
 def test_the_summary_gives_gears_nodes_bytes_and_what_is_dynamic(cli, tmp_path):
     saved(parse("g (float[N] x) => (int64[1,?] y) { h = Identity(x) [hits] y = NonZero(h) }"), "m.onnx")
     result = cli("compile", "m.onnx", "-o", "out.onnx", "--dim", "N=2,3")

@@ -32,6 +32,7 @@ BRANCHY = f"""g (float[B,L] x, int64 rate) => (float[B,L] y, int64[2,?] hits) {{
 }}"""
 
 
+@pytest.mark.dynamic("NonZero")
 def test_a_model_shows_what_decides_each_piece(cli):
     saved(parse(BRANCHY, fast=16, w=noise(1)), "m.onnx")
     facts = json.loads(cli("inspect", "m.onnx", "--json").out)
@@ -75,6 +76,7 @@ def test_a_compiled_model_shows_gears_buffers_blocks_operators_and_verdicts(cli,
     assert "x=[8] (32 B)" in cli("inspect", name).out
 
 
+@pytest.mark.dynamic("NonZero")
 def test_an_unknown_size_shows_as_a_question_mark_and_names_stay_as_they_are(cli):
     saved(parse("g (float[N] x) => (int64[1,?] NoneLeft) { NoneLeft = NonZero(x) }"), "m.onnx")
     cli("compile", "m.onnx", "-o", "out", "--dim", "N=2")
@@ -83,5 +85,6 @@ def test_an_unknown_size_shows_as_a_question_mark_and_names_stay_as_they_are(cli
 
 @pytest.mark.public
 @pytest.mark.parametrize("name", MODELS)
+@pytest.mark.dynamic("NonZero", "Range")
 def test_the_command_for_each_public_model_compiles(cli, public, name):
     cli(*shlex.split(json.loads(cli("inspect", public(name), "--json").out)["command"])[1:])

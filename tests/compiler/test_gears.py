@@ -167,6 +167,7 @@ def test_nodes_out_of_order_are_sorted(tmp_path):
 
 @pytest.mark.public
 @pytest.mark.parametrize("name", MODELS)
+@pytest.mark.dynamic("NonZero", "Range")
 def test_public_models_verify(public, tmp_path, name):
     gears = sorted(MODELS[name].gears, key=lambda gear: sum(map(np.prod, gear.values())))[:2]
     graphgear.compile(public(name), gears, pin=MODELS[name].pin).save(tmp_path / "out")

@@ -4,7 +4,6 @@ import numpy as np
 import onnx
 import onnxruntime as ort
 import pytest
-from support.blocks import assert_blocks_are_static
 from support.models import assert_same, noise, operators, parse, run, saved, session
 
 import graphgear
@@ -17,7 +16,6 @@ def one_file(folder, model, *requests, is_static=True, **options):
     compiled.save(path)
     if is_static:
         compiled.save(folder / "out.gears")
-        assert_blocks_are_static(folder / "out.gears")
     onnx.checker.check_model(path, full_check=True)
     plain, optimised = session(path), ort.InferenceSession(path)
     for feeds in requests:
@@ -51,6 +49,7 @@ def test_gears_may_differ_in_the_rank_of_an_output(tmp_path, opset, on_miss):
 
 
 @pytest.mark.parametrize("sizes", [[3], [3, 5]])
+@pytest.mark.dynamic("If")
 def test_the_arms_of_an_old_if_may_come_to_differ_in_size(tmp_path, sizes):
     text = """g (float[n] x, bool twice) => (float[?] y) {
         y = If(twice) <then_branch = long () => (float[?] a) { a = Concat<axis=0>(x, x) },
@@ -61,6 +60,7 @@ def test_the_arms_of_an_old_if_may_come_to_differ_in_size(tmp_path, sizes):
 
 
 @pytest.mark.parametrize("no_fold", [[], ["Range"]])
+@pytest.mark.dynamic("Range")
 def test_a_branch_may_return_a_size_that_onnxruntime_infers_wrongly(tmp_path, no_fold):
     """At n = 6 the quotient lies so near 4 that inference finds four elements, and the kernel five."""
     text = """g (float[n] x) => (float[?] y) {

@@ -56,6 +56,7 @@ def test_a_rewrite_is_made_only_if_no_bit_changes(tmp_path, body, left):
     assert sorted(Outputs(tmp_path, model, {"x": X}).operators.elements()) == sorted([*left, "Neg"])
 
 
+@pytest.mark.dynamic("NonZero")
 def test_one_unknown_size_does_not_hide_the_known_ones(tmp_path):
     model = parse(
         """g (float[N,4] x) => (int64[1] rank, int64[1] hits) {
@@ -108,6 +109,7 @@ def test_random_operators_are_neither_folded_nor_merged(tmp_path):
     assert not np.array_equal(first, second)
 
 
+@pytest.mark.dynamic("Mystery")
 def test_an_unknown_operator_is_kept_apart_and_reported():
     model = parse(
         "g (float[N] x) => (float[?] y) { a = lab.Mystery(one) b = lab.Mystery(one) y = Sum(x, a, b) }",

@@ -56,6 +56,7 @@ COUNTER = loop("y", "n, c, x", "again = Identity(go) w = Add(v, unit)")
 
 
 @pytest.mark.parametrize("name", MODELS)
+@pytest.mark.dynamic("Loop")
 def test_lowered_control_flow_agrees_with_onnxruntime(tmp_path, name):
     model = parse(MODELS[name], **CONSTANTS)
     outputs = Outputs(tmp_path, model, *REQUESTS)
@@ -68,6 +69,7 @@ def test_lowered_control_flow_agrees_with_onnxruntime(tmp_path, name):
     assert_same([graphgear.interpret(program, feeds) for feeds in REQUESTS], [run(model, feeds) for feeds in REQUESTS])
 
 
+@pytest.mark.dynamic("Loop")
 def test_scan_outputs_gather_on_the_host_even_with_no_trips(tmp_path):
     text = loop("z, y", "n, yes, x", "again = Identity(go) w = Add(v, unit) item = Neg(w)", outputs="float[?,3] y")
     model = parse(text.replace("float[N] w)", "float[3] w, float[3] item)"), **CONSTANTS)
@@ -75,6 +77,7 @@ def test_scan_outputs_gather_on_the_host_even_with_no_trips(tmp_path):
     assert outputs.compiled.dynamic == {'Loop "z"': "data decides the number of trips"}
 
 
+@pytest.mark.dynamic("Loop")
 def test_a_carried_shape_that_changes_stays_dynamic_and_is_reported(tmp_path):
     body = "again = Identity(go) w = Concat<axis=0>(v, x)"
     model = parse(loop("y", "n, yes, x", body, "float[?] v", "float[?] w", "float[?] y"), **CONSTANTS)

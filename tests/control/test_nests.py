@@ -4,6 +4,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support.models import Outputs, assert_same, noise, session
@@ -32,12 +33,14 @@ def test_lowering_keeps_the_results(random):
 
 
 @given(randoms, st.sampled_from([0, 2, 256]))
+@pytest.mark.dynamic("Loop", "SequenceMap")
 def test_both_outputs_keep_the_results(random, unroll_limit):
     with tempfile.TemporaryDirectory() as folder:
         Outputs(Path(folder), generate_nest(random), *REQUESTS, unroll_limit=unroll_limit)
 
 
 @given(randoms)
+@pytest.mark.dynamic("If", "Loop")
 def test_a_lowered_program_still_compiles(random):
     model = generate_nest(random)
     program, feeds = graphgear.load(model), REQUESTS[-1]

@@ -16,12 +16,14 @@ FEEDS = {"x": noise(3, 2), "y": noise(3, 2, seed=1), "n": np.array(3)}
 
 
 @pytest.mark.parametrize("seed", range(25))
+@pytest.mark.dynamic("Loop", "SequenceMap")
 def test_a_driver_from_the_documentation_runs_generated_nests(tmp_path, seed):
     model = generate_nest(random.Random(seed))
     graphgear.compile(model, dims={"N": [1, 3]}, unroll_limit=0).save(tmp_path / "out")
     assert_same(list(plain_driver.run(tmp_path / "out", FEEDS).values()), run(model, FEEDS), 1e-5)
 
 
+@pytest.mark.dynamic("Loop", "SequenceMap")
 def test_the_driver_needs_no_graphgear(tmp_path):
     model = generate_nest(random.Random(0))
     graphgear.compile(model, dims={"N": 3}, unroll_limit=0).save(tmp_path / "out")

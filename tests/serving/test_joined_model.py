@@ -6,7 +6,6 @@ import numpy as np
 import onnx
 import onnxruntime as ort
 import pytest
-from support.blocks import assert_blocks_are_static
 from support.models import assert_same, noise, operators, parse, run
 
 import graphgear
@@ -23,7 +22,6 @@ MODEL = parse(PRODUCT, **WEIGHTS)
 @pytest.fixture
 def bundle(tmp_path):
     graphgear.compile(MODEL, dims={"rows": [2, 4]}).save(tmp_path / "out")
-    assert_blocks_are_static(tmp_path / "out")
     return tmp_path / "out"
 
 
@@ -103,7 +101,6 @@ def test_a_damaged_entry_is_refused(bundle, damage, message):
 )
 def test_blocks_that_cannot_stand_in_a_branch_are_not_joined(tmp_path, model):
     graphgear.compile(model, dims={"rows": [2, 4]}).save(tmp_path / "out")
-    assert_blocks_are_static(tmp_path / "out")
     assert not (tmp_path / "out" / "joined.pb").exists()
     feeds = {"x": noise(2, 512)}
     wanted = ort.InferenceSession(model.SerializeToString()).run(None, feeds)

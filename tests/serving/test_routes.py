@@ -6,7 +6,6 @@ import warnings
 
 import numpy as np
 import pytest
-from support.blocks import assert_blocks_are_static
 from support.models import assert_same, noise, parse, run, session, unoptimised
 
 import graphgear
@@ -45,8 +44,6 @@ def runners(folder, model, **options):
         compiled = graphgear.compile(model, **options)
     compiled.save(folder / "out.gears")
     compiled.save(folder / "out.onnx")
-    if options.get("on_miss") != "dynamic":
-        assert_blocks_are_static(folder / "out.gears")
     sessions = [graphgear.Session(folder / name, unoptimised()) for name in ("out.gears", "out.onnx")]
     return *sessions, session(folder / "out.onnx")
 

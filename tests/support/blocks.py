@@ -3,12 +3,17 @@
 import onnx
 
 
-def assert_blocks_are_static(bundle):
-    for file in bundle.glob("*.onnx"):
+def unsized_values(bundle):
+    """The values that a block takes, gives or reads without declaring a static shape, and those that it measures."""
+    found = []
+    for file in sorted(bundle.glob("*.onnx")):
         graph = onnx.load(file, load_external_data=False).graph
         sized = {info.name for info in (*graph.input, *graph.output, *graph.value_info) if _is_sized(info)}
-        made = {info.name for info in graph.input} | {name for node in graph.node for name in node.output if name}
-        assert made <= sized, f"{file.name} declares no static shape for {sorted(made - sized)}"
+        sized |= {tensor.name for tensor in graph.initializer} | {""}
+        used = {info.name for info in graph.output} | {name for node in graph.node for name in node.input}
+        measured = {node.input[0] for node in graph.node if node.op_type in ("Shape", "Size")}
+        found += [f"{name} in {file.name}" for name in sorted((used - sized) | measured)]
+    return found
 
 
 def _is_sized(info):

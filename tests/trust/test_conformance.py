@@ -2,6 +2,8 @@
 
 import warnings
 from functools import cache
+from importlib.metadata import version
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -10,6 +12,7 @@ from support.models import session, shapes_of, unoptimised
 
 import graphgear
 
+ROOT = Path(__file__).parents[2]
 SHARDS = 8
 
 
@@ -40,6 +43,17 @@ def assert_expected(got, wanted, case):
         np.testing.assert_array_equal(got, wanted, strict=wanted.dtype.kind not in "OU")
 
 
+def passed_by_onnxruntime(chosen):
+    for case in chosen:
+        inputs, wanted = case.data_sets[0]
+        feeds = {info.name: as_value(value) for info, value in zip(case.model.graph.input, inputs)}
+        try:
+            assert_expected(session(case.model).run(None, feeds), list(wanted), case)
+        except Exception:
+            continue
+        yield case, feeds, wanted
+
+
 def with_free_dimensions(model, feeds):
     for info in (*model.graph.input, *model.graph.output):
         for dim in info.type.tensor_type.shape.dim:
@@ -59,23 +73,27 @@ def with_constant_inputs(model, feeds):
     return left
 
 
+def test_the_readme_counts_the_cases():
+    pins = (ROOT / "constraints.txt").read_text().split()
+    count = len(list(passed_by_onnxruntime(cases())))
+    if all(f"{name}=={version(name)}" in pins for name in ("onnx", "onnxruntime")):
+        assert f"All {count:,} of ONNX's node tests" in (ROOT / "README.md").read_text()
+    assert count > 1000  # Other versions have other cases.
+
+
+@pytest.mark.dynamic
 @pytest.mark.parametrize("shard", range(SHARDS))
-def test_node_cases_give_the_expected_outputs(shard, tmp_path, record_property):
-    passed, faults = 0, []
-    for case in cases()[shard::SHARDS]:
-        inputs, wanted = case.data_sets[0]
-        feeds = {info.name: as_value(value) for info, value in zip(case.model.graph.input, inputs)}
-        try:
-            assert_expected(session(case.model).run(None, feeds), list(wanted), case)
-        except Exception:
-            continue
-        passed += 1
+def test_node_cases_give_the_expected_outputs(shard, tmp_path):
+    faults = []
+    for case, feeds, wanted in passed_by_onnxruntime(cases()[shard::SHARDS]):
         for change in (with_free_dimensions, with_constant_inputs):
             model = onnx.ModelProto.FromString(case.model.SerializeToString())
             left = change(model, feeds)
             tensors = {info.name: left[info.name] for info in model.graph.input if info.type.HasField("tensor_type")}
             try:
                 compiled = graphgear.compile(model, [shapes_of(tensors)])
+                if not left:  # With every input a constant, nothing is left to decide a size.
+                    assert not compiled.dynamic, compiled.dynamic
                 compiled.save(tmp_path / "out.onnx")
                 compiled.save(tmp_path / "out.gears")
                 for runner in (
@@ -85,7 +103,4 @@ def test_node_cases_give_the_expected_outputs(shard, tmp_path, record_property):
                     assert_expected(runner.run(None, left), list(wanted), case)
             except Exception as error:
                 faults.append(f"{case.name}, {change.__name__}: {' '.join(repr(error).split())[:300]}")
-    record_property("cases", passed)
-    print(f"{passed} cases")
-    assert passed > 100
     assert not faults, "\n".join(faults)

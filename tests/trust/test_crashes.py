@@ -68,6 +68,7 @@ def test_the_interpreter_names_the_node_that_crashed():
         graphgear.interpret(graphgear.load(recurrent("GRU")), {"x": noise(0, 1, 3)})
 
 
+@pytest.mark.dynamic("Slice")
 def test_the_padding_test_and_verify_go_on_after_the_original_crashes(tmp_path):
     # Data decides the length, so only a real run meets the empty sequence: on every request but the positive one.
     text = """g (float[2,B,3] x) => (float[2,B,3] z) {
@@ -82,6 +83,7 @@ def test_the_padding_test_and_verify_go_on_after_the_original_crashes(tmp_path):
     assert_same(graphgear.Session(tmp_path / "out.gears").run(None, feeds), run(model, feeds))
 
 
+@pytest.mark.dynamic("Slice")
 def test_verify_reports_a_gear_that_crashes_and_an_original_that_does(tmp_path):
     def cut_at(end):
         # Data hides the end from the compiler.

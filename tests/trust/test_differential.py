@@ -3,6 +3,7 @@
 import tempfile
 from pathlib import Path
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.models import Outputs, assert_same, noise, run
@@ -13,6 +14,7 @@ shapes = st.lists(st.tuples(st.integers(1, 3), st.integers(1, 7)), min_size=1, m
 
 @settings(max_examples=3 * settings().max_examples)
 @given(st.randoms(use_true_random=True), shapes, st.sampled_from(["error", "dynamic"]))
+@pytest.mark.dynamic("NonZero")
 def test_both_outputs_agree_with_the_original_bit_for_bit(random, sizes, on_miss):
     model, requests = generate_model(random), [{"x": noise(*size, 4)} for size in sizes]
     with tempfile.TemporaryDirectory() as folder:

@@ -3,6 +3,7 @@
 import tempfile
 from pathlib import Path
 
+import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from support.models import Outputs, noise, parse, run
@@ -30,6 +31,7 @@ def generate_window(random):
 
 @settings(max_examples=5 * settings().max_examples)
 @given(st.randoms(use_true_random=True), st.integers(1, 12))
+@pytest.mark.dynamic()
 def test_a_window_operator_keeps_its_values_and_its_shape(random, length):
     model, feeds = generate_window(random), {"x": noise(1, 2, length)}
     try:

@@ -23,6 +23,7 @@ def compile_arguments(flags: SimpleNamespace, model: Path) -> dict[str, Any]:
     return {
         "gears": _shapes(flags, names),
         "dims": _named_sizes(flags, names.dimensions),
+        "override_shape": flags.override_shape,
         "pin": parse_values(flags.pin, names.inputs, "--pin", "sr=16000"),
         "freeze_defaults": flags.freeze_defaults,
         "outputs": [entry.name for text in flags.out_nodes for entry in names.tensors.entries(text, ";")] or None,

@@ -22,6 +22,7 @@ from graphgear.errors import UsageError
 @click.option("--dim", multiple=True, metavar="NAME=N,N", help="Sizes of a free dimension. Several give their product.")
 @click.option("--gear", multiple=True, metavar="NAME=N,NAME=N", help="One gear, by its free dimensions. Repeat it.")
 @click.option("--input-shape", multiple=True, metavar="NAME:N,-1;...", help="Input shapes, with -1 where a size moves.")
+@click.option("--override-shape", is_flag=True, help="Let --input-shape change a size that the model fixes.")
 @click.option("--dynamic-dims", metavar="N,N;N,N", help="A row a gear, with one size for each -1.")
 @click.option("--dynamic-batch-size", metavar="N,N", help="A size a gear, for the -1 on axis 0.")
 @click.option("--dynamic-image-size", metavar="H,W;H,W", help="A height and a width a gear.")

@@ -10,8 +10,8 @@ from graphgear.base.wording import counted, show_bytes
 from graphgear.cli.terminal import PATH, json_option, print_json, print_table, progress_bar, say
 
 if TYPE_CHECKING:
+    from graphgear.compiler.deciders import Decided
     from graphgear.plan.schema import Buffer
-    from graphgear.reports.deciders import Decided
     from graphgear.reports.inspecting import CompiledFacts, ModelFacts
 
 _MAX_ROWS = 40
@@ -64,12 +64,16 @@ def report_command(compiled: Path, output: Path, traffic: Path | None, as_json: 
 
 
 def _print_model(path: Path, facts: "ModelFacts") -> None:
+    from graphgear.core.types import show_dims
+
     opsets = ", ".join(f"{domain} {version}" for domain, version in facts.opsets.items())
     say(f"{path}: {counted(facts.nodes, 'node')}, {show_bytes(facts.weight_bytes)} of weights, opsets {opsets}")
     say()
     inputs = [(port.name, port.type, "has a default" if port.has_default else "") for port in facts.inputs]
     print_table("Inputs", ["name", "type", ""], inputs)
-    print_table("Outputs", ["name", "type"], [(port.name, port.type) for port in facts.outputs])
+    sizes = {name: show_dims(tuple(dims)) for name, dims in facts.output_sizes.items()}
+    outputs = [(port.name, port.type, sizes.get(port.name, "")) for port in facts.outputs]
+    print_table("Outputs", ["name", "type", "sizes"], outputs)
     places = [(d.name, ", ".join(f"axis {axis} of {name}" for name, axis in d.places)) for d in facts.free_dimensions]
     print_table("Free dimensions", ["name", "where"], places)
     _print_control_flow(facts.control_flow)

@@ -4,7 +4,6 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from graphgear.base.headroom import headroom
 from graphgear.compiler.bundle import write_bundle
 from graphgear.compiler.one_file import write_one_file
 from graphgear.core.program import Program
@@ -40,6 +39,5 @@ class Compiled:
         is_one_file = target.suffix.lower() == ".onnx"
         if is_one_file and target.is_dir():
             raise OutputError(f"{target} is a folder, and will not be overwritten", fix="Choose another output path.")
-        with headroom():
-            write = write_one_file if is_one_file else write_bundle
-            return write(target, self._plan, self._programs)
+        write = write_one_file if is_one_file else write_bundle
+        return write(target, self._plan, self._programs)

@@ -5,7 +5,11 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias
 
 from graphgear.compiler.gears import GearShapes
-from graphgear.core.types import Dims
+from graphgear.compiler.specialising import input_types
+from graphgear.core.program import Program
+from graphgear.core.types import Dims, TensorType
+from graphgear.errors import ShapeError
+from graphgear.passes.specialiser import Specialiser
 from graphgear.plan.padding import cropped_size
 from graphgear.plan.schema import Crop, Dimension
 
@@ -14,6 +18,22 @@ Measure: TypeAlias = Callable[[GearShapes], Mapping[str, Dims] | None]
 
 _MAX_DIVISOR = 64
 _NEIGHBOURS = 3
+
+
+def measurer(shared: Program, specialiser: Specialiser) -> Measure:
+    known: dict[object, dict[str, Dims] | None] = {}
+
+    def measure(shapes: GearShapes) -> dict[str, Dims] | None:
+        key = tuple(shapes.values())
+        if key not in known:
+            try:
+                ports = specialiser.run(shared, input_types(shared, shapes)).main.ports
+                known[key] = {port.name: port.type.dims or () for port in ports if isinstance(port.type, TensorType)}
+            except ShapeError:
+                known[key] = None
+        return known[key]
+
+    return measure
 
 
 def moving_axes(dimensions: Sequence[Dimension], gears: Sequence[GearShapes]) -> list[Dimension]:

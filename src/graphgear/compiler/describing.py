@@ -2,10 +2,52 @@
 
 from collections.abc import Sequence
 
+from graphgear.compiler.dimensions import confirmed_dimensions
+from graphgear.compiler.findings import Findings, count_operators
+from graphgear.compiler.gears import GearShapes
 from graphgear.core.graph import Graph
-from graphgear.core.types import OptionalType, SequenceType, TensorType, Type, dtype_name, numpy_dtype
-from graphgear.plan.schema import Buffer, Endpoint, Gear, Padding
+from graphgear.core.program import Program
+from graphgear.core.types import Array, OptionalType, SequenceType, TensorType, Type, dtype_name, numpy_dtype
+from graphgear.plan.data import written_out
+from graphgear.plan.schema import FORMAT, Buffer, Endpoint, Gear, OnMiss, Padding, Plan, Report
 from graphgear.sizes.dimension_names import is_placeholder
+
+
+def describe_plan(
+    source: Program,
+    gears: list[GearShapes],
+    programs: list[Program],
+    on_miss: OnMiss,
+    pins: dict[str, Array],
+    padding: Padding | None,
+    report: Report,
+) -> Plan:
+    """`programs` ends with the fallback, if there is one."""
+    findings, described = Findings(), []
+    for index, program in enumerate(programs):
+        graphs = program.graphs
+        described.append(describe_gear(program.main, sum(graph.node_count for graph in graphs)))
+        if index < len(gears):
+            findings.add_gear(index, graphs)
+        if index == 0:
+            report.operators_after = count_operators(graphs)
+    report.dynamic, report.branches = list(findings.dynamic.values()), list(findings.branches)
+    report.warnings += findings.warnings()
+    failed = [axis for axis in padding.axes if axis.verdict == "failed"] if padding else []
+    report.warnings += [f"padded although the test failed: {axis.finding}" for axis in failed]
+    inputs, outputs = describe_ports(source.main, [program.main for program in programs], padding)
+    return Plan(
+        FORMAT,
+        inputs,
+        outputs,
+        confirmed_dimensions(source.main, gears).independent,
+        described[: len(gears)],
+        on_miss,
+        {name: written_out(array) for name, array in pins.items()},
+        report,
+        padding,
+        described[-1] if on_miss == "dynamic" else None,
+    )
 
 
 def describe_gear(graph: Graph, nodes: int) -> Gear:

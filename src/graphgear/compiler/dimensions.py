@@ -4,10 +4,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
 from graphgear.core.graph import Graph
-from graphgear.core.types import TensorType
+from graphgear.core.types import Dim, TensorType
 from graphgear.errors import GearError
 from graphgear.plan.schema import Dimension
 from graphgear.sizes.dimension_names import Formula, find_formulas, is_placeholder
+from graphgear.sizes.expressions import Size
+from graphgear.sizes.formulas import evaluate_formula
 
 Place: TypeAlias = tuple[str, int]
 """An input's name and one of its axes."""
@@ -110,4 +112,16 @@ def _open_axes(graph: Graph) -> dict[Place, str]:
         if isinstance(parameter.type, TensorType) and parameter.default is None
         for axis, size in enumerate(parameter.type.dims or ())
         if not isinstance(size, int)
+    }
+
+
+def symbolic_shapes(graph: Graph, dimensions: InputDimensions, sizes: Mapping[str, Size]) -> dict[str, list[Dim]]:
+    """The shapes of the inputs that declare a rank, for a size of each independent dimension."""
+    at: dict[Place, Size | None] = {place: sizes[each.name] for each in dimensions.independent for place in each.places}
+    for derived in dimensions.derived:
+        at |= dict.fromkeys(derived.places, evaluate_formula(derived.formula.text, sizes))
+    return {
+        parameter.name: [at.get((parameter.name, axis), size) for axis, size in enumerate(parameter.type.dims)]
+        for parameter in graph.parameters
+        if isinstance(parameter.type, TensorType) and parameter.type.dims is not None
     }

@@ -1,19 +1,21 @@
 """What specialising a gear left open, traced to the user's nodes."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
+from onnx import TensorProto
+
+from graphgear.compiler.deciders import Deciders
 from graphgear.core.analyses import needed_nodes
-from graphgear.core.graph import ABSENT, Constant, Graph, Node, Value
+from graphgear.core.graph import ABSENT, Constant, Graph, Node, Parameter, Value
 from graphgear.core.op import FAIL, Op
-from graphgear.core.types import TensorType, is_static
-from graphgear.operators.effects import Effect, effect_of
-from graphgear.operators.inference import SIZED_BY_DATA
-from graphgear.operators.rules import elements_of
+from graphgear.core.types import TensorType, Type, is_static, is_tracked
+from graphgear.operators.table import Effect, effect_of, is_known, operator_of
 from graphgear.plan.schema import Dynamic
 
-_ALL_SIZES = ("ConstantOfShape", "Range")
-"""Any other operator takes data first, and then what sizes its result."""
+_MAX_INPUTS_NAMED = 3
+_NO_TENSOR = "it is no tensor, and a gear fixes only the shapes of tensors"
 
 
 class Findings:
@@ -21,8 +23,12 @@ class Findings:
         self.dynamic: dict[str, Dynamic] = {}
         self.branches: dict[str, None] = {}
         self._failures: dict[str, dict[int, str]] = {}
+        self._static: set[Type | None] = set()
 
     def add_gear(self, index: int, graphs: Sequence[Graph]) -> None:
+        for parameter in graphs[0].parameters:
+            if parameter.is_used and not is_static(parameter.type):
+                self._add(index, f'the input "{parameter.name}"', parameter, lambda: _NO_TENSOR)
         for graph in graphs:
             for node in graph.nodes:
                 if node.op.bodies:
@@ -31,10 +37,9 @@ class Findings:
                     self._failures.setdefault(node.attrs["node"], {})[index] = node.attrs["message"]
                     continue
                 for value in node.outputs:
-                    type_ = value.type
-                    is_open = type(type_) is not TensorType or type_.dims is None or None in type_.dims
-                    if is_open and _is_first_cause(node, value):
-                        self._add(index, node, value)
+                    if value.type not in self._static and self._is_open(value) and _is_first_cause(node, value):
+                        name = node.label._replace(scope="").describe(node.op.name, value.name)  # Once for all trips.
+                        self._add(index, name, value, partial(_cause, node, value, graphs[0]))
 
     def warnings(self) -> list[str]:
         """One for each node, with the shapes of the first gear at which it fails."""
@@ -48,10 +53,14 @@ class Findings:
             )
         return lines
 
-    def _add(self, index: int, node: Node, value: Value) -> None:
-        name = node.label._replace(scope="").describe(node.op.name, value.name)  # Once for all trips.
+    def _is_open(self, value: Value) -> bool:
+        if is_static(value.type):
+            self._static.add(value.type)
+        return value.type not in self._static
+
+    def _add(self, index: int, name: str, value: Value, cause: Callable[[], str]) -> None:
         if name not in self.dynamic:
-            self.dynamic[name] = Dynamic(name, _cause(node, value), str(value.type), [])
+            self.dynamic[name] = Dynamic(name, cause(), str(value.type), [])
         if index not in self.dynamic[name].gears:
             self.dynamic[name].gears.append(index)
 
@@ -79,7 +88,7 @@ def _is_first_cause(node: Node, value: Value) -> bool:
             return False
     if _is_wrapper(node) or any(node.outputs[slot] is value for slot in node.op.omitted):
         return False
-    return node.kind in SIZED_BY_DATA or bool(node.op.bodies) or not _reads_a_measured_size(node)
+    return operator_of(node.op).sized_by_data or bool(node.op.bodies) or not _reads_a_measured_size(node)
 
 
 def _is_wrapper(node: Node | None) -> bool:
@@ -93,7 +102,7 @@ def _reads_a_measured_size(node: Node) -> bool:
     for reader in waiting:
         for source in reader.inputs:
             maker = source.producer
-            if maker and maker not in seen and isinstance(source.type, TensorType) and elements_of(source.type):
+            if maker and maker not in seen and isinstance(source.type, TensorType) and _is_short(source.type):
                 if maker.kind in ("Shape", "Size"):
                     return True
                 seen.add(maker)
@@ -101,24 +110,42 @@ def _reads_a_measured_size(node: Node) -> bool:
     return False
 
 
-def _cause(node: Node, value: Value) -> str:
-    if node.kind == "If":
-        return "its arms give different shapes, and data chooses the arm"
-    if node.kind in ("Loop", "Scan", "SequenceMap"):
-        carried = len(node.arguments) - 2 if node.kind == "Loop" else 0
-        is_carried = node.outputs.index(value) < carried and isinstance(value.type, TensorType)
-        return "a carried shape changes from trip to trip" if is_carried else "data decides the number of trips"
-    if node.kind in SIZED_BY_DATA:
-        return "data decides the size"
-    if effect_of(node.op, [source.type for source in node.inputs]) is Effect.OPAQUE:
+def _is_short(type_: TensorType) -> bool:
+    return is_tracked(type_._replace(dtype=TensorProto.INT64))
+
+
+def _cause(node: Node, value: Value, main: Graph) -> str:
+    operator = operator_of(node.op)
+    if node.kind in ("If", "Loop", "Scan", "SequenceMap"):
+        return _control_cause(node, value, is_data=not Deciders(main).is_decided_by_shapes(node))
+    if not is_known(node.op) or node.op.bodies:
         return f"graphgear does not know the shapes of the operator {node.kind}"
-    operands = [source for source in node.inputs[node.kind not in _ALL_SIZES :] if source.graph is not None]
-    read = {source for earlier in needed_nodes(node.graph, operands[-1:]) for source in earlier.inputs} | set(
-        operands[-1:]
-    )
-    inputs = [parameter for parameter in node.graph.parameters if parameter in read and node.graph.parent is None]
+    sizing = [source for slot, source in enumerate(node.inputs) if operator.sized_by_data or slot in operator.sizing]
+    computed = [source for source in sizing if source.graph is not None]
+    if not computed:
+        return "its size cannot be inferred with certainty"
+    earlier = needed_nodes(node.graph, computed)
+    read = {*computed, *(source for maker in earlier for source in maker.inputs)}
+    inputs = [parameter for parameter in main.parameters if parameter in read]
+    from_outside = any(isinstance(v, Parameter) or v.graph not in (None, node.graph) for v in read)
+    if not from_outside and all(effect_of(n.op, [v.type for v in n.inputs]) is Effect.PURE for n in earlier):
+        return "constants decide the size, but it is too costly to work out, or depends on how a runtime rounds"
+    if operator.sized_by_data:
+        return "data decides the size"
     if inputs and all(parameter.default is not None for parameter in inputs):
         return f'the size depends on the default "{inputs[0].name}", which --freeze-defaults would fix'
-    if 0 < len(inputs) <= 3:
+    if 0 < len(inputs) <= _MAX_INPUTS_NAMED:
         return f"the size depends on the values in {', '.join(parameter.name for parameter in inputs)}"
-    return "the size depends on computed values" if operands else "its size cannot be inferred with certainty"
+    return "the size depends on computed values"
+
+
+def _control_cause(node: Node, value: Value, *, is_data: bool) -> str:
+    if node.kind == "If":
+        chooser = "data chooses the arm" if is_data else "the choice is made at run time"
+        return f"its arms give different shapes, and {chooser}"
+    carried = len(node.arguments) - 2 if node.kind == "Loop" else 0
+    if node.outputs.index(value) < carried and isinstance(value.type, TensorType):
+        return "a carried shape changes from trip to trip"
+    if is_data:
+        return "data decides the number of trips"
+    return "the loop is not unrolled, and its results cannot be sized without that: raise --unroll-limit"

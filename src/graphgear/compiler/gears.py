@@ -201,7 +201,7 @@ def _partial_shape(
     for axis, size in enumerate(shape):
         fixed = declared[axis] if declared is not None else None
         if isinstance(fixed, int):
-            known, source, way_out = fixed, "fixed by the model at", "export the model with that axis dynamic"
+            known, source, way_out = fixed, "fixed by the model at", "add --override-shape"
         elif (name, axis) in named:
             known, source, way_out = named[name, axis], "also given by name as", "-1"
         else:

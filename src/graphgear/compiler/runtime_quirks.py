@@ -147,7 +147,7 @@ def _never_made(b: Builder, never: Value, type_: Type | None) -> Value:
     item = type_.item if isinstance(type_, SequenceType) else type_
     if not isinstance(item, TensorType) or not item.dtype:
         raise ModelError(f"a branch that cannot run returns a {type_}", fix="Write a bundle, or pin what chooses it.")
-    sizes = [size or 0 for size in item.dims or ()]
+    sizes = [size if isinstance(size, int) else 0 for size in item.dims or ()]
     single = b.Reshape(never, np.ones(len(sizes), np.int64))
     made: Value = b.Cast(b.Tile(single, np.array(sizes, np.int64)) if sizes else single, to=item.dtype)
     if isinstance(type_, SequenceType):

@@ -52,7 +52,7 @@ def write_type(type_: Type | None) -> TypeProto:
                 if isinstance(size, int):
                     dim.dim_value = size
                 elif size:
-                    dim.dim_param = size
+                    dim.dim_param = str(size)
     elif isinstance(type_, SequenceType):
         proto.sequence_type.elem_type.CopyFrom(write_type(type_.item))
     elif isinstance(type_, OptionalType):

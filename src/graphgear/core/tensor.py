@@ -110,7 +110,7 @@ class Tensor:
 
     @property
     def type(self) -> TensorType:
-        if self.dtype in TRACKED_DTYPES and len(self.shape) <= 1 and (size := self.size) <= MAX_TRACKED_ELEMENTS:
+        if self.dtype in TRACKED_DTYPES and (size := self.size) <= MAX_TRACKED_ELEMENTS:
             elements = struct.unpack(f"<{size}{_STRUCT_FORMATS[self.dtype]}", self.tobytes())
             return TensorType(self.dtype, self.shape, elements)
         return TensorType(self.dtype, self.shape)

@@ -1,6 +1,7 @@
 """The types of values. `None` in place of a type, a shape or a size means that it is not known."""
 
 import math
+from collections.abc import Callable, Container
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
@@ -9,10 +10,13 @@ import numpy.typing as npt
 import onnx
 from onnx import TensorProto
 
+from graphgear.sizes.expressions import Expr, Size, symbols_in
+
 Array: TypeAlias = npt.NDArray[Any]
-Dim: TypeAlias = int | str | None
+Dim: TypeAlias = int | Expr | str | None
+"""An `Expr` stands only in a program that is being specialised. Any other spells it as text."""
 Dims: TypeAlias = tuple[Dim, ...]
-Elements: TypeAlias = tuple[int | None, ...]
+Elements: TypeAlias = tuple[Size | None, ...]
 
 MAX_TRACKED_ELEMENTS = 32
 TRACKED_DTYPES = frozenset({TensorProto.INT64, TensorProto.INT32, TensorProto.BOOL})
@@ -34,7 +38,7 @@ class TensorType(NamedTuple):
     dtype: int
     dims: Dims | None = None
     elements: Elements | None = None
-    """What is known of the contents of a short integer vector or scalar, such as a shape."""
+    """What is known of the contents of a small integer tensor, such as a shape, in row-major order."""
 
     @property
     def shape(self) -> tuple[int, ...] | None:
@@ -53,6 +57,9 @@ class TensorType(NamedTuple):
 
     def __str__(self) -> str:
         return dtype_name(self.dtype) + ("[...]" if self.dims is None else show_dims(self.dims))
+
+
+UNKNOWN = TensorType(0)
 
 
 @dataclass(frozen=True, slots=True)
@@ -136,17 +143,53 @@ def is_static(type_: Type | None) -> bool:
     return isinstance(type_, TensorType) and type_.shape is not None
 
 
+def is_tracked(type_: TensorType) -> bool:
+    """Whether it is of the kind whose elements a type may give."""
+    shape = type_.shape if type_.dtype in TRACKED_DTYPES else None
+    return shape is not None and math.prod(shape) <= MAX_TRACKED_ELEMENTS
+
+
+def known_elements(type_: Type | None) -> tuple[int, ...] | None:
+    """The elements, if every one is a number."""
+    elements = type_.elements if isinstance(type_, TensorType) else None
+    if elements is None or not all(isinstance(element, int) for element in elements):
+        return None
+    return elements  # type: ignore[return-value]
+
+
+def map_dims(type_: Type | None, change: Callable[[Dim], Dim]) -> Type | None:
+    """The type with each size changed, and without known contents."""
+    if isinstance(type_, TensorType):
+        return type_ if type_.dims is None else TensorType(type_.dtype, tuple(map(change, type_.dims)))
+    if isinstance(type_, SequenceType | OptionalType):
+        return type(type_)(map_dims(type_.item, change))
+    if isinstance(type_, TupleType):
+        return TupleType(tuple(map_dims(item, change) for item in type_.items), type_.dtype)
+    return type_
+
+
 def loosen(type_: Type | None, *, keep_sizes: bool = True) -> Type | None:
     """The type without named sizes or known contents. A name is no promise: runtimes do not check it."""
-    if isinstance(type_, TensorType):
-        if type_.dims is None:
-            return type_
-        return TensorType(type_.dtype, tuple(d if keep_sizes and type(d) is int else None for d in type_.dims))
-    if isinstance(type_, SequenceType | OptionalType):
-        return type(type_)(loosen(type_.item, keep_sizes=keep_sizes))
-    if isinstance(type_, TupleType):
-        return TupleType(tuple(loosen(item, keep_sizes=keep_sizes) for item in type_.items), type_.dtype)
-    return type_
+    return map_dims(type_, lambda size: size if keep_sizes and not isinstance(size, str) else None)
+
+
+def without_symbols(type_: Type | None) -> Type | None:
+    return map_dims(type_, lambda size: size if isinstance(size, int) else None)
+
+
+def spelled_out(type_: Type | None, names: Container[str]) -> Type | None:
+    """The type with each expression as text, or as unknown if it has a symbol that is not among `names`."""
+
+    def spelled(size: Dim) -> Dim:
+        if not isinstance(size, Expr):
+            return size
+        return str(size) if all(atom.text in names for atom in symbols_in(size)) else None
+
+    result = map_dims(type_, spelled)
+    if isinstance(result, TensorType) and isinstance(type_, TensorType) and type_.elements is not None:
+        numbers = tuple(element if isinstance(element, int) else None for element in type_.elements)
+        return result if numbers and set(numbers) == {None} else result._replace(elements=numbers)
+    return result
 
 
 def join(one: Type | None, other: Type | None) -> Type | None:

@@ -18,8 +18,8 @@ from graphgear.core.types import SequenceType, TensorType, TupleType, Type, nump
 from graphgear.errors import LimitError, RunError, UsageError
 from graphgear.interpreting.host import host_step, is_host
 from graphgear.operators.bodies import FIRST_OPSET_WITH_PLAIN_SCAN, counter_shapes, scan_layout
-from graphgear.operators.effects import has_own_stream
 from graphgear.operators.kernels import KernelFailed, Kernels, NoKernel
+from graphgear.operators.table import has_own_stream
 from graphgear.plan.host import HOST_OPS, GrowingList
 
 KernelSource = Literal["onnxruntime", "reference"]

@@ -1,13 +1,14 @@
 """Writing graphs in Python."""
 
+import copy
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
 from graphgear.core.analyses import resolve_function
 from graphgear.core.graph import ABSENT, Constant, Graph, Parameter, Value, constant
-from graphgear.core.labels import Label
+from graphgear.core.labels import NO_LABEL, Label
 from graphgear.core.op import CALL, GET_ITEM, MAKE_TUPLE, PARTIAL, SWITCH, Op
 from graphgear.core.program import DEFAULT_OPSET, Program
 from graphgear.core.types import TupleType, Type
@@ -26,6 +27,9 @@ class Builder:
     Python floats become float32 constants and Python ints int64. A graph given as a keyword becomes a body.
     """
 
+    label = NO_LABEL
+    """What the nodes that it adds are labelled with."""
+
     def __init__(self, name: str = "main", parent: "Builder | None" = None) -> None:
         self.graph: Graph = Graph(name, parent.graph if parent else None)
 
@@ -39,6 +43,12 @@ class Builder:
     def nested(self, name: str) -> "Builder":
         """Start a graph that may capture this one's values."""
         return Builder(name, self)
+
+    def labelled(self, label: Label) -> Self:
+        """A builder of the same graph whose nodes get this label, as when they take the place of another."""
+        builder = copy.copy(self)
+        builder.label = label
+        return builder
 
     def parameter(self, name: str, type_: Type | None = None, *, default: Operand = None) -> Parameter:
         parameter = Parameter(name, type_, self.graph)
@@ -65,8 +75,18 @@ class Builder:
         bodies = [key for key, item in attrs.items() if isinstance(item, Builder | Value)]
         bodies.sort(key=lambda key: _BODY_ORDER.get(key, 0))
         values = [self.value(operand) for operand in (*inputs, *(attrs.pop(key) for key in bodies))]
-        node = Edit().add(self.graph, Op(kind, attrs, results, tuple(bodies)), values, Label(name), at_end=True)
-        return node.output if results == 1 else list(node.outputs)
+        label = self.label._replace(name=name) if name else self.label
+        outputs = self.apply(Op(kind, attrs, results, tuple(bodies)), values, label)
+        return outputs[0] if results == 1 else list(outputs)
+
+    def apply(
+        self, op: Op, inputs: list[Value], label: Label = NO_LABEL, like: Sequence[Value] = ()
+    ) -> Sequence[Value]:
+        """Add a node and return its results, typed as far as the inputs' types tell, and named as `like` is."""
+        results = Edit().add(self.graph, op, inputs, label, at_end=True).outputs
+        for result, model in zip(results, like):
+            result.name = model.name
+        return results
 
     def __getattr__(self, kind: str) -> Callable[..., Any]:
         if not kind[0].isupper():
@@ -74,9 +94,7 @@ class Builder:
         return lambda *inputs, **attrs: self.op(kind, *inputs, **attrs)
 
     def make_tuple(self, *items: Operand) -> Value:
-        values = [self.value(item) for item in items]
-        made: Value = self.op(MAKE_TUPLE, *values)
-        made.type = TupleType(tuple(value.type for value in values))
+        made: Value = self.op(MAKE_TUPLE, *items)
         return made
 
     def get_item(self, items: Value, index: int) -> Value:
@@ -84,7 +102,6 @@ class Builder:
         if known is not None and not -len(known) <= index < len(known):
             raise EditError(f"a tuple of {len(known)} has no item {index}")
         item: Value = self.op(GET_ITEM, items, index=index)
-        item.type = known[index] if known else None
         return item
 
     def partial(self, function: Operand, *arguments: Operand) -> Value:

@@ -7,7 +7,6 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Literal, TypeVar, overload
 
-from graphgear.base.headroom import headroom
 from graphgear.core import analyses
 from graphgear.core.graph import Constant, Graph, Node, Parameter, Value
 from graphgear.core.program import Program
@@ -118,9 +117,8 @@ class Specialisation(Clone):
 def clone_with_map(graph: Graph, *, graphs: GraphChoice = "nested", constants: bool = False) -> Clone:
     """As `clone`, but keep the map from old to new."""
     copy = Clone(graph, graphs, constants=constants)
-    with headroom():
-        copy.graph = copy._start(graph).target
-        copy._fill()
+    copy.graph = copy._start(graph).target
+    copy._fill()
     return copy
 
 

@@ -14,6 +14,7 @@ from graphgear.core.op import Op
 from graphgear.core.types import TensorType, dtype_code
 from graphgear.errors import EditError
 from graphgear.ir.transaction import Transaction
+from graphgear.ir.typed import append_typed
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
@@ -42,8 +43,8 @@ class Edit(Transaction):
     def add(
         self, graph: Graph, op: Op | str, inputs: Sequence[Value], label: Label = NO_LABEL, *, at_end: bool = False
     ) -> Node:
-        """Add a node. It stands as early as its inputs allow, unless `at_end` is set."""
-        node = graph.append(Op(op) if isinstance(op, str) else op, list(inputs), label)
+        """Add a node, typed as far as its inputs tell. It stands as early as they allow, unless `at_end` is set."""
+        node = append_typed(graph, Op(op) if isinstance(op, str) else op, list(inputs), label)
         self._adopt([node], at_end=at_end)
         return node
 
@@ -213,8 +214,7 @@ class Edit(Transaction):
     def insert_cast(self, user: Node, slot: int, dtype: npt.DTypeLike) -> Node:
         code = dtype_code(np.dtype(dtype))
         node = self.insert_on_edge(user, slot, Op("Cast", {"to": code}))
-        source = node.inputs[0].type
-        node.output.type = TensorType(code, source.dims if isinstance(source, TensorType) else None)
+        node.output.type = node.output.type or TensorType(code)
         return node
 
     @_atomic
@@ -228,10 +228,7 @@ class Edit(Transaction):
                 fix="Both layouts must name each of the value's axes once.",
             )
         perm = [source.index(axis) for axis in target]
-        node = self.insert_on_edge(user, slot, Op("Transpose", {"perm": perm}))
-        if isinstance(known, TensorType):
-            node.output.type = TensorType(known.dtype, dims and tuple(dims[axis] for axis in perm))
-        return node
+        return self.insert_on_edge(user, slot, Op("Transpose", {"perm": perm}))
 
     # Control edges.
 

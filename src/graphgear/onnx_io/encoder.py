@@ -8,6 +8,7 @@ from typing import Any
 
 import onnx
 
+from graphgear.base.stack import may_nest_deeply
 from graphgear.core.graph import ABSENT, Constant, Graph, Node, Value
 from graphgear.core.labels import NO_NOTES, Notes
 from graphgear.core.naming import NamePool
@@ -109,6 +110,7 @@ class Encoder:
             known[constant.tensor] = known[first]
         return known[constant.tensor]
 
+    @may_nest_deeply
     def _graph(self, graph: Graph, names: _Names, *, is_interface: bool) -> tuple[bytes, list[str]]:
         nodes = graph.nodes
         outputs, inner, local = self._name_values(graph, nodes, names, is_interface)

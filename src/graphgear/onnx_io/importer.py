@@ -8,13 +8,14 @@ import onnx
 from onnx import AttributeProto
 
 from graphgear.base.limits import MAX_CALL_DEPTH, MAX_NODES
+from graphgear.base.stack import may_nest_deeply
 from graphgear.core.graph import ABSENT, Constant, Graph, Value
 from graphgear.core.labels import Label, Origin, Port
 from graphgear.core.op import CALL, Op, RawAttribute
 from graphgear.core.program import DEFAULT_OPSET, Program
 from graphgear.core.protos import read_notes, read_type
 from graphgear.core.tensor import Tensor
-from graphgear.core.types import TensorType
+from graphgear.core.types import TensorType, Type, is_static
 from graphgear.errors import LimitError, ModelError
 from graphgear.ir.edits import Edit
 from graphgear.onnx_io.files import WeightFiles
@@ -22,6 +23,7 @@ from graphgear.onnx_io.signatures import Signatures, body_fault
 from graphgear.onnx_io.sorting import sort_nodes
 from graphgear.onnx_io.sparse import add_sparse, dense_constant, read_sparse
 from graphgear.onnx_io.tensors import read_attribute, read_tensor
+from graphgear.operators.table import is_known
 
 OLDEST_OPSET = 7
 _FIRST_IR_WITH_DEFAULTS = 4
@@ -126,6 +128,7 @@ class _Importer:
                     fix="Upgrade onnx, or export the model with an older opset.",
                 )
 
+    @may_nest_deeply
     def _graph(
         self, proto: onnx.GraphProto, parent: Graph | None, outer: _Names | None, within: str, given: _Attributes
     ) -> Graph:
@@ -143,15 +146,27 @@ class _Importer:
                 parameter = names[info.name] = graph.add_parameter(info.name, read_type(info.type), read_notes(info))
                 Edit().set_default(parameter, default)
         self._nodes(proto.node, graph, names, within, given)
-        # Recorded shapes go stale. Element types do not, and nothing else tells those of an unknown operator.
-        if any(op.domain for op in self.ops.values()):
-            for info in (*proto.value_info, *proto.output):
-                value = names.get(info.name)
-                if value and value.producer and value.producer.op.domain and info.type.HasField("tensor_type"):
-                    value.type = TensorType(info.type.tensor_type.elem_type)
+        self._type_foreign_results(proto, names)
         ports = [Port(info.name, read_type(info.type), read_notes(info)) for info in proto.output]
         graph.finish([names[port.name] for port in ports], ports)
         return graph
+
+    def _type_foreign_results(self, proto: onnx.GraphProto, names: _Names) -> None:
+        """Recorded shapes go stale. But behind an operator that onnx lacks, nothing else may tell a value's type."""
+        foreign = {op for op in self.ops.values() if op.domain or not is_known(op)}
+        if not foreign:
+            return
+        standard: list[Type | None] = []
+        for info in proto.value_info:
+            if (value := names.get(info.name)) and value.producer and value.producer.op not in foreign:
+                standard.append(read_type(info.type))
+        # If inputs were opened after the export, the standard operators' results are all still recorded as static.
+        has_open_input = not all(is_static(read_type(info.type)) for info in self.model.graph.input)
+        is_stale = has_open_input and bool(standard) and all(map(is_static, standard))
+        for info in (*proto.value_info, *proto.output):
+            value, type_ = names.get(info.name), read_type(info.type)
+            if value and value.producer and value.producer.op in foreign and isinstance(type_, TensorType):
+                value.type = TensorType(type_.dtype) if is_stale else type_
 
     def _nodes(
         self, protos: Sequence[onnx.NodeProto], graph: Graph, names: _Names, within: str, given: _Attributes
@@ -237,6 +252,7 @@ class _Importer:
         left_out = [ABSENT] * (len(function.input) - len(inputs))
         return Op(CALL, results=len(function.output)), [self.instances[key], *inputs, *left_out]
 
+    @may_nest_deeply
     def _function(self, function: onnx.FunctionProto, given: _Attributes) -> Graph:
         if any(function is caller for caller in self.open_functions):
             raise ModelError(f'the function "{function.name}" calls itself, which ONNX forbids', fix="Use a Loop.")

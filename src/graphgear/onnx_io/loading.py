@@ -5,7 +5,6 @@ from pathlib import Path
 
 import onnx
 
-from graphgear.base.headroom import headroom
 from graphgear.core.program import Program
 from graphgear.errors import ModelError, UsageError
 from graphgear.onnx_io.dumps import is_dump, read_dump
@@ -25,7 +24,6 @@ def load(source: str | os.PathLike[str] | onnx.ModelProto) -> Program:
     if not model.graph.output and not is_dump(model):
         raise ModelError("the model has no outputs", fix="Export it again.")
     try:
-        with headroom():
-            return read_dump(model, files) if is_dump(model) else import_model(model, files)
+        return read_dump(model, files) if is_dump(model) else import_model(model, files)
     except (TypeError, ValueError) as error:  # Protobuf hands over a name that is not UTF-8 as bytes.
         raise ModelError(f"the model is damaged: {error}", fix="Download or export it again.") from error

@@ -10,7 +10,7 @@ from graphgear.core.graph import ABSENT, Constant, Node, Value, constant
 from graphgear.core.program import Program
 from graphgear.core.types import Array
 from graphgear.ir.edits import Edit
-from graphgear.operators.effects import QUANTISERS
+from graphgear.operators.table import operator_of
 
 _DEFAULT_EPSILON = float(np.float32(1e-5))
 
@@ -23,7 +23,7 @@ def fuse_into_conv(program: Program) -> bool:
     """
     nodes = [node for graph in program.graphs for node in graph.nodes]
     convs = [node for node in nodes if node.op.kind in ("Conv", "ConvTranspose")]
-    if not convs or any(node.op.name in QUANTISERS for node in nodes):
+    if not convs or any(operator_of(node.op).quantises for node in nodes):
         return False
     reads = Counter([value for node in nodes for value in node.inputs])
     budget, changed = WEIGHT_REWRITE_BYTES, False

@@ -3,9 +3,9 @@
 import os
 from pathlib import Path
 
-from graphgear.base.headroom import headroom
 from graphgear.core.program import Program
 from graphgear.ir.clones import clone
+from graphgear.ir.typed import refresh_types
 from graphgear.onnx_io.writer import encode_program, model_fields, write_model
 from graphgear.passes.inlining import inline_calls
 
@@ -15,8 +15,8 @@ def save(program: Program, path: str | os.PathLike[str]) -> int:
 
     One that holds what ONNX lacks, such as tuples or closures, is refused: `passes.simplify` removes those.
     """
-    with headroom():
-        copy = clone(program)
-        inline_calls(copy)
-        encoded = encode_program(copy)
-        return write_model(Path(path).expanduser(), model_fields(copy, encoded.domains), encoded, copy.sources)
+    copy = clone(program)
+    inline_calls(copy)
+    refresh_types(copy)
+    encoded = encode_program(copy)
+    return write_model(Path(path).expanduser(), model_fields(copy, encoded.domains), encoded, copy.sources)

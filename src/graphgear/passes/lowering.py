@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from onnx import TensorProto
 
-from graphgear.base.headroom import headroom
+from graphgear.base.stack import may_nest_deeply
 from graphgear.core.analyses import resolve_function
 from graphgear.core.graph import ABSENT, Graph, Node, Value, constant
 from graphgear.core.labels import Label
@@ -16,6 +16,7 @@ from graphgear.errors import ModelError
 from graphgear.ir.copier import BodyCopier, ValueMap
 from graphgear.ir.edits import Edit
 from graphgear.ir.lifting import lift
+from graphgear.ir.typed import append_typed
 from graphgear.operators.bodies import FIRST_OPSET_WITH_PLAIN_SCAN, counter_shapes, scan_layout
 from graphgear.passes.inlining import inline_calls
 
@@ -29,7 +30,7 @@ def lower_control_flow(program: Program, *, keep_captures: bool = False) -> None
     instead, so that a value which lives across many branches is not named in each of them.
     After: no If, Loop, Scan or SequenceMap is left. The graphs are new objects.
     """
-    with headroom(), Edit() as edit:
+    with Edit() as edit:
         inline_calls(program)
         edit.assign(program, "main", lift(program.main))
         lowered = _Lowering(program).run()
@@ -133,8 +134,8 @@ class _Splitter(BodyCopier):
         def step(trip: Value, states: list[Value]) -> list[Value]:
             backwards = trip
             if any(reverse for _, reverse in scan.inputs):
-                last = self._add("Sub", [count, trip], label, _SCALAR)
-                backwards = self._add("Sub", [last, constant(1, np.int64)], label, _SCALAR)
+                last = self._add("Sub", [count, trip], label)
+                backwards = self._add("Sub", [last, constant(1, np.int64)], label)
             items = [
                 self._add("Gather", [value, backwards if reverse else trip], label, type_, axis=axis)
                 for value, (axis, reverse), type_ in zip(scanned, scan.inputs, slices)
@@ -191,8 +192,8 @@ class _Splitter(BodyCopier):
         self.target = body
         results = step(trip, carried)
         split = len(conditions) + len(carried)
-        longer = [self._add(APPEND, [items, item], label, items.type) for items, item in zip(lists, results[split:])]
-        self._jump(head, [self._add(INCREMENT, [trip], label, trip.type), *results[:split], *longer], label)
+        longer = [self._add(APPEND, [items, item], label) for items, item in zip(lists, results[split:])]
+        self._jump(head, [self._add(INCREMENT, [trip], label), *results[:split], *longer], label)
         self.target = after
         return list(carried), lists
 
@@ -208,6 +209,7 @@ class _Splitter(BodyCopier):
             stacked.append(self.target.append(op, [items], label, [node.outputs[slot]]).output)
         return stacked
 
+    @may_nest_deeply
     def _enter(self, body: Value, arguments: list[Value], results: int, label: Label) -> list[Value]:
         if not isinstance(body, _Body):
             return list(self.target.append(Op(CALL, results=results), [body, *arguments], label).outputs)
@@ -226,7 +228,8 @@ class _Splitter(BodyCopier):
         self.target.finish(self.target.append(Op(CALL, results=self.results), [function, *arguments], label).outputs)
 
     def _add(self, kind: str, inputs: list[Value], label: Label, type_: Type | None = None, **attrs: int) -> Value:
-        return self.target.append(Op(kind, attrs), inputs, label, [Value("", type_)]).output
+        """`type_` serves where the inputs' types do not tell."""
+        return append_typed(self.target, Op(kind, attrs), inputs, label, [Value("", type_)]).output
 
     def _nested(self, node: Node, role: str, parent: Graph) -> Graph:
         return Graph(f"{node.label.source_name or node.op.name}.{role}", parent)

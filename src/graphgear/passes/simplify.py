@@ -1,6 +1,5 @@
 """Specialisation as a pass."""
 
-from graphgear.base.headroom import headroom
 from graphgear.core.program import Program
 from graphgear.ir.edits import Edit
 from graphgear.passes.dead_code import remove_dead_code
@@ -14,11 +13,9 @@ def simplify(program: Program) -> None:
     After: every value has a type, and the program is standard ONNX but for arms that cannot run. The graphs are new
     objects.
     """
-    with headroom(), Edit() as edit:
+    with Edit() as edit:
         require_inlinable(program)
         remove_dead_code(program)
         loop_tail_calls(program)
         main = Specialiser(program.opsets, FoldOptions()).run(program, {}).main
-        for old, new in zip(program.main.parameters, main.parameters):
-            new.type = old.type or new.type  # With the names of its dimensions.
         edit.assign(program, "main", main)

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from graphgear.base.headroom import headroom
 from graphgear.core.analyses import is_recursive, reachable_graphs, resolve_function, used_graphs
 from graphgear.core.graph import ABSENT, Graph, Node, Value, constant
 from graphgear.core.labels import Label, Origin
@@ -27,18 +26,17 @@ def loop_tail_calls(program: Program) -> bool:
     if not any(map(is_recursive, _called_graphs(program))):
         return False
     changed = False
-    with headroom():
-        lift_captures(program)
-        remove_dead_code(program)
-        tried: set[Graph] = set()
-        while graph := next((g for g in _called_graphs(program) if g not in tried and is_recursive(g)), None):
-            tried.add(graph)
-            try:
-                with Edit() as edit:
-                    _Stepper(graph, edit).make_loop(program)
-                changed = True
-            except _NotTail:
-                pass
+    lift_captures(program)
+    remove_dead_code(program)
+    tried: set[Graph] = set()
+    while graph := next((g for g in _called_graphs(program) if g not in tried and is_recursive(g)), None):
+        tried.add(graph)
+        try:
+            with Edit() as edit:
+                _Stepper(graph, edit).make_loop(program)
+            changed = True
+        except _NotTail:
+            pass
     return changed
 
 

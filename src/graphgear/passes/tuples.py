@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 
-from graphgear.base.headroom import headroom
 from graphgear.core.analyses import reachable_graphs
 from graphgear.core.graph import Graph, Node, Value
 from graphgear.core.labels import Label, Origin
@@ -25,7 +24,7 @@ def flatten_tuples(program: Program) -> None:
     A graph that escapes as a value, and the entry graph, keep their signature in a wrapper that calls the flat graph.
     After: `GetItem` of `MakeTuple` is folded, and dead code is gone. The graphs are new objects.
     """
-    with headroom(), Edit() as edit:
+    with Edit() as edit:
         edit.assign(program, "main", _Flattening(program.main).run())
         remove_dead_code(program)
 

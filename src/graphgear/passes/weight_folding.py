@@ -8,9 +8,9 @@ from graphgear.core.graph import ABSENT, Constant, Node, Value
 from graphgear.core.program import Program
 from graphgear.core.types import TensorType
 from graphgear.ir.edits import Edit
-from graphgear.operators.effects import Effect, effect_of
-from graphgear.operators.folding import RESHAPES, fold, may_fold
+from graphgear.operators.folding import fold, may_fold
 from graphgear.operators.kernels import Kernels
+from graphgear.operators.table import Effect, effect_of, operator_of
 from graphgear.passes.dead_code import remove_dead_code
 from graphgear.passes.specialiser import FoldOptions
 
@@ -41,7 +41,7 @@ def fold_weights(program: Program, options: FoldOptions, kernels: Kernels) -> bo
     for family in _families(cone, options.fold_limit):
         same = _first_equal_values(family.nodes)
         stored = {same.get(v, v) for v in (*same, *family.weights) if v in read_outside}
-        work = sum(_nbytes(v) for v in set(same.values()) if v.producer and v.producer.kind not in RESHAPES)
+        work = sum(_nbytes(v) for v in set(same.values()) if v.producer and not operator_of(v.producer.op).keeps_bytes)
         if work <= budget and sum(map(_nbytes, stored)) <= sum(map(_nbytes, family.weights)) + options.fold_limit:
             budget -= work
             _fold_family(family.nodes, same, read_outside, kernels)

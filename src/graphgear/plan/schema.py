@@ -149,7 +149,7 @@ class Dynamic(Struct):
     gears: list[int]
 
 
-class Report(Struct):
+class Report(Struct, omit_defaults=True):
     """Facts for people. Running needs none of them."""
 
     name: str
@@ -159,6 +159,8 @@ class Report(Struct):
     dynamic: list[Dynamic]
     branches: list[str]
     warnings: list[str]
+    overridden: list[tuple[str, Count]] = []
+    """The input axes whose sizes the source fixes, and --override-shape changed."""
 
 
 class Plan(Struct, omit_defaults=True):

@@ -9,7 +9,7 @@ from graphgear.core.graph import Node, Value
 from graphgear.core.program import Program
 from graphgear.errors import RunError
 from graphgear.interpreting.interpreter import Interpreter
-from graphgear.operators.folding import RESHAPES
+from graphgear.operators.table import operator_of
 from graphgear.probing.comparing import compare
 
 
@@ -27,7 +27,7 @@ def first_parting(program: Program, feeds: Mapping[str, Any], padded: Mapping[st
         for value, result in zip(node.outputs, results):
             if value in plain and not _is_corner(plain[value], result):
                 is_fresh = not any(source in parted and _is_real(plain[source]) for source in node.inputs)
-                if is_fresh and _is_real(result) and node.kind not in RESHAPES:
+                if is_fresh and _is_real(result) and not operator_of(node.op).keeps_bytes:
                     culprits.append(node)
                 parted[value] = node
 

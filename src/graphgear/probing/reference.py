@@ -17,7 +17,7 @@ from graphgear.engines.isolated_session import IsolatedSession
 from graphgear.engines.messages import EngineFailed
 from graphgear.errors import GraphgearError, ModelError, RunError
 from graphgear.interpreting.interpreter import Interpreter
-from graphgear.operators.effects import Effect, effect_of
+from graphgear.operators.table import Effect, effect_of
 from graphgear.passes.exporting import save
 
 Run = Callable[[Mapping[str, Any]], dict[str, Any]]

@@ -9,9 +9,8 @@ from graphgear.core.analyses import resolve_function
 from graphgear.core.graph import Constant, Node, Parameter, Value
 from graphgear.core.op import CALL
 from graphgear.core.types import TensorType
-from graphgear.operators.folding import RESHAPES
+from graphgear.operators.table import operator_of
 
-_KEEP_VALUES = RESHAPES | {"Cast", "Expand", "Gather", "Identity", "Slice", "Split", "Tile", "Transpose"}
 _ORDERINGS = ("Greater", "GreaterOrEqual", "Less", "LessOrEqual")
 _LENGTH_SLOTS = {"GRU": 4, "LSTM": 4, "RNN": 4, "ReverseSequence": 1}
 _MAX_INSPECTED_BYTES = 1 << 16
@@ -52,12 +51,16 @@ def _reads(parameter: Parameter) -> Iterator[tuple[Node, int]]:
             moved: list[Value] = []
             if node.kind == CALL and slot and (known := resolve_function(node.inputs[0])):
                 moved = [*known[0].parameters[len(known[1]) + slot - 1 :][:1]]
-            elif node.kind == "Concat" or (node.kind in _KEEP_VALUES and slot == 0):
+            elif _passes_on(node, slot):
                 moved = node.outputs
             else:
                 yield node, slot
             values += [value for value in moved if value not in seen]
             seen.update(moved)
+
+
+def _passes_on(node: Node, slot: int) -> bool:
+    return node.kind == "Cast" or slot in operator_of(node.op).moves
 
 
 def _table_size(node: Node, slot: int) -> int | None:
@@ -77,6 +80,6 @@ def _table_size(node: Node, slot: int) -> int | None:
 
 def _source(value: Value) -> Constant | None:
     """The small constant whose values a value holds."""
-    while value.producer is not None and value.producer.kind in _KEEP_VALUES:
+    while value.producer is not None and value.producer.kind != "Concat" and _passes_on(value.producer, 0):
         value = value.producer.inputs[0]
     return value if isinstance(value, Constant) and value.tensor.nbytes <= _MAX_INSPECTED_BYTES else None

@@ -6,18 +6,27 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from graphgear.compiler.dimensions import free_dimensions
+from graphgear.compiler.deciders import Decided, Deciders
+from graphgear.compiler.dimensions import declared_dimensions, free_dimensions, symbolic_shapes
 from graphgear.compiler.findings import count_operators, weight_bytes
+from graphgear.compiler.specialising import input_types
 from graphgear.core.analyses import all_nodes
-from graphgear.core.types import TensorType, Type
+from graphgear.core.program import Program
+from graphgear.core.types import TensorType, Type, spelled_out
+from graphgear.errors import GraphgearError
 from graphgear.onnx_io.loading import load
-from graphgear.operators.inference import SIZED_BY_DATA
+from graphgear.operators.table import operator_of
 from graphgear.passes.dead_code import remove_dead_code
 from graphgear.passes.inlining import inline_calls
+from graphgear.passes.specialiser import FoldOptions, Specialiser
+from graphgear.passes.specialiser.symbols import Symbols
 from graphgear.plan.reading import read_plan
 from graphgear.plan.schema import Block, Dimension, Dynamic, Endpoint, Gear, OnMiss, PaddedAxis
-from graphgear.reports.deciders import Decided, Deciders
 from graphgear.reports.suggesting import suggest_command
+from graphgear.sizes.expressions import Expr, symbol
+
+_LARGEST_FOR_FORMULAS = 1 << 20
+"""Up to here, a product of three sizes cannot overflow, and a doubled size is exact as a float."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +41,8 @@ class Declared:
 class ModelFacts:
     inputs: list[Declared]
     outputs: list[Declared]
+    output_sizes: dict[str, list[int | str | None]]
+    """Each size as a number or a formula of the free dimensions, for sizes of 1 and more. None if none tells it."""
     free_dimensions: list[Dimension]
     opsets: dict[str, int]
     nodes: int
@@ -70,10 +81,13 @@ def inspect_model(path: Path) -> ModelFacts:
     remove_dead_code(program)
     control_flow = Deciders(main).control_flow
     suggestion = suggest_command(path, program, control_flow)
-    certain = {node.describe(): "data decides the size" for node in all_nodes(main) if node.kind in SIZED_BY_DATA}
+    certain = {
+        node.describe(): "data decides the size" for node in all_nodes(main) if operator_of(node.op).sized_by_data
+    }
     return ModelFacts(
         inputs=[_declared(p.name, p.type, p.default is not None) for p in main.parameters],
         outputs=[_declared(port.name, port.type) for port in main.ports],
+        output_sizes=_output_sizes(program),
         free_dimensions=free_dimensions(main),
         opsets={domain or "ai.onnx": version for domain, version in program.opsets.items()},
         nodes=sum(operators.values()),
@@ -113,4 +127,22 @@ def stored_bytes(path: Path) -> int:
 
 
 def _declared(name: str, type_: Type | None, has_default: bool = False) -> Declared:
-    return Declared(name, str(type_ or "?"), type_.dims if isinstance(type_, TensorType) else None, has_default)
+    return Declared(name, str(type_ or "?"), _plain_dims(type_), has_default)
+
+
+def _plain_dims(type_: Type | None) -> list[int | str | None] | None:
+    if not isinstance(type_, TensorType) or type_.dims is None:
+        return None
+    return [str(size) if isinstance(size, Expr) else size for size in type_.dims]
+
+
+def _output_sizes(program: Program) -> dict[str, list[int | str | None]]:
+    dimensions = declared_dimensions(program.main)
+    sizes = {each.name: symbol(each.name, 1, _LARGEST_FOR_FORMULAS) for each in dimensions.independent}
+    inputs = input_types(program, symbolic_shapes(program.main, dimensions, sizes))
+    try:
+        main = Specialiser(program.opsets, FoldOptions()).run_symbolically(program, inputs, Symbols()).main
+    except GraphgearError:
+        return {}  # The suggested command shows the cause.
+    found = {port.name: _plain_dims(spelled_out(port.type, sizes)) for port in main.ports}
+    return {name: dims for name, dims in found.items() if dims is not None}

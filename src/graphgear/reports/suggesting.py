@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from graphgear.base.wording import compile_command_line, gear_flags
+from graphgear.compiler.deciders import Decided
 from graphgear.compiler.dimensions import DerivedDimension, declared_dimensions
 from graphgear.compiler.pipeline import compile as compile_model
 from graphgear.core.program import Program
@@ -13,7 +14,6 @@ from graphgear.core.types import TensorType
 from graphgear.errors import GraphgearError, ShapeError
 from graphgear.plan.schema import Dimension
 from graphgear.probing.roles import role_of
-from graphgear.reports.deciders import Decided
 
 _LENGTHS = (32, 64, 48, 128, 256, 512, 1024, 16, 8, 4, 2)
 _IMAGE_SIDES = (320, 640, 224, 48, 32, 64)

@@ -11,12 +11,16 @@ from typing import Any, Literal
 import numpy as np
 import onnx
 
-from graphgear.compiler.interface import choose_outputs
+from graphgear.compiler.gears import resolve_gears
+from graphgear.compiler.interface import choose_outputs, pin_inputs
+from graphgear.compiler.overriding import follow_sizes, free_fixed_axes
 from graphgear.core.program import Program
 from graphgear.errors import RunError, UsageError
 from graphgear.interpreting.interpreter import Interpreter
+from graphgear.ir.clones import clone
 from graphgear.onnx_io.files import read_model
 from graphgear.onnx_io.loading import load
+from graphgear.passes.specialiser import FoldOptions, Specialiser
 from graphgear.plan.data import to_array
 from graphgear.plan.reading import read_plan
 from graphgear.plan.schema import Plan, gear_shapes, show_shapes
@@ -61,7 +65,7 @@ def verify(
     Inputs come from `sample`, cut or repeated to fit each gear. Those that it lacks are made up from `seed`.
     """
     plan, program = read_plan(Path(compiled).expanduser()), load(original)
-    reference = _reference(original, program, plan)
+    reference = _reference(original, program, plan, sample)
     gears = CompiledRuns(Path(compiled).expanduser(), backend)
     pins = {name: to_array(data) for name, data in plan.pins.items()}
     taken = [port.name for port in plan.inputs]
@@ -83,7 +87,9 @@ def verify(
     return Verification(all(check.verdict != "differs" for check in checks), checks, _unreached(program, plan, tracer))
 
 
-def _reference(original: str | os.PathLike[str] | onnx.ModelProto, program: Program, plan: Plan) -> Run:
+def _reference(
+    original: str | os.PathLike[str] | onnx.ModelProto, program: Program, plan: Plan, sample: Mapping[str, Any] | None
+) -> Run:
     """Also cuts `program` at the plan's outputs."""
     main, outputs = program.main, [port.name for port in plan.outputs]
     given = {*plan.pins, *(port.name for port in plan.inputs)}
@@ -94,12 +100,26 @@ def _reference(original: str | os.PathLike[str] | onnx.ModelProto, program: Prog
         )
     is_cut = not set(outputs) <= {port.name for port in main.ports}
     choose_outputs(main, outputs)
+    if plan.report.overridden:
+        return _with_overridden_sizes(program, plan, sample)
     if is_cut:
         return run_program(program)
     if isinstance(original, onnx.ModelProto):
         return run_as_written(original, outputs)
     path = Path(original).expanduser()
     return run_as_written(read_model(path) if path.suffix.lower() == ".onnxtxt" else path, outputs)
+
+
+def _with_overridden_sizes(program: Program, plan: Plan, sample: Mapping[str, Any] | None) -> Run:
+    """The original cannot run at these gears. Its stand-in is checked against it row by row, as in the compile."""
+    gears = [gear_shapes(gear) for gear in plan.gears]
+    changed = clone(program)
+    pin_inputs(changed.main, {name: to_array(data) for name, data in plan.pins.items()}, [])
+    fixed = free_fixed_axes(changed.main, gears, [])
+    unpinned = sample and {name: value for name, value in sample.items() if name not in plan.pins}
+    gears = resolve_gears(changed.main, gears, [{}])
+    run = run_program(follow_sizes(changed, fixed, gears, Specialiser(changed.opsets, FoldOptions()), unpinned))
+    return lambda feeds: run({name: value for name, value in feeds.items() if name not in plan.pins})
 
 
 def _answers(

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
 from graphgear.sizes.expressions import (
     Atom,
@@ -53,6 +54,24 @@ def remainder(dividend: Size, divisor: Size) -> Size:
     return application("%", rest, divisor, 0, divisor - 1)
 
 
+def truncated_div(dividend: Size, divisor: Size) -> Size:
+    """Rounding towards 0, as C does. For a divisor above 0."""
+    return floor_div(maximum(dividend, 0), divisor) - floor_div(maximum(-dividend, 0), divisor)
+
+
+def absolute(size: Size) -> Size:
+    return maximum(size, -size)
+
+
+def one_if_less(small: Size, large: Size) -> Size:
+    """And otherwise 0."""
+    return clamp(large - small, 0, 1)
+
+
+def one_if_unequal(one: Size, other: Size) -> Size:
+    return minimum(absolute(one - other), 1)
+
+
 def minimum(one: Size, other: Size) -> Size:
     if is_at_most(one, other):
         return one
@@ -96,8 +115,30 @@ def _substituted(atom: Atom, values: Mapping[Atom, Size]) -> Size:
 
 def _extreme(kind: AtomKind, choose: Callable[[int, int], int], one: Size, other: Size) -> Size:
     left, right = sorted((one, other), key=lambda size: (isinstance(size, int), str(size)))
+    if isinstance(right, int) and (inner := _as_limited(left)) and inner.kind == kind:
+        return OPERATIONS[kind](inner.size, choose(inner.limit, right))
+    if isinstance(right, int) and (number := terms_of(left).get((), 0)):
+        return _extreme(kind, choose, left - number, right - number) + number
     (left_low, left_high), (right_low, right_high) = bounds(left), bounds(right)
     return application(kind, left, right, choose(left_low, right_low), choose(left_high, right_high))
+
+
+class _Limited(NamedTuple):
+    """The minimum or the maximum of a size and a number."""
+
+    kind: AtomKind
+    size: Size
+    limit: int
+
+
+def _as_limited(size: Size) -> _Limited | None:
+    """Reads max(n, 2) + 1 as max(n + 1, 3). Keeping such limits outermost lets a chain of them become one."""
+    number = terms_of(size).get((), 0)
+    rest = size - number
+    atom = rest.atom if isinstance(rest, Expr) else None
+    if atom is None or atom.kind not in ("min", "max") or not isinstance(atom.operands[1], int):
+        return None
+    return _Limited(atom.kind, atom.operands[0] + number, atom.operands[1] + number)
 
 
 def _reduced(monomial: Monomial, coefficient: int, divisor: int) -> int:
@@ -106,6 +147,8 @@ def _reduced(monomial: Monomial, coefficient: int, divisor: int) -> int:
 
 
 def _divided_by_number(dividend: Size, divisor: int) -> Size:
+    if limited := _as_limited(dividend):
+        return OPERATIONS[limited.kind](floor_div(limited.size, divisor), limited.limit // divisor)
     rest = {monomial: _reduced(monomial, c, divisor) for monomial, c in terms_of(dividend).items()}
     whole = polynomial({monomial: (c - rest[monomial]) // divisor for monomial, c in terms_of(dividend).items()})
     common = math.gcd(divisor, *(coefficient for monomial, coefficient in rest.items() if monomial))

@@ -12,7 +12,6 @@ from pathlib import Path
 import numpy as np
 import numpy.typing as npt
 
-from graphgear.base.headroom import headroom
 from graphgear.errors import GraphgearWarning, TrafficError
 from graphgear.sizes.dimension_names import find_formulas
 
@@ -46,8 +45,7 @@ def read_traffic(path: Path) -> Traffic:
     except UnicodeError as error:
         raise TrafficError(f"{path} is not UTF-8 text", fix='Save it as "CSV UTF-8".') from error
     try:
-        with headroom():
-            return _without_derived_columns(_Table(path, lines).traffic())
+        return _without_derived_columns(_Table(path, lines).traffic())
     except csv.Error as error:
         raise TrafficError(f"{path} is not a CSV file: {error}", fix=_LAYOUT) from error
 

@@ -3,18 +3,25 @@
 import dataclasses
 from collections.abc import Mapping
 
-from graphgear.core.graph import ABSENT, Constant, Graph
+from graphgear.base.stack import may_nest_deeply
+from graphgear.core.graph import ABSENT, Graph
 from graphgear.core.labels import NO_LABEL
 from graphgear.core.op import CALL
 from graphgear.core.program import Program
-from graphgear.core.types import SequenceType, TensorType, Type, loosen
-from graphgear.operators.inference import UNKNOWN
+from graphgear.core.types import UNKNOWN, SequenceType, TensorType, Type, loosen
 from graphgear.passes.dead_code import remove_dead_code
-from graphgear.passes.specialiser import functions, loops, lowered, sequences  # noqa: F401  (They fill HANDLERS.)
+from graphgear.passes.specialiser import functions, loops, lowered, no_ops, optionals, scans, sequences
+from graphgear.passes.specialiser.crossing import materialise
 from graphgear.passes.specialiser.emitter import Emitter
 from graphgear.passes.specialiser.knowledge import FoldOptions, Knowledge
-from graphgear.passes.specialiser.layouts import materialise
-from graphgear.passes.specialiser.walk import Walk, WalkState
+from graphgear.passes.specialiser.symbols import Symbols, with_declared_names
+from graphgear.passes.specialiser.walk import Handler, Walk, WalkState
+
+_HANDLERS: Mapping[str, Handler] = {
+    kind: handler
+    for module in (functions, loops, lowered, no_ops, optionals, scans, sequences)
+    for kind, handler in module.HANDLERS.items()
+}
 
 
 class Specialiser:
@@ -23,24 +30,33 @@ class Specialiser:
     def __init__(self, opsets: Mapping[str, int], options: FoldOptions) -> None:
         self.knowledge = Knowledge(opsets, options)
 
-    def run(self, program: Program, inputs: Mapping[str, Type | Constant]) -> Program:
-        """Return a typed copy for inputs of these types or values. Raise `ShapeError` if it cannot run on them.
+    def run(self, program: Program, inputs: Mapping[str, Type]) -> Program:
+        """Return a typed copy for inputs of these types. Raise `ShapeError` if it cannot run on them.
 
+        A size in `inputs` may be an expression. An input that is left out has the type that it declares.
         After: no call, closure, tuple, no-op, duplicate or dead node is left, and every If and loop that is left is
-        decided by something that is not known. An input that was given a value is gone.
+        decided by something that is not known.
         """
-        source, state = program.main, WalkState()
-        walk = Walk(Emitter(Graph(source.name), self.knowledge), state)
+        symbols = Symbols()
+        result = self.run_symbolically(program, inputs, symbols)
+        symbols.spell_out(result.graphs)
+        ports = zip(result.main.ports, program.main.ports)
+        result.main.ports = tuple(new._replace(type=with_declared_names(new.type, old.type)) for new, old in ports)
+        return result
+
+    def run_symbolically(
+        self, program: Program, inputs: Mapping[str, Type], symbols: Symbols, handlers: Mapping[str, Handler] = {}
+    ) -> Program:
+        """The same, but the types keep their expressions. `handlers` take over some operators."""
+        source, main = program.main, Graph(program.main.name)
+        state = WalkState({**_HANDLERS, **handlers}, main)
+        walk = Walk(Emitter(main, self.knowledge, symbols), state)
         walk.values.update(self.knowledge.canonical)
         walk.values[ABSENT] = ABSENT
-        kept = [parameter for parameter in source.parameters if not isinstance(inputs.get(parameter.name), Constant)]
-        walk.copy_signature(source, kept)
+        walk.copy_signature(source)
         for parameter in source.parameters:
-            given = inputs.get(parameter.name, parameter.type)
-            if isinstance(given, Constant):
-                walk.values[parameter] = walk.values[given]
-            else:
-                walk.values[parameter].type = loosen(given) or UNKNOWN
+            given = loosen(inputs.get(parameter.name, parameter.type)) or UNKNOWN
+            symbols.admit(walk.values[parameter], given, parameter.type)
         state.require_room(source.node_count, f'"{source.name}"')
         outputs = [materialise(walk.out, value, NO_LABEL) for value in walk.copy_body(source)]
         ports = [port._replace(type=_output_type(value.type, port.type)) for value, port in zip(outputs, source.ports)]
@@ -55,6 +71,7 @@ def require_inlinable(program: Program) -> None:
     """Refuse at once if calls multiply past the limit, as functions that double at each level do."""
     sizes: dict[Graph, int] = {}
 
+    @may_nest_deeply
     def size(graph: Graph) -> int:
         if graph not in sizes:
             sizes[graph] = 0  # The walk has its own guard against recursion.

@@ -1,4 +1,4 @@
-"""Adding a node to a specialised graph, unless it can be folded, dropped or merged."""
+"""The builder with which a specialised graph is written. It adds a node only if it cannot fold, drop or merge it."""
 
 from collections.abc import Sequence
 from operator import attrgetter
@@ -6,77 +6,140 @@ from operator import attrgetter
 import numpy as np
 import numpy.typing as npt
 
-from graphgear.core.graph import Constant, Graph, Value, constant
-from graphgear.core.labels import Label
+from graphgear.core.graph import Constant, Graph, Parameter, Value, constant
+from graphgear.core.labels import NO_LABEL, Label
 from graphgear.core.op import Op
-from graphgear.operators.inference import VALUE_OPERANDS
-from graphgear.passes.specialiser.knowledge import Knowledge
-from graphgear.passes.specialiser.peepholes import PEEPHOLES
+from graphgear.core.types import TensorType, Type
+from graphgear.ir.builder import Builder, Operand
+from graphgear.operators.record import Operator
+from graphgear.operators.table import operator_of
+from graphgear.passes.specialiser.knowledge import Knowledge, Outcome
+from graphgear.passes.specialiser.symbols import Symbols
 
 _FIRST_OPSET_WITH_AXES_INPUTS = 13
 _TYPE = attrgetter("type")
 
 
-class Emitter:
-    def __init__(self, graph: Graph, knowledge: Knowledge) -> None:
+class Emitter(Builder):
+    def __init__(self, graph: Graph, knowledge: Knowledge, symbols: Symbols) -> None:
         self.graph = graph
         self.knowledge = knowledge
-        self._verdicts = knowledge.verdicts
-        self._unfolded = knowledge.unfolded
+        self.symbols = symbols
+        self._outcomes = knowledge.outcomes
+        self._unfolded = knowledge.unfolded.values
         self._computed: dict[object, Sequence[Value]] = {}
 
     def nested(self, name: str) -> "Emitter":
-        return Emitter(Graph(name, self.graph), self.knowledge)
+        return Emitter(Graph(name, self.graph), self.knowledge, self.symbols)
 
-    def apply(self, op: Op, inputs: list[Value], label: Label, like: Sequence[Value] = ()) -> Sequence[Value]:
-        """Return the results of `op`. New ones are named as `like` is. Raise `Clash` if it cannot run."""
-        kind = op.kind
+    def apply(
+        self, op: Op, inputs: list[Value], label: Label = NO_LABEL, like: Sequence[Value] = ()
+    ) -> Sequence[Value]:
+        """Raise `Clash` if the op cannot run."""
+        operator = operator_of(op)
         key: tuple[object, ...] = (op, *map(_TYPE, inputs))
-        if kind in VALUE_OPERANDS:
-            key += tuple([value for value in inputs if isinstance(value, Constant)])
-        verdict = self._verdicts.get(key)
-        if verdict is None:
-            verdict = self._verdicts[key] = self.knowledge.judge(op, inputs, like[0].name if like else "")
-        types, constants, is_identity, is_pure, can_fold = verdict
+        operands = inputs
+        if operator.sizing:
+            inputs, operands, arrays = self._with_sizing_constants(operator, inputs)
+            key = (op, *map(_TYPE, operands), *arrays) if arrays else key
+        outcome = self._outcomes.get(key)
+        if outcome is None:
+            outcome = self._outcomes[key] = self.knowledge.outcome_of(op, operands, like[0].name if like else "")
+        types, needs_symbols, is_pure, is_identity, constants = outcome
         if constants:
             return constants
         if is_identity:
             return inputs[:1]
         if not is_pure:
-            return self.graph.append(op, inputs, label, like, types).outputs
-        if kind in PEEPHOLES and (rewrite := PEEPHOLES[kind](op, inputs, types[0], self.knowledge)):
-            return [rewrite] if isinstance(rewrite, Value) else self.apply(*rewrite, label, like)
+            return self.append(op, inputs, label, like, types)
+        if operator.rewrite is not None and (rewritten := operator.rewrite(op, inputs, types[0])) is not None:
+            if isinstance(rewritten, Value):
+                return [rewritten]
+            simpler = [self.knowledge.vector(item) if isinstance(item, tuple) else item for item in rewritten[1]]
+            return self.apply(rewritten[0], simpler, label, like)
         for value in inputs:
             if value.graph is not None and value not in self._unfolded:
-                can_fold = False
                 break
-        if can_fold:
-            if folded := self.knowledge.fold(op, inputs, types, like[0].name if like else ""):
-                return folded
-            types = self.knowledge.exact_types(op, inputs, types)
-        twin = (op, *inputs)
+        else:
+            return self._apply_to_constants(op, inputs, label, like, outcome)
+        twin = _same_work(op, inputs, types[0]) if operator.may_merge else object()
         results = self._computed.get(twin)
         if results is None:
-            results = self._computed[twin] = self.graph.append(op, inputs, label, like, types).outputs
-            if can_fold:
-                self._unfolded.update(results)
+            append = self.append if needs_symbols else self._append_complete
+            results = self._computed[twin] = append(op, inputs, label, like, types)
         return results
 
-    def make(
-        self, kind: str, inputs: Sequence[Value], label: Label, like: Sequence[Value] = (), **attrs: object
-    ) -> Value:
-        return self.apply(Op(kind, attrs), list(inputs), label, like)[0]
+    def append(
+        self, op: Op, inputs: list[Value], label: Label, like: Sequence[Value], types: Sequence[Type]
+    ) -> Sequence[Value]:
+        """Add a node whose types the caller has worked out."""
+        results = self.graph.append(op, inputs, label, like).outputs
+        for value, type_ in zip(results, types):
+            value.type = self.symbols.completed(type_, value.name or op.name)
+        return results
+
+    def add_parameter(self, name: str, type_: Type) -> Parameter:
+        return self.graph.add_parameter(name, self.symbols.completed(type_, name))
+
+    def value(self, operand: Operand) -> Value:
+        made = super().value(operand)
+        return self.knowledge.intern(made) if made is not operand and isinstance(made, Constant) else made
 
     def constant(self, values: npt.ArrayLike, dtype: npt.DTypeLike = np.int64) -> Constant:
         return self.knowledge.intern(constant(values, dtype))
 
-    def along(self, kind: str, value: Value, axis: int, label: Label) -> Value:
+    def along(self, kind: str, value: Value, axis: int) -> Value:
         """Squeeze or Unsqueeze, as the model's opset spells it."""
-        if self.knowledge.opset >= _FIRST_OPSET_WITH_AXES_INPUTS:
-            return self.make(kind, [value, self.constant([axis])], label)
-        return self.make(kind, [value], label, axes=[axis])
+        is_input = self.knowledge.opset >= _FIRST_OPSET_WITH_AXES_INPUTS
+        made: Value = self.op(kind, value, [axis]) if is_input else self.op(kind, value, axes=[axis])
+        return made
 
-    def stack(self, items: Sequence[Value], axis: int, label: Label, like: Sequence[Value] = ()) -> Value:
-        return self.make(
-            "Concat", [self.along("Unsqueeze", item, axis, label) for item in items], label, like, axis=axis
-        )
+    def stack(self, items: Sequence[Value], axis: int, like: Sequence[Value] = ()) -> Value:
+        rows = [self.along("Unsqueeze", item, axis) for item in items]
+        return self.apply(Op("Concat", {"axis": axis}), rows, self.label, like)[0]
+
+    def _append_complete(
+        self, op: Op, inputs: list[Value], label: Label, like: Sequence[Value], types: Sequence[Type]
+    ) -> Sequence[Value]:
+        return self.graph.append(op, inputs, label, like, types).outputs
+
+    def _apply_to_constants(
+        self, op: Op, inputs: list[Value], label: Label, like: Sequence[Value], outcome: Outcome
+    ) -> Sequence[Value]:
+        knowledge = self.knowledge
+        if folded := knowledge.fold(op, inputs, outcome.types, like[0].name if like else ""):
+            return folded
+        twin = (op, *inputs) if operator_of(op).may_merge else object()
+        if twin not in self._computed:
+            types = knowledge.exact_types(op, inputs, outcome.types)
+            self._computed[twin] = self.append(op, inputs, label, like, types)
+            knowledge.unfolded.add(op, inputs, self._computed[twin])
+        return self._computed[twin]
+
+    def _with_sizing_constants(
+        self, operator: Operator, inputs: list[Value]
+    ) -> tuple[list[Value], list[Value], list[Value]]:
+        """The node's inputs, the same as inference sees them, and the sizing constants whose types lack their values.
+
+        An unfolded value that sets a size is computed. Only a small one is also stored.
+        """
+        stored, seen = inputs, inputs
+        arrays: list[Value] = []
+        for slot in operator.sizing:
+            value = inputs[slot] if slot < len(inputs) else None
+            if value in self._unfolded and (known := self.knowledge.unfolded.as_constant(value)):
+                value = self.knowledge.intern(known)
+                seen = [*seen[:slot], value, *seen[slot + 1 :]]
+                if self.knowledge.may_replace(inputs[slot], known):
+                    stored = [*stored[:slot], value, *stored[slot + 1 :]]
+                arrays.append(value)
+            elif type(value) is Constant and value.type.elements is None:
+                arrays.append(value)
+        return stored, seen, arrays
+
+
+def _same_work(op: Op, inputs: list[Value], first: Type) -> object:
+    """A key that is equal for nodes with equal results. Elements that are all known, if only as symbols, tell that."""
+    if type(first) is TensorType and first.elements and op.results == 1 and None not in first.elements:
+        return first
+    return (op, *inputs)

@@ -9,42 +9,37 @@ from graphgear.core.op import UNDEFINED as UNDEFINED_OP
 from graphgear.core.types import Type
 from graphgear.errors import ModelError, ShapeError
 from graphgear.ir.edits import Edit
+from graphgear.passes.specialiser.crossing import crossing_of, leaf_types, merge, put_together, take_apart
 from graphgear.passes.specialiser.emitter import Emitter
-from graphgear.passes.specialiser.layouts import layout_of, leaf_types, merge, put_together, take_apart
 from graphgear.passes.specialiser.virtual import UNDEFINED, Choice, Closure, Function, Pack, known_integer
-from graphgear.passes.specialiser.walk import CANNOT_RUN, Walk, handles
+from graphgear.passes.specialiser.walk import CANNOT_RUN, Handler, Walk
 
 _Arm = Callable[[Emitter], Sequence[Value]]
 
 
-@handles(MAKE_TUPLE)
 def _make_tuple(walk: Walk, node: Node, inputs: list[Value]) -> list[Value]:
     return [Pack(inputs)]
 
 
-@handles(GET_ITEM)
 def _get_item(walk: Walk, node: Node, inputs: list[Value]) -> list[Value]:
     items, index = inputs[0], node.attrs["index"]
     if items is UNDEFINED:
         return [UNDEFINED]
     if not isinstance(items, Pack):
-        return [walk.out.make("SequenceAt", [items, walk.out.constant(index)], walk.label(node), node.outputs)]
+        return [walk.at(node).SequenceAt(items, index)]
     if not -len(items.items) <= index < len(items.items):
         raise ModelError(f"a tuple of {len(items.items)} has no item {index}", node=node.describe())
     return [items.items[index]]
 
 
-@handles(UNDEFINED_OP)
 def _undefined(walk: Walk, node: Node, inputs: list[Value]) -> list[Value]:
     return [UNDEFINED]
 
 
-@handles(FAIL)
 def _fail(walk: Walk, node: Node, inputs: list[Value]) -> None:
     raise ShapeError(node.attrs["message"], node=node.attrs["node"], fix=CANNOT_RUN)
 
 
-@handles(PARTIAL)
 def _partial(walk: Walk, node: Node, inputs: list[Value]) -> list[Value]:
     function, *arguments = inputs
     if isinstance(function, Closure):
@@ -54,7 +49,6 @@ def _partial(walk: Walk, node: Node, inputs: list[Value]) -> list[Value]:
     raise ModelError(f'"{function.name}" is not a function', node=node.describe())
 
 
-@handles(SWITCH)
 def _switch(walk: Walk, node: Node, inputs: list[Value]) -> list[Value]:
     condition, if_true, if_false = inputs
     if isinstance(if_true, Function) and known_integer(condition) is None:
@@ -62,13 +56,11 @@ def _switch(walk: Walk, node: Node, inputs: list[Value]) -> list[Value]:
     return _branch(walk, node, condition, lambda _: [if_true], lambda _: [if_false])
 
 
-@handles(CALL)
 def _call(walk: Walk, node: Node, inputs: list[Value]) -> list[Value]:
     # Only the calls of a model's own functions have an origin. Naming the others would make scopes grow for ever.
     return _invoke(walk, node, inputs[0], inputs[1:], node.name or (node.origin.names[0] if node.origin.names else ""))
 
 
-@handles("If")
 def _if(walk: Walk, node: Node, inputs: list[Value]) -> list[Value]:
     return _invoke(walk, node, Choice(inputs[0], inputs[1:], walk.target), [], "")
 
@@ -102,21 +94,21 @@ def _branch(walk: Walk, node: Node, condition: Value, if_true: _Arm, if_false: _
             Edit().discard(out.graph)
         raise next(outcome for outcome in outcomes if isinstance(outcome, ShapeError))
     if len(survivors) == 2:
-        arrivals = [[layout_of(value, out.graph) for value in results] for out, results in survivors]
-        layouts = list(map(merge, *arrivals))
+        arrivals = [[crossing_of(value, out.graph) for value in results] for out, results in survivors]
+        crossings = list(map(merge, *arrivals))
     else:  # Every result must pass through the If, or the failure would be skipped.
-        layouts = [layout_of(value) for value in survivors[0][1]]
-    types = leaf_types(layouts)
+        crossings = [crossing_of(value) for value in survivors[0][1]]
+    types = leaf_types(crossings)
     for out, outcome in zip(outs, outcomes):
         if isinstance(outcome, ShapeError):
             leaves = fail_instead(out, outcome, condition, types, label)
         else:
-            leaves = take_apart(out, outcome, layouts, label)
+            leaves = take_apart(out, outcome, crossings, label)
         out.graph.finish(leaves, [Port(value.name, type_) for value, type_ in zip(leaves, types)])
     op = Op("If", None, len(types), ("then_branch", "else_branch"))
     like = node.outputs if len(types) == len(node.outputs) else ()
-    results = walk.out.graph.append(op, [condition, *(out.graph for out in outs)], label, like, types).outputs
-    return put_together(iter(results), layouts)
+    results = walk.out.append(op, [condition, *(out.graph for out in outs)], label, like, types)
+    return put_together(iter(results), crossings)
 
 
 def fail_instead(out: Emitter, error: ShapeError, trigger: Value, types: Sequence[Type], label: Label) -> list[Value]:
@@ -130,3 +122,15 @@ def _attempt(arm: _Arm, out: Emitter) -> Sequence[Value] | ShapeError:
         return arm(out)
     except ShapeError as error:
         return error
+
+
+HANDLERS: dict[str, Handler] = {
+    CALL: _call,
+    FAIL: _fail,
+    GET_ITEM: _get_item,
+    MAKE_TUPLE: _make_tuple,
+    PARTIAL: _partial,
+    SWITCH: _switch,
+    UNDEFINED_OP: _undefined,
+    "If": _if,
+}

@@ -7,6 +7,7 @@ from graphgear.core.graph import Graph, Value
 from graphgear.core.op import Op
 from graphgear.core.types import OpaqueType, TensorType
 from graphgear.ir.copier import ValueMap
+from graphgear.sizes.expressions import Size
 
 VIRTUAL: Final = OpaqueType(b"")
 
@@ -67,8 +68,12 @@ class Choice(Function):
         self.arms = arms
 
 
+def only_element(value: Value) -> Size | None:
+    elements = value.type.elements if isinstance(value.type, TensorType) else None
+    return elements[0] if elements is not None and len(elements) == 1 else None
+
+
 def known_integer(value: Value) -> int | None:
-    """The one element of a value, such as a condition or a trip count, if it is known."""
-    type_ = value.type
-    is_known = isinstance(type_, TensorType) and type_.elements is not None and len(type_.elements) == 1
-    return type_.elements[0] if is_known else None  # type: ignore[union-attr,index]
+    """The one element of a value, such as a condition or a trip count, if it is a known number."""
+    element = only_element(value)
+    return element if isinstance(element, int) else None

@@ -1,45 +1,42 @@
 """The walk over one activation of a graph."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from graphgear.base.limits import MAX_CALL_DEPTH, MAX_NODES
+from graphgear.base.stack import may_nest_deeply
 from graphgear.core.graph import ABSENT, Constant, Graph, Node, Value
 from graphgear.core.labels import Label
-from graphgear.core.types import TensorType
+from graphgear.core.types import UNKNOWN, TensorType
 from graphgear.errors import LimitError, ModelError, ShapeError
 from graphgear.ir.copier import BodyCopier, ValueMap
-from graphgear.operators.inference import UNKNOWN
-from graphgear.operators.rules import Clash
+from graphgear.operators.call import Clash
+from graphgear.operators.table import is_known
+from graphgear.passes.specialiser.crossing import materialise
 from graphgear.passes.specialiser.emitter import Emitter
-from graphgear.passes.specialiser.layouts import materialise
 from graphgear.passes.specialiser.virtual import VIRTUAL, Closure
 
 Handler = Callable[["Walk", Node, list[Value]], Sequence[Value] | None]
-HANDLERS: dict[str, Handler] = {}
-"""For operators on virtual values or with bodies. A handler returns None to have the node treated as any other."""
+"""For an operator on virtual values or with bodies. It returns None to have the node treated as any other."""
 
 CANNOT_RUN = (
     "Remove or change this gear. If the shape should work, the model fixes it: export it with that axis dynamic."
 )
 
 
-def handles(*kinds: str) -> Callable[[Handler], Handler]:
-    def register(handler: Handler) -> Handler:
-        HANDLERS.update(dict.fromkeys(kinds, handler))
-        return handler
-
-    return register
-
-
 @dataclass
 class WalkState:
     """The state of one specialisation, which all its walks share."""
 
+    handlers: Mapping[str, Handler] = field(default_factory=dict)
+    main: Graph | None = None
+    """The entry graph that is being written."""
     nodes_walked: int = 0
     calls: list[Graph] = field(default_factory=list)
     rolled_loops: set[Node] = field(default_factory=set)
-    """Loops that data turned out to decide. Trying again at each visit would be exponential in their depth."""
+    """Loops that could not be unrolled. Trying again at each visit would be exponential in their depth."""
+    uncounted_loops: set[Node] = field(default_factory=set)
+    """Likewise, those whose trips could not be counted."""
 
     def require_room(self, nodes: int, culprit: str) -> None:
         if self.nodes_walked + nodes > MAX_NODES:
@@ -54,21 +51,33 @@ class Walk(BodyCopier):
         super().__init__(out.graph, ValueMap(self._outside), scope)
         self.out = out
         self.state = state
+        self._handlers = state.handlers
         self._captures = captures
 
     def emit(self, node: Node, inputs: list[Value]) -> Sequence[Value]:
         op = node.op
         try:
-            if not (op.kind in HANDLERS or op.bodies or op.domain):
-                return self.out.apply(op, inputs, self.label(node) if self.scope else node.label, node.outputs)
-            results = HANDLERS[op.kind](self, node, inputs) if op.kind in HANDLERS else None
-            return self._keep(node, inputs) if results is None else results
+            if op.kind in self._handlers or op.bodies or op.domain:
+                results = self._handlers[op.kind](self, node, inputs) if op.kind in self._handlers else None
+                if results is not None:
+                    return results
+                results = self._keep(node, inputs)
+            else:
+                results = self.out.apply(op, inputs, self.label(node) if self.scope else node.label, node.outputs)
         except Clash as clash:
             raise ShapeError(str(clash), node=self.label(node).describe(op.name), fix=CANNOT_RUN) from None
+        if results and results[0].type is UNKNOWN:
+            self._use_declared_types(node, results)
+        return results
 
     def label(self, node: Node) -> Label:
         return node.label.under(self.scope) if self.scope else node.label
 
+    def at(self, node: Node, made_by: str = "") -> Emitter:
+        """The builder for what takes a node's place."""
+        return self.out.labelled(self.label(node).derived(made_by) if made_by else self.label(node))
+
+    @may_nest_deeply
     def call(
         self, function: Value, arguments: Sequence[Value], out: Emitter | None = None, scope: str = ""
     ) -> list[Value]:
@@ -91,30 +100,29 @@ class Walk(BodyCopier):
         """An operator that may take sequences or bodies, or may be unknown."""
         label, split = self.label(node), len(inputs) - len(node.op.bodies)
         real = [materialise(self.out, value, label) if value.type is VIRTUAL else value for value in inputs[:split]]
-        if node.op.bodies:
-            real += [self._opaque_body(body, label) for body in inputs[split:]]
-            results: Sequence[Value] = self.out.graph.append(
-                node.op, real, label, node.outputs, [UNKNOWN] * node.op.results
-            ).outputs
-        else:
-            results = self.out.apply(node.op, real, label, node.outputs)
+        if not node.op.bodies:
+            return self.out.apply(node.op, real, label, node.outputs)
+        real += [self._opaque_body(body, label) for body in inputs[split:]]
+        return self.out.append(node.op, real, label, node.outputs, [UNKNOWN] * node.op.results)
+
+    def _use_declared_types(self, node: Node, results: Sequence[Value]) -> None:
+        """Recorded shapes go stale, so they serve only behind an operator of which nothing else can tell."""
         for result, old in zip(results, node.outputs):
-            if result.type == UNKNOWN and isinstance(old.type, TensorType):
-                result.type = TensorType(old.type.dtype)
-        return results
+            if result.type is UNKNOWN and result.producer is not None and isinstance(old.type, TensorType):
+                self.out.symbols.as_declared(result, TensorType(old.type.dtype) if is_known(node.op) else old.type)
 
     def _opaque_body(self, function: Value, label: Label) -> Graph:
-        """Nothing is known of how an unknown operator calls its body."""
+        """Nothing is known of how an unknown operator calls its body. It may read the shapes that the body declares."""
         if not isinstance(function, Closure):
             raise ModelError(f'"{function.name}" is used as a body, but is not one known function')
-        inner = self.out.nested(function.name)
-        for parameter in function.body.parameters[len(function.bound) :]:
-            declared = parameter.type
-            inner.graph.add_parameter(
-                parameter.name, TensorType(declared.dtype) if isinstance(declared, TensorType) else declared or UNKNOWN
-            )
+        inner, declared = self.out.nested(function.name), function.body.parameters[len(function.bound) :]
+        for old in declared:
+            trusted = TensorType(old.type.dtype) if isinstance(old.type, TensorType) else old.type
+            inner.graph.add_parameter(old.name, trusted or UNKNOWN)
         outputs = self.call(function, inner.graph.parameters, inner)
         inner.graph.finish([materialise(inner, value, label) for value in outputs], function.body.ports)
+        for new, old in zip(inner.graph.parameters, declared):
+            new.type = old.type or new.type
         return inner.graph
 
     def _outside(self, value: Value) -> Value:
@@ -123,7 +131,12 @@ class Walk(BodyCopier):
             return knowledge.canonical.get(value) or knowledge.intern(value)
         if isinstance(value, Graph):
             return Closure(value, self.values, self.target if value.parent else None)
-        return value if value is ABSENT or self._captures is None else self._captures[value]
+        return value if value is ABSENT or self._captures is None else _captured(self._captures, value)
+
+
+@may_nest_deeply
+def _captured(captures: ValueMap, value: Value) -> Value:
+    return captures[value]
 
 
 def _too_deep(calls: list[Graph]) -> Exception:

@@ -5,18 +5,8 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from graphgear.core.graph import Graph, Node, Parameter, Value
-from graphgear.core.types import TensorType, numpy_dtype
-from graphgear.operators.effects import RANDOM_KINDS
-from graphgear.operators.inference import SIZED_BY_DATA, VALUE_OPERANDS
-
-# The inputs whose values, and not just their shapes, give the shape of the result.
-_SIZE_OPERANDS: dict[str, Sequence[int]] = {
-    **VALUE_OPERANDS,
-    **dict.fromkeys(("Expand", "Pad", "Reshape", "SplitToSequence", "Tile", "TopK"), (1,)),
-    "ConstantOfShape": (0,),
-    "Resize": (1, 2, 3),
-    "Slice": (1, 2, 3, 4),
-}
+from graphgear.core.types import SequenceType, TensorType, numpy_dtype
+from graphgear.operators.table import operator_of
 
 
 @dataclass(frozen=True)
@@ -48,20 +38,22 @@ class Deciders:
 
     @property
     def control_flow(self) -> list[Decided]:
-        return [self._verdict(node, sources) for node, sources in self._control.items()]
+        return [self._decided(node, sources) for node, sources in self._control.items()]
+
+    def is_decided_by_shapes(self, node: Node) -> bool:
+        return not self._control[node].values
 
     def _follow(self, graph: Graph) -> None:
         for node in graph.nodes:
             if node.op.bodies:
                 self._follow_control(node)
                 continue
-            given = self._of(node.inputs)
-            if node.kind in ("Shape", "Size", "SequenceLength"):
-                self._add(node.outputs, _Sources(given.shape))
-                continue
-            slots = range(len(node.inputs)) if node.kind in SIZED_BY_DATA else _SIZE_OPERANDS.get(node.kind, ())
+            given, operator = self._of(node.inputs), operator_of(node.op)
+            if operator.reads_only_shape:
+                given = _Sources(given.shape, given.shape if node.kind not in ("Shape", "Size") else frozenset())
+            slots = range(len(node.inputs)) if operator.sized_by_data else operator.sizing
             sizing = self._of([node.inputs[slot] for slot in slots if slot < len(node.inputs)]).values
-            chance = frozenset([None] if node.kind in RANDOM_KINDS else [])
+            chance = frozenset([None] if operator.is_random([value.type for value in node.inputs]) else [])
             self._add(node.outputs, _Sources(given.values | sizing | chance, given.shape | sizing))
 
     def _follow_control(self, node: Node) -> None:
@@ -89,6 +81,9 @@ class Deciders:
             deciding = self._of(node.arguments).shape
         self._control[node] = _Sources(deciding)
         self._add(node.outputs, _Sources(deciding))
+        if node.kind != "If":  # What a loop gathers is as long as its trips are many.
+            lists = [output for output in node.outputs if isinstance(output.type, SequenceType)]
+            self._add([*node.outputs[carried:], *lists], _Sources(deciding, deciding))
 
     def _of(self, values: Sequence[Value]) -> _Sources:
         found = [self._sources[value] for value in values if value in self._sources]
@@ -100,7 +95,7 @@ class Deciders:
             self._sources[value] = new = _Sources(old.values | more.values, old.shape | more.shape)
             self._changed |= new != old
 
-    def _verdict(self, node: Node, sources: _Sources) -> Decided:
+    def _decided(self, node: Node, sources: _Sources) -> Decided:
         inputs = sorted(filter(None, sources.values), key=self._order.__getitem__)
         can_pin = None not in sources.values and all(map(_can_pin, inputs))
         decided_by: Literal["shape", "input", "data"] = "data" if not can_pin else "input" if inputs else "shape"

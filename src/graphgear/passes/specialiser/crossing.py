@@ -1,7 +1,7 @@
 """How values cross an If or a Loop that data decides, where only real ONNX values can pass.
 
-The layouts of all that may arrive at one place are merged. Each arrival is then taken apart into that layout's leaves,
-and put together again on the other side.
+A *crossing* says which real values, its *leaves*, stand for a value on the way. The crossings of all that may arrive at
+one place are merged. Each arrival is then taken apart into those leaves, and put together again on the other side.
 """
 
 from collections.abc import Iterator, Sequence
@@ -15,9 +15,8 @@ from graphgear.core.graph import Graph, Value
 from graphgear.core.labels import Label
 from graphgear.core.op import Op
 from graphgear.core.protos import read_type_attribute
-from graphgear.core.types import OptionalType, SequenceType, TensorType, Type, join, loosen, numpy_dtype
+from graphgear.core.types import UNKNOWN, OptionalType, SequenceType, TensorType, Type, join, loosen, numpy_dtype
 from graphgear.errors import ModelError
-from graphgear.operators.inference import UNKNOWN
 from graphgear.passes.specialiser.emitter import Emitter
 from graphgear.passes.specialiser.virtual import UNDEFINED, Function, Maybe, Pack
 
@@ -31,22 +30,22 @@ class Same:
 
 @dataclass(frozen=True)
 class Group:
-    items: tuple["Layout", ...]
+    items: tuple["Crossing", ...]
     dtype: int
 
 
-Layout: TypeAlias = Type | Same | Group | None
-"""None is the layout of `UNDEFINED`."""
+Crossing: TypeAlias = Type | Same | Group | None
+"""None is the crossing of `UNDEFINED`."""
 
 
-def layout_of(value: Value, inside: Graph | None = None) -> Layout:
-    """With `inside`, the layout of a value that leaves that graph: one from outside it is `Same`."""
+def crossing_of(value: Value, inside: Graph | None = None) -> Crossing:
+    """With `inside`, the crossing of a value that leaves that graph: one from outside it is `Same`."""
     if value is UNDEFINED:
         return None
     if isinstance(value, Pack):
-        return Group(tuple(layout_of(item, inside) for item in value.items), value.dtype)
+        return Group(tuple(crossing_of(item, inside) for item in value.items), value.dtype)
     if isinstance(value, Maybe):
-        content = _as_type(layout_of(value.content)) if value.content else read_type_attribute(value.op.attrs["type"])
+        content = _as_type(crossing_of(value.content)) if value.content else read_type_attribute(value.op.attrs["type"])
         return OptionalType(loosen(content))
     if isinstance(value, Function) and inside is not None and value.graph is inside:
         raise _not_data(value)
@@ -55,7 +54,7 @@ def layout_of(value: Value, inside: Graph | None = None) -> Layout:
     return loosen(value.type) or UNKNOWN
 
 
-def merge(one: Layout, other: Layout) -> Layout:
+def merge(one: Crossing, other: Crossing) -> Crossing:
     if one is None or other is None or one == other:
         return other if one is None else one
     if isinstance(one, Group) and isinstance(other, Group) and len(one.items) == len(other.items):
@@ -67,37 +66,41 @@ def merge(one: Layout, other: Layout) -> Layout:
     return join(_as_type(one), _as_type(other)) or UNKNOWN
 
 
-def leaf_types(layouts: Sequence[Layout]) -> list[Type]:
+def leaf_types(crossings: Sequence[Crossing]) -> list[Type]:
     types: list[Type] = []
-    for layout in layouts:
-        if isinstance(layout, Group):
-            types += leaf_types(layout.items)
-        elif layout is not None and not isinstance(layout, Same):
-            types.append(layout)
+    for crossing in crossings:
+        if isinstance(crossing, Group):
+            types += leaf_types(crossing.items)
+        elif crossing is not None and not isinstance(crossing, Same):
+            types.append(crossing)
     return types
 
 
-def take_apart(out: Emitter, values: Sequence[Value], layouts: Sequence[Layout], label: Label) -> list[Value]:
+def take_apart(out: Emitter, values: Sequence[Value], crossings: Sequence[Crossing], label: Label) -> list[Value]:
     leaves: list[Value] = []
-    for value, layout in zip(values, layouts):
+    for value, crossing in zip(values, crossings):
         if value is UNDEFINED:
-            leaves += [_placeholder(out, type_, label) for type_ in leaf_types([layout])]
-        elif isinstance(layout, Group) and isinstance(value, Pack):
-            leaves += take_apart(out, value.items, layout.items, label)
-        elif isinstance(layout, SequenceType) and isinstance(value, Pack) and isinstance(layout.item, TensorType):
-            leaves.append(materialise(out, Pack(value.items, layout.item.dtype), label))  # An empty tuple has no type.
-        elif layout is not None and not isinstance(layout, Same):
+            leaves += [_placeholder(out, type_, label) for type_ in leaf_types([crossing])]
+        elif isinstance(crossing, Group) and isinstance(value, Pack):
+            leaves += take_apart(out, value.items, crossing.items, label)
+        elif isinstance(crossing, SequenceType) and isinstance(value, Pack) and isinstance(crossing.item, TensorType):
+            leaves.append(
+                materialise(out, Pack(value.items, crossing.item.dtype), label)
+            )  # An empty tuple has no type.
+        elif crossing is not None and not isinstance(crossing, Same):
             leaves.append(materialise(out, value, label))
     return leaves
 
 
-def put_together(leaves: Iterator[Value], layouts: Sequence[Layout]) -> list[Value]:
+def put_together(leaves: Iterator[Value], crossings: Sequence[Crossing]) -> list[Value]:
     values: list[Value] = []
-    for layout in layouts:
-        if isinstance(layout, Group):
-            values.append(Pack(put_together(leaves, layout.items), layout.dtype))
+    for crossing in crossings:
+        if isinstance(crossing, Group):
+            values.append(Pack(put_together(leaves, crossing.items), crossing.dtype))
         else:
-            values.append(UNDEFINED if layout is None else layout.value if isinstance(layout, Same) else next(leaves))
+            values.append(
+                UNDEFINED if crossing is None else crossing.value if isinstance(crossing, Same) else next(leaves)
+            )
     return values
 
 
@@ -118,18 +121,18 @@ def materialise(out: Emitter, value: Value, label: Label) -> Value:
         op, inputs = Op("SequenceEmpty", {"dtype": value.dtype or TensorProto.FLOAT}), []
     else:
         return value
-    return out.graph.append(op, inputs, label, (), [_as_type(layout_of(value))]).output
+    return out.append(op, inputs, label, (), [_as_type(crossing_of(value)) or UNKNOWN])[0]
 
 
-def _as_type(layout: Layout) -> Type | None:
-    if isinstance(layout, Same):
-        if isinstance(layout.value, Function):
-            raise _not_data(layout.value)
-        return loosen(layout.value.type)
-    if isinstance(layout, Group):
-        items = [_as_type(item) for item in layout.items]
-        return SequenceType(reduce(join, items) if items else TensorType(layout.dtype or TensorProto.FLOAT))
-    return layout
+def _as_type(crossing: Crossing) -> Type | None:
+    if isinstance(crossing, Same):
+        if isinstance(crossing.value, Function):
+            raise _not_data(crossing.value)
+        return loosen(crossing.value.type)
+    if isinstance(crossing, Group):
+        items = [_as_type(item) for item in crossing.items]
+        return SequenceType(reduce(join, items) if items else TensorType(crossing.dtype or TensorProto.FLOAT))
+    return crossing
 
 
 def _placeholder(out: Emitter, type_: Type, label: Label) -> Value:
@@ -137,9 +140,9 @@ def _placeholder(out: Emitter, type_: Type, label: Label) -> Value:
         return materialise(out, Pack((), type_.item.dtype), label)
     if not isinstance(type_, TensorType) or not type_.dtype:
         raise ModelError(f"a loop made from recursion cannot carry a value of type {type_}", fix="Write it as a Loop.")
-    sizes = [size or 0 for size in type_.dims or ()]
+    sizes = [size if isinstance(size, int) else 0 for size in type_.dims or ()]
     zero = out.constant("" if type_.dtype == TensorProto.STRING else 0, numpy_dtype(type_.dtype))
-    return out.make("Expand", [zero, out.constant(sizes)], label)
+    return out.apply(Op("Expand"), [zero, out.constant(sizes)], label)[0]
 
 
 def _not_data(value: Value) -> ModelError:

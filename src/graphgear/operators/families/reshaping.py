@@ -1,0 +1,199 @@
+"""Operators that keep every element, and arrange them anew."""
+
+from typing import Any
+
+from graphgear.core.graph import Constant, Value
+from graphgear.core.op import Op
+from graphgear.core.types import Array, Dim, TensorType, Type, show_dims
+from graphgear.operators.call import Clash, OpCall, axis_in
+from graphgear.operators.record import FIRST, Operator, Rewritten, TypeRule
+from graphgear.sizes.arithmetic import floor_div, remainder
+from graphgear.sizes.conditions import equal
+from graphgear.sizes.expressions import Size, product
+from graphgear.sizes.ordering import differ, is_at_most
+
+_RESHAPE = Op("Reshape")
+_BYTE_KEEPERS = ("Flatten", "Reshape", "Squeeze", "Unsqueeze")
+
+
+def _reshape(call: OpCall) -> TensorType:
+    source, asked = call.dims(), call.elements(1)
+    if call.wrapping_elements(1) == source:
+        return call.result(source)
+    if asked.count(-1) > 1 or any(isinstance(size, int) and size < -1 for size in asked):
+        raise Clash(f"{show_dims(asked)} is not a shape")
+    dims = [_asked_size(call, axis, size) for axis, size in enumerate(asked)]
+    known = [size for size in dims if size is not None and size != -1]
+    if None in dims:
+        return call.result([None if size == -1 else size for size in dims])
+    total, rest = product(source), product(known)
+    if -1 in dims:
+        if rest == 0:
+            return call.result([None] * len(dims))
+        dims[dims.index(-1)] = floor_div(total, rest)
+    condition = equal(remainder(total, rest), 0) if -1 in asked else equal(total, rest)
+    if not condition.always_holds:
+        shown = show_dims(asked).replace("{", "{{").replace("}", "}}")
+        call.require(condition, otherwise=f"cannot reshape {{0}} to {shown}: the element counts differ")
+    return call.result(dims)
+
+
+def _asked_size(call: OpCall, axis: int, size: Size | None) -> Size | None:
+    """A 0 copies the source's size and a -1 takes what is left, so an expression serves only if it is neither."""
+    source, copies_zero = call.dims(), not call.attrs.get("allowzero")
+    if size == 0 and copies_zero:
+        if axis >= len(source):
+            raise call.clash("cannot reshape {0}: a 0 in the new shape has no size to copy")
+        return source[axis]
+    if size is None or isinstance(size, int) or source[axis : axis + 1] == (size,):
+        return size
+    return size if is_at_most(1 if copies_zero else 0, size) else None
+
+
+def _flatten(call: OpCall) -> TensorType:
+    dims, axis = call.dims(), call.attrs.get("axis", 1)
+    if axis != len(dims):
+        axis = axis_in(axis, len(dims))
+    return call.result([product(dims[:axis]), product(dims[axis:])])
+
+
+def _unsqueeze(call: OpCall) -> TensorType | None:
+    dims, axes = list(call.dims()), call.integers("axes", 1)
+    if axes is None:
+        return None
+    for axis in sorted([axis_in(axis, len(dims) + len(axes)) for axis in axes]):
+        dims.insert(axis, 1)
+    return call.result(dims)
+
+
+def _squeeze(call: OpCall) -> TensorType:
+    dims, axes = call.dims(), call.integers("axes", 1)
+    if axes is None and all(size == 1 or differ(size, 1) for size in dims):
+        return call.result([size for size in dims if size != 1])
+    if not axes:  # Runtimes disagree on what an empty list means.
+        return TensorType(call.dtype())
+    gone = {axis_in(axis, len(dims)) for axis in axes}
+    for axis in gone:
+        call.require(equal(dims[axis], 1), otherwise=f"cannot squeeze axis {axis} of {{0}}: its size is not 1")
+    return call.result([size for axis, size in enumerate(dims) if axis not in gone])
+
+
+def keeps_dims(call: OpCall, result: Type) -> bool:
+    source = call.types[0]
+    if not isinstance(source, TensorType) or not isinstance(result, TensorType):
+        return False
+    return source.dims is not None and source.dims == result.dims
+
+
+def _simplify_reshape(op: Op, inputs: list[Value], result: Type) -> Rewritten:
+    """Two reshapes in a row become one, and a computed shape becomes a constant where one says the same."""
+    inner = inputs[0].producer
+    if inner is not None and inner.op.kind in _BYTE_KEEPERS:
+        source = inner.inputs[0]
+        if (
+            isinstance(result, TensorType)
+            and isinstance(source.type, TensorType)
+            and _is_sure_to_run(inputs[0], result)
+        ):
+            if source.type.dims == result.dims:
+                return source
+            if (target := _constant_target(source, result)) is not None:
+                return _RESHAPE, [source, target]
+    if op.kind == "Reshape" and not isinstance(inputs[-1], Constant) and isinstance(result, TensorType):
+        target = _constant_target(inputs[0], result) if _is_sure_to_run(inputs[0], result) else None
+        return None if target is None else (_RESHAPE, [inputs[0], target])
+    return None
+
+
+def _is_sure_to_run(source: Value, result: TensorType) -> bool:
+    if result.shape is not None:
+        return True  # A constant shape is checked as it was.
+    before: Any = source.type.dims if isinstance(source.type, TensorType) else None
+    after: Any = result.dims
+    return before is not None and after is not None and None not in after and product(before) == product(after)
+
+
+def _constant_target(source: Value, result: TensorType) -> tuple[int, ...] | None:
+    """A shape of numbers, of 0s that copy a size and of at most one -1."""
+    if (shape := result.shape) is not None:
+        return None if 0 in shape else shape
+    before = source.type.dims if isinstance(source.type, TensorType) else None
+    after: Any = result.dims
+    if before is None or 0 in after:
+        return None
+    target = tuple(_spelled(size, before[axis : axis + 1]) for axis, size in enumerate(after))
+    others = [size for size, spelled in zip(after, target) if spelled != -1]
+    if target.count(-1) > 1 or (-1 in target and not is_at_most(1, product(others))):
+        return None
+    return target
+
+
+def _spelled(size: Dim, source_size: tuple[Dim, ...]) -> int:
+    if isinstance(size, int):
+        return size
+    return 0 if source_size == (size,) else -1
+
+
+def _reshaper(infer: TypeRule, sizing: tuple[int, ...] = (1,)) -> Operator:
+    return Operator(
+        infer, sizing=sizing, moves=FIRST, keeps_bytes=True, is_identity=keeps_dims, rewrite=_simplify_reshape
+    )
+
+
+def permutation(op: Op, rank: int) -> tuple[int, ...]:
+    return op.attrs.get("perm") or tuple(reversed(range(rank)))
+
+
+def _transpose(call: OpCall) -> TensorType:
+    dims = call.dims()
+    perm = permutation(call.op, len(dims))
+    if sorted(perm) != list(range(len(dims))):
+        raise call.clash(f"cannot transpose {{0}} by {list(perm)}")
+    return call.result([dims[axis] for axis in perm])
+
+
+def _fold_transpose(op: Op, arrays: list[Any], shape: tuple[int, ...]) -> Array:
+    array: Array = arrays[0]
+    return array.transpose(permutation(op, array.ndim))
+
+
+def _keeps_order(call: OpCall, result: Type) -> bool:
+    dims = result.dims if isinstance(result, TensorType) else None
+    return dims is not None and permutation(call.op, len(dims)) == tuple(range(len(dims)))
+
+
+def _merge_transposes(op: Op, inputs: list[Value], result: Type) -> Rewritten:
+    inner = inputs[0].producer
+    if inner is None or inner.op.kind != "Transpose" or not isinstance(result, TensorType) or not result.dims:
+        return None
+    first, second = (permutation(step, len(result.dims)) for step in (inner.op, op))
+    return op.with_attrs(perm=[first[axis] for axis in second]), inner.inputs[:1]
+
+
+def _depth_to_space(call: OpCall) -> TensorType:
+    (batch, depth, height, width), block = call.dims(), call.attrs["blocksize"]
+    call.require(equal(remainder(depth, block * block), 0), otherwise=f"cannot spread {{0}} in blocks of {block}")
+    return call.result([batch, floor_div(depth, block * block), height * block, width * block])
+
+
+def _space_to_depth(call: OpCall) -> TensorType:
+    (batch, depth, height, width), block = call.dims(), call.attrs["blocksize"]
+    for size in (height, width):
+        call.require(equal(remainder(size, block), 0), otherwise=f"cannot cut {{0}} into blocks of {block}")
+    return call.result([batch, depth * block * block, floor_div(height, block), floor_div(width, block)])
+
+
+OPERATORS = {
+    "Reshape": _reshaper(_reshape),
+    "Flatten": _reshaper(_flatten, sizing=()),
+    "Squeeze": _reshaper(_squeeze),
+    "Unsqueeze": _reshaper(_unsqueeze),
+    "com.microsoft.ExpandDims": Operator(_unsqueeze, sizing=(1,)),
+    "Transpose": Operator(
+        _transpose, fold=_fold_transpose, moves=FIRST, is_identity=_keeps_order, rewrite=_merge_transposes
+    ),
+    "DepthToSpace": Operator(_depth_to_space),
+    "SpaceToDepth": Operator(_space_to_depth),
+    "Col2Im": Operator(sizing=(1, 2)),
+    "com.microsoft.UnfoldTensor": Operator(measurable=True),
+}

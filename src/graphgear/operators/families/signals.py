@@ -1,0 +1,51 @@
+"""Fourier transforms, and their windows and filters."""
+
+from graphgear.core.types import TensorType
+from graphgear.operators.call import AskKernel, OpCall, axis_in, replaced
+from graphgear.operators.record import Operator
+from graphgear.sizes.arithmetic import floor_div
+from graphgear.sizes.conditions import at_most
+from graphgear.sizes.expressions import Size
+
+
+def _bins(length: Size, is_one_sided: bool) -> Size:
+    return floor_div(length, 2) + 1 if is_one_sided else length
+
+
+def _stft(call: OpCall) -> TensorType | None:
+    """onnx gets some of these sizes wrong, and then they cannot be declared. So numbers are left to the two."""
+    if call.types[0].shape is not None:
+        return None
+    (batch, length, *_), (step,) = call.dims(), call.elements(1)
+    (frame,) = call.elements(3) if call.has(3) else call.dims(2)
+    if not isinstance(step, int) or step <= 0 or frame is None:
+        raise AskKernel
+    call.require(at_most(frame, length), otherwise="the signal {0} is shorter than a frame")
+    frames = floor_div(length - frame, step) + 1
+    return call.result([batch, frames, _bins(frame, call.attrs.get("onesided", 1)), 2])
+
+
+def dft_axis(call: OpCall) -> int:
+    """Raise `AskKernel` where the opset decides it."""
+    rank = len(call.dims())
+    given = call.integers("", 2) if call.has(2) else (call.attrs["axis"],) if "axis" in call.attrs else None
+    if given is None and rank != 3:
+        raise AskKernel
+    return axis_in(given[0], rank) if given else 1
+
+
+def _dft(call: OpCall) -> TensorType | None:
+    is_one_sided = bool(call.attrs.get("onesided"))
+    if call.types[0].shape is not None or (is_one_sided and call.attrs.get("inverse")):
+        return None
+    dims, axis = call.dims(), dft_axis(call)
+    (length,) = call.elements(1) if call.has(1) else (dims[axis],)
+    return call.result([*replaced(dims, axis, None if length is None else _bins(length, is_one_sided))[:-1], 2])
+
+
+OPERATORS = {
+    "STFT": Operator(_stft, sizing=(1, 3), measurable=True, distrusts_onnx=True),
+    "DFT": Operator(_dft, sizing=(1, 2), measurable=True, distrusts_onnx=True),
+    **dict.fromkeys(("BlackmanWindow", "HammingWindow", "HannWindow"), Operator(sizing=(0,))),
+    "MelWeightMatrix": Operator(sizing=(0, 1)),
+}

@@ -1,0 +1,47 @@
+"""Operators that pass values on, group them or measure them."""
+
+from onnx import TensorProto
+
+from graphgear.core.op import APPEND, GET_ITEM, INCREMENT, MAKE_TUPLE
+from graphgear.core.types import TensorType, TupleType, Type, loosen
+from graphgear.operators.call import OpCall, with_elements
+from graphgear.operators.record import FIRST, Operator, always
+from graphgear.sizes.expressions import product
+
+
+def _same(call: OpCall) -> Type | None:
+    same: Type | None = call.types[0]
+    return same
+
+
+def _same_but_for_contents(call: OpCall) -> Type | None:
+    return loosen(call.types[0])
+
+
+def _shape(call: OpCall) -> TensorType:
+    if call.types[0].dims is None:
+        return TensorType(TensorProto.INT64, (None,))
+    sizes = call.dims()[call.attrs.get("start") : call.attrs.get("end")]
+    return with_elements(TensorType(TensorProto.INT64, (len(sizes),)), sizes)
+
+
+def _size(call: OpCall) -> TensorType:
+    count = None if call.types[0].dims is None else product(call.dims())
+    return with_elements(TensorType(TensorProto.INT64, ()), [count])
+
+
+def _item(call: OpCall) -> Type | None:
+    items = call.types[0]
+    return items.items[call.attrs["index"]] if isinstance(items, TupleType) else None
+
+
+OPERATORS = {
+    "Identity": Operator(_same, takes_any_type=True, moves=FIRST, keeps_bytes=True, is_identity=always),
+    "Shape": Operator(_shape, takes_any_type=True, reads_only_shape=True),
+    "Size": Operator(_size, takes_any_type=True, reads_only_shape=True),
+    "SequenceLength": Operator(reads_only_shape=True),
+    "SplitToSequence": Operator(sizing=(1,)),
+    MAKE_TUPLE: Operator(lambda call: TupleType(tuple(call.types)), takes_any_type=True),
+    GET_ITEM: Operator(_item, takes_any_type=True),
+    **dict.fromkeys((APPEND, INCREMENT), Operator(_same_but_for_contents, takes_any_type=True)),
+}

@@ -1,0 +1,72 @@
+"""All that is known of one operator."""
+
+from collections.abc import Callable, Container, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from graphgear.core.graph import Value
+from graphgear.core.op import Op
+from graphgear.core.types import Array, Type
+from graphgear.operators.call import OpCall
+
+TypeRule: TypeAlias = Callable[[OpCall], Type | list[Type] | None]
+"""It gives the result's type or a list of types, of which those that the node does not ask for are dropped.
+
+It returns None to leave the question to onnx, and raises `Clash` only if the node is certain to fail.
+"""
+Fold: TypeAlias = Callable[[Op, list[Any], tuple[int, ...]], Array | list[Array] | None]
+"""From an op, its inputs as arrays and its first result's shape. It returns None to leave the work to the kernel."""
+Operand: TypeAlias = Value | tuple[int, ...]
+"""A tuple stands for a constant vector of int64."""
+Rewritten: TypeAlias = Value | tuple[Op, Sequence[Operand]] | None
+"""A value that stands in for the result, or another op with its inputs, or None to keep the node."""
+Rewrite: TypeAlias = Callable[[Op, list[Value], Type], Rewritten]
+
+FIRST = (0,)
+EVERY = range(1 << 31)
+
+
+def never(*_: object) -> bool:
+    return False
+
+
+def always(*_: object) -> bool:
+    return True
+
+
+@dataclass(frozen=True, slots=True)
+class Operator:
+    """The defaults describe an operator of which only onnx knows anything."""
+
+    infer: TypeRule | None = None
+    takes_any_type: bool = False
+    """Otherwise `infer` is asked only about tensors whose ranks and element types are known."""
+
+    sizing: tuple[int, ...] = ()
+    """The operands whose values, and not just their shapes, set the result's sizes."""
+    sized_by_data: bool = False
+    """Whether the values that it works on set them."""
+    measurable: bool = False
+    """Whether one run on zeros, with the real `sizing` operands, tells the results' shapes."""
+    distrusts_onnx: bool = False
+    """Whether onnx's inference is known to be wrong about it, or to accept inputs that cannot run."""
+
+    is_random: Callable[[Sequence[Type | None]], bool] = never
+    """Given the inputs' types, with None for an absent one."""
+    quantises: bool = False
+    """Such a node is never folded, as that would store weights as floats."""
+    may_merge: bool = True
+    """Whether two nodes that do the same may become one."""
+
+    fold: Fold | None = None
+    """Only for results that the standard specifies exactly."""
+    moves: Container[int] = ()
+    """The operands whose values it only moves or repeats. Its `fold` then works on symbolic elements too."""
+    keeps_bytes: bool = False
+    """Whether it changes the shape of its first operand and nothing else."""
+    reads_only_shape: bool = False
+
+    is_identity: Callable[[OpCall, Type], bool] = never
+    """Whether a node with a result of this type gives back its first operand, bit for bit."""
+    rewrite: Rewrite | None = None
+    """A simpler form that leaves every bit of the result as it was."""

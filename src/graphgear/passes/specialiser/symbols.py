@@ -1,0 +1,137 @@
+"""The symbols of one specialisation. Each size that is not known gets one, so that it is known to equal itself."""
+
+import math
+from collections.abc import Sequence
+from functools import cache
+from typing import TypeVar
+
+from onnx import TensorProto
+
+from graphgear.core.graph import Graph, Value
+from graphgear.core.naming import NamePool
+from graphgear.core.types import Dim, TensorType, Type, is_tracked, spelled_out
+from graphgear.operators.call import RANGES, fitting
+from graphgear.sizes.expressions import LARGEST_SIZE, Expr, Size, bounds, symbol, symbols_in
+from graphgear.sizes.formulas import evaluate_formula
+
+_Known = TypeVar("_Known")
+
+_MAX_SYMBOLIC_ELEMENTS = 8
+"""A longer vector that nothing is known of is hardly a shape."""
+_MAX_LENGTH = 24
+"""A longer expression gives way to a symbol, so that the work on a node does not grow with the model's depth."""
+
+
+class Symbols:
+    def __init__(self) -> None:
+        self._pool = NamePool()
+        self._public: set[str] = set()
+        """The symbols that go by one of the model's own names."""
+        self._by_name: dict[str, Size | None] = {}
+        self._declared: dict[Value, Type] = {}
+
+    def fresh(self, hint: str, low: int = 0, high: int = LARGEST_SIZE) -> Size:
+        return symbol(self._pool.fresh(hint), low, high)
+
+    def admit(self, parameter: Value, given: Type, declared: Type | None) -> None:
+        """Type a model's input. Two axes with one name get two symbols, as runtimes do not hold them equal."""
+        if isinstance(given, TensorType) and given.dims is not None:
+            names = _names(declared, len(given.dims))
+            dims = []
+            for axis, (size, name) in enumerate(zip(given.dims, names)):
+                if not isinstance(size, int | Expr):
+                    size = self.fresh(name if name and name not in self._pool.taken else f"{parameter.name}:{axis}")
+                self._pool.taken.update(atom.text for atom in symbols_in(size))
+                if name is not None:
+                    self._public.update({name} & {str(size)})
+                    self._by_name[name] = size if self._by_name.get(name, size) == size else None
+                dims.append(size)
+            given = TensorType(given.dtype, tuple(dims))
+        parameter.type = self.completed(given, parameter.name)
+        self.keep_names(parameter, declared)
+
+    def as_declared(self, value: Value, declared: TensorType) -> None:
+        """Give a value the type that the file declares, with the sizes that its names have now."""
+        sizes = {name: size for name, size in self._by_name.items() if size is not None}
+
+        def resolved(size: Dim) -> Dim:
+            return (
+                size if not isinstance(size, str) else sizes[size] if size in sizes else evaluate_formula(size, sizes)
+            )
+
+        dims = None if declared.dims is None else tuple(map(resolved, declared.dims))
+        value.type = self.completed(TensorType(declared.dtype, dims), value.name)
+        self.keep_names(value, declared)
+
+    def keep_names(self, value: Value, declared: Type | None) -> None:
+        if declared is not None:
+            self._declared[value] = declared
+
+    def completed(self, type_: Type, hint: str) -> Type:
+        """The type with a new symbol for each size, and each element of a short vector, that it leaves open."""
+        if not isinstance(type_, TensorType) or type_.dims is None or is_complete(type_):
+            return type_
+        dims = tuple([self._short_size(size, f"{hint}:{axis}") for axis, size in enumerate(type_.dims)])
+        if not _wants_elements(type_):
+            return TensorType(type_.dtype, dims, type_.elements and tuple(map(_if_short, type_.elements)))
+        elements = []
+        for index, element in enumerate(type_.elements or (None,) * math.prod(type_.shape or ())):
+            if _if_short(element) is None:
+                known = fitting(element, type_.dtype)
+                element = self.fresh(f"{hint}[{index}]", *(RANGES[type_.dtype] if known is None else bounds(known)))
+            elements.append(element)
+        return TensorType(type_.dtype, dims, tuple(elements))
+
+    def spell_out(self, graphs: Sequence[Graph]) -> None:
+        """Write each expression as a formula in the model's own names, or else as unknown."""
+        if not self._pool.taken:
+            return
+        spelled = cache(lambda type_: spelled_out(type_, self._public))
+        for graph in graphs:
+            for value in (*graph.parameters, *(value for node in graph.nodes for value in node.outputs)):
+                value.type = spelled(value.type)
+            graph.ports = tuple(port._replace(type=spelled(port.type)) for port in graph.ports)
+        for value, declared in self._declared.items():
+            value.type = with_declared_names(value.type, declared)
+
+    def _short_size(self, size: Dim, hint: str) -> Dim:
+        if isinstance(size, Expr) and size.length > _MAX_LENGTH:
+            return self.fresh(hint, max(size.low, 0), size.high)
+        return self.fresh(hint) if size is None else size
+
+
+def is_complete(type_: Type) -> bool:
+    """Whether `Symbols.completed` would leave it as it is."""
+    if not isinstance(type_, TensorType) or type_.dims is None:
+        return True
+    if type_.elements is None:
+        return not _wants_elements(type_) and None not in map(_if_short, type_.dims)
+    has_gap = None in type_.elements and _wants_elements(type_)
+    return not has_gap and all(element is _if_short(element) for element in type_.elements)
+
+
+def with_declared_names(type_: Type | None, declared: Type | None) -> Type | None:
+    """Each size that is no number goes by the name that the model gave it, if it gave one."""
+    if not isinstance(type_, TensorType):
+        return type_
+    if type_.dims is None:
+        return type_
+    pairs = zip(type_.dims, _names(declared, len(type_.dims)))
+    return type_._replace(dims=tuple(size if isinstance(size, int) else name or size for size, name in pairs))
+
+
+def _names(declared: Type | None, rank: int) -> list[str | None]:
+    dims = declared.dims if isinstance(declared, TensorType) else None
+    if dims is None or len(dims) != rank:
+        return [None] * rank
+    return [size if isinstance(size, str) else None for size in dims]
+
+
+def _wants_elements(type_: TensorType) -> bool:
+    if type_.dtype == TensorProto.BOOL or not is_tracked(type_):
+        return False
+    return len(type_.dims or ()) <= 1 and math.prod(type_.shape or ()) <= _MAX_SYMBOLIC_ELEMENTS
+
+
+def _if_short(size: _Known) -> _Known | None:
+    return None if isinstance(size, Expr) and size.length > _MAX_LENGTH else size

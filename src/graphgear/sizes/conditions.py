@@ -1,0 +1,28 @@
+"""What a node asks of its sizes in order to run."""
+
+from typing import Literal, NamedTuple
+
+from graphgear.sizes.expressions import Size
+from graphgear.sizes.ordering import differ, is_at_most, is_less
+
+
+class Comparison(NamedTuple):
+    left: Size
+    relation: Literal["==", "<="]
+    right: Size
+
+    @property
+    def always_holds(self) -> bool:
+        return self.left == self.right or (self.relation == "<=" and is_at_most(self.left, self.right))
+
+    @property
+    def never_holds(self) -> bool:
+        return differ(self.left, self.right) if self.relation == "==" else is_less(self.right, self.left)
+
+
+def equal(left: Size, right: Size) -> Comparison:
+    return Comparison(left, "==", right)
+
+
+def at_most(small: Size, large: Size) -> Comparison:
+    return Comparison(small, "<=", large)
