@@ -197,3 +197,21 @@ def test_a_node_that_makes_no_sense_is_refused(node):
     model = parse(f"g (float[1,1,n] x) => (y) {{ y = {node} }}", w=np.int8([1] * 9), empty=noise(0))
     with pytest.raises(graphgear.GraphgearError):
         graphgear.compile(model, dims={"n": 2})
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y = Add(x, w)",
+        "y = Conv(x, w)",
+        "y = MatMul(w, x)",
+        "y = Concat<axis=0>(x, w)",
+        "t = Relu(x) y = Gather(t, at)",
+    ],
+)
+def test_a_gear_that_cannot_run_is_refused_beside_one_that_can(body):
+    shape = "N,1,3" if "Gather" in body else "1,N,3" if "MatMul" in body else "1,1,N"
+    model = parse(f"g (float[{shape}] x) => (y) {{ {body} }}", w=noise(1, 1, 4), at=np.int64(3))
+    with pytest.raises(graphgear.ShapeError) as refusal:
+        graphgear.compile(model, dims={"N": [4, 2]})
+    assert refusal.value.where["gear"].startswith("2 of 2")

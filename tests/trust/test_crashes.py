@@ -25,9 +25,9 @@ def recurrent(kind, before="d = Identity(x)", **constants):
     return parse(text, w=noise(1, GATES[kind] * 5, 3), r=noise(1, GATES[kind] * 5, 5), **constants)
 
 
-def erf(shift=0.0):
+def elu(shift=0.0):
     """Only onnxruntime can fold it."""
-    text = "g (float[N] x) => (float[N] y) { e = Erf(c)  y = Add(x, e) }"
+    text = "g (float[N] x) => (float[N] y) { e = Elu(c)  y = Add(x, e) }"
     return parse(text, c=np.float32(0.5 + shift))
 
 
@@ -36,12 +36,12 @@ def is_folded(model):
 
 
 def start_script(folder, body):
-    """A script with no guard for __main__. Its `erf` needs the worker."""
-    saved(erf(), folder / "erf.onnx")
+    """A script with no guard for __main__. Its `elu` needs the worker."""
+    saved(elu(), folder / "elu.onnx")
     prelude = """
         import os, signal, sys, threading, numpy as np, graphgear
-        def erf():
-            return format(graphgear.interpret(graphgear.load("erf.onnx"), {"x": [0]})[0][0], ".2f")
+        def elu():
+            return format(graphgear.interpret(graphgear.load("elu.onnx"), {"x": [0]})[0][0], ".2f")
     """
     (folder / "script.py").write_text(textwrap.dedent(prelude) + textwrap.dedent(body))
     command = [sys.executable, "-W", "error::ResourceWarning", "script.py"]
@@ -60,7 +60,7 @@ def test_a_gear_on_which_the_runtime_aborts_is_refused_and_the_next_compile_work
     with pytest.raises(graphgear.ShapeError, match=f"{kind} cannot run") as refusal:
         graphgear.compile(recurrent(kind), dims=sizes)
     assert refusal.value.where["gear"].startswith("2 of 2")
-    assert is_folded(erf())
+    assert is_folded(elu())
 
 
 def test_the_interpreter_names_the_node_that_crashed():
@@ -104,7 +104,7 @@ def test_threads_get_their_own_answers_while_others_crash():
         if number % 4 == 0:
             with pytest.raises(graphgear.ShapeError):
                 graphgear.compile(recurrent("GRU"), dims={"T": 0, "B": 1})
-        model, feeds = erf(number / 16), {"x": noise(2)}
+        model, feeds = elu(number / 16), {"x": noise(2)}
         (program,) = graphgear.compile(model, dims={"N": 2}).programs
         assert not program.main.find("Erf")
         assert_same(graphgear.interpret(program, feeds), run(model, feeds))
@@ -115,23 +115,23 @@ def test_threads_get_their_own_answers_while_others_crash():
 
 def test_the_padding_test_leaves_no_files(tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-    graphgear.compile(erf(), dims={"N": [2, 4]}, on_miss="pad")
+    graphgear.compile(elu(), dims={"N": [2, 4]}, on_miss="pad")
     gc.collect()
     assert not list(tmp_path.iterdir())
 
 
 def test_verify_takes_paths_from_the_current_folder(tmp_path, monkeypatch):
-    assert is_folded(erf())  # The worker has started somewhere else.
+    assert is_folded(elu())  # The worker has started somewhere else.
     monkeypatch.chdir(tmp_path)
-    Outputs(tmp_path, saved(erf(), "m.onnx"), {"x": noise(2)})
+    Outputs(tmp_path, saved(elu(), "m.onnx"), {"x": noise(2)})
     assert graphgear.verify("m.onnx", "out.gears").passed
 
 
 def test_a_script_runs_once_and_never_loads_onnxruntime_itself(tmp_path):
     body = """
         print("started", flush=True)
-        graphgear.compile("erf.onnx", dims={"N": [2, 4]}, on_miss="pad").save("out.gears")
-        print(graphgear.verify("erf.onnx", "out.gears").passed, "onnxruntime" in sys.modules)
+        graphgear.compile("elu.onnx", dims={"N": [2, 4]}, on_miss="pad").save("out.gears")
+        print(graphgear.verify("elu.onnx", "out.gears").passed, "onnxruntime" in sys.modules)
     """
     assert words_of(tmp_path, body) == ["started", "True", "False"]
 
@@ -142,13 +142,13 @@ def test_a_python_that_cannot_be_started_is_named_and_is_not_needed_for_a_plain_
         sys.executable = "no-such-python"
         graphgear.compile("plain.onnx", dims={"N": 2}).save("out.gears")
         try:
-            graphgear.compile("erf.onnx", dims={"N": 2})
+            graphgear.compile("elu.onnx", dims={"N": 2})
         except graphgear.UsageError as error:
             print("no-such-python" in error.fix)
         sys.frozen = True
-        print(erf())
+        print(elu())
     """
-    assert words_of(tmp_path, body) == ["True", "0.52"]
+    assert words_of(tmp_path, body) == ["True", "0.5"]
 
 
 ENDLESS = """g (float[1] x) => (float[1] y) {
@@ -176,14 +176,14 @@ needs_proc = pytest.mark.skipif(
 @needs_proc
 def test_a_worker_that_was_killed_is_replaced_without_blaming_the_model(tmp_path):
     body = """
-        erf()
+        elu()
         (worker,) = children()
-        erf()
+        elu()
         print(children() == [worker])
         os.kill(worker, signal.SIGKILL)
-        print(erf(), len(children()))
+        print(elu(), len(children()))
     """
-    assert words_of(tmp_path, CHILDREN + body) == ["True", "0.52", "1"]
+    assert words_of(tmp_path, CHILDREN + body) == ["True", "0.5", "1"]
 
 
 @needs_proc
@@ -216,12 +216,12 @@ def test_a_fork_has_its_own_worker_even_while_the_parents_is_busy(tmp_path):
         start_endless_run()
         before = children()
         if os.fork() == 0:
-            print(erf(), flush=True)
+            print(elu(), flush=True)
             sys.exit()
         os.wait()
         print(children() == before)
     """
-    assert words_of(tmp_path, CHILDREN + body) == ["0.52", "True"]
+    assert words_of(tmp_path, CHILDREN + body) == ["0.5", "True"]
 
 
 @posix_only
@@ -233,6 +233,6 @@ def test_an_interrupt_ends_an_endless_run_and_leaves_no_stale_answer(tmp_path):
         try:
             graphgear.verify("endless.onnx", "endless.gears", progress=lambda *_: signal.alarm(1))
         except KeyboardInterrupt:
-            print(erf())
+            print(elu())
     """
-    assert words_of(tmp_path, body) == ["0.52"]
+    assert words_of(tmp_path, body) == ["0.5"]

@@ -8,7 +8,7 @@ from onnx import TensorProto
 
 from graphgear.compiler.deciders import Deciders
 from graphgear.core.analyses import needed_nodes
-from graphgear.core.graph import ABSENT, Constant, Graph, Node, Parameter, Value
+from graphgear.core.graph import ABSENT, Constant, Graph, Node, Value
 from graphgear.core.op import FAIL, Op
 from graphgear.core.types import TensorType, Type, is_static, is_tracked
 from graphgear.operators.table import Effect, effect_of, is_known, operator_of
@@ -124,19 +124,32 @@ def _cause(node: Node, value: Value, main: Graph) -> str:
     computed = [source for source in sizing if source.graph is not None]
     if not computed:
         return "its size cannot be inferred with certainty"
-    earlier = needed_nodes(node.graph, computed)
-    read = {*computed, *(source for maker in earlier for source in maker.inputs)}
-    inputs = [parameter for parameter in main.parameters if parameter in read]
-    from_outside = any(isinstance(v, Parameter) or v.graph not in (None, node.graph) for v in read)
-    if not from_outside and all(effect_of(n.op, [v.type for v in n.inputs]) is Effect.PURE for n in earlier):
+    if _follow_from_constants(computed):
         return "constants decide the size, but it is too costly to work out, or depends on how a runtime rounds"
     if operator.sized_by_data:
         return "data decides the size"
+    read = {*computed, *(source for maker in needed_nodes(node.graph, computed) for source in maker.inputs)}
+    inputs = [parameter for parameter in main.parameters if parameter in read]
     if inputs and all(parameter.default is not None for parameter in inputs):
         return f'the size depends on the default "{inputs[0].name}", which --freeze-defaults would fix'
     if 0 < len(inputs) <= _MAX_INPUTS_NAMED:
         return f"the size depends on the values in {', '.join(parameter.name for parameter in inputs)}"
     return "the size depends on computed values"
+
+
+def _follow_from_constants(values: Sequence[Value]) -> bool:
+    waiting, seen = list(values), set(values)
+    while waiting:
+        value = waiting.pop()
+        maker = value.producer
+        if maker is None and value.graph is not None:
+            return False
+        if maker is not None:
+            if effect_of(maker.op, [source.type for source in maker.inputs]) is not Effect.PURE:
+                return False
+            waiting += [source for source in maker.inputs if source not in seen]
+            seen.update(maker.inputs)
+    return True
 
 
 def _control_cause(node: Node, value: Value, *, is_data: bool) -> str:

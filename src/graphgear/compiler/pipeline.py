@@ -3,6 +3,7 @@
 import os
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any, get_args
 
 from graphgear.base.limits import DEFAULT_FOLD_LIMIT, DEFAULT_UNROLL_LIMIT
@@ -14,7 +15,7 @@ from graphgear.compiler.gears import GivenShapes, expand_dims, resolve_gears
 from graphgear.compiler.overriding import follow_sizes, free_fixed_axes
 from graphgear.compiler.padding import PadOptions, check_padding
 from graphgear.compiler.preparing import Model, fold_options, own_copy, prepare, start_report
-from graphgear.compiler.specialising import OnProgress, Pass, input_types, make_gears, run_passes, share
+from graphgear.compiler.specialising import OnProgress, Pass, exact_gear, make_gears, run_passes, share
 from graphgear.compiler.stages import DumpOptions, StageDumper
 from graphgear.errors import GearError, GraphgearWarning, UsageError
 from graphgear.passes.specialiser import Specialiser
@@ -75,10 +76,10 @@ def compile(
         report.overridden = list(overridden)
     stage("prepared", source)
 
-    shared = share(source, shapes, specialiser, stage, only_the_gears=on_miss == "error")
+    shared, settled = share(source, shapes, specialiser, stage, only_the_gears=on_miss == "error")
     run_passes(shared, passes)
     stage("shared", shared)
-    programs = make_gears(shapes, lambda gear: specialiser.run(shared, input_types(shared, gear)), stage, step)
+    programs = make_gears(shapes, partial(exact_gear, shared, None if passes else settled, specialiser), stage, step)
     if on_miss == "dynamic":
         programs.append(specialiser.run(shared, {}))
     padding = None

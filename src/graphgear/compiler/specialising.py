@@ -10,11 +10,12 @@ from graphgear.compiler.gears import GearShapes, name_gear
 from graphgear.compiler.stages import StageDumper
 from graphgear.core.analyses import is_recursive
 from graphgear.core.program import Program
-from graphgear.core.types import Dim, TensorType, Type
+from graphgear.core.types import Dim, TensorType
 from graphgear.errors import InvariantError, LimitError, ShapeError
 from graphgear.ir.verifier import verify
 from graphgear.passes.conv_fusion import fuse_into_conv
 from graphgear.passes.specialiser import Specialiser
+from graphgear.passes.specialiser.binding import Settled
 from graphgear.passes.weight_folding import fold_weights
 from graphgear.sizes.expressions import Size, symbol
 
@@ -24,21 +25,22 @@ OnProgress = Callable[[str, int, int], None]
 
 def share(
     source: Program, gears: list[GearShapes], specialiser: Specialiser, stage: StageDumper, *, only_the_gears: bool
-) -> Program:
+) -> tuple[Program, Settled | None]:
     """Do all that needs no gear's shapes. Weights that are made here are made once.
 
     With `only_the_gears`, the result need not be right at any other shapes.
     """
     if any(graph.is_used and is_recursive(graph) for graph in source.graphs if graph.parent is None):
-        return source  # Only a gear's shapes may end the recursion.
+        return source, None  # Only a gear's shapes may end the recursion.
     try:
-        shared = specialiser.run(source, input_types(source, _over_all(source, gears)) if only_the_gears else {})
+        inputs = input_types(source, _over_all(source, gears)) if only_the_gears else {}
+        shared, settled = specialiser.run_for_gears(source, inputs)
     except ShapeError as error:
         raise _at_first_gear(error, source, gears, specialiser) from None
     stage("simplified", shared)
     fold_weights(shared, specialiser.knowledge.options, specialiser.knowledge.kernels)
     fuse_into_conv(shared)
-    return shared
+    return shared, settled
 
 
 def run_passes(program: Program, passes: Sequence[Pass]) -> None:
@@ -72,7 +74,12 @@ def make_gears(
     return programs
 
 
-def input_types(program: Program, shapes: Mapping[str, Sequence[Dim]]) -> dict[str, Type]:
+def exact_gear(shared: Program, settled: Settled | None, specialiser: Specialiser, gear: GearShapes) -> Program:
+    inputs = input_types(shared, gear)
+    return specialiser.run(shared, inputs) if settled is None else specialiser.bind(shared, settled, inputs)
+
+
+def input_types(program: Program, shapes: Mapping[str, Sequence[Dim]]) -> dict[str, TensorType]:
     tensors = {p.name: p.type for p in program.main.parameters if isinstance(p.type, TensorType)}
     return {name: TensorType(type_.dtype, tuple(shapes[name])) for name, type_ in tensors.items() if name in shapes}
 

@@ -12,12 +12,12 @@ from graphgear.engines.worker import Hosted
 class IsolatedSession:
     """A model in the worker process, on the CPU and with the optimiser off. It raises `EngineFailed`.
 
-    A model's files must stay in place, as it is loaded again after a crash.
+    A model's files must stay in place, as it is loaded again after a crash. One that `is_safe` runs in this process.
     """
 
-    def __init__(self, model: Path | bytes, threads: int = 0) -> None:
+    def __init__(self, model: Path | bytes, threads: int = 0, *, is_safe: bool = False) -> None:
         source = str(model.absolute()) if isinstance(model, Path) else model
-        self._session = Hosted(partial(_load, source, threads))
+        self._session = Hosted(partial(_load, source, threads), is_safe=is_safe)
         self.output_types = self._session.call(_output_types)
         """As onnxruntime spells them, such as "tensor(float)"."""
 

@@ -28,7 +28,8 @@ class Hosted(Generic[Held]):
     that takes longer than all the rest of its start.
     """
 
-    def __init__(self, make: Callable[[], Held]) -> None:
+    def __init__(self, make: Callable[[], Held], *, is_safe: bool = False) -> None:
+        self._is_safe = is_safe
         self._make = make
         self._key = _WORKER.new_key()
         self._made_here: Held | None = None
@@ -37,7 +38,7 @@ class Hosted(Generic[Held]):
     def call(self, function: Callable[..., Result], *arguments: Any) -> Result:
         """Return `function(the object, *arguments)`. Raise its `GraphgearError`, or else `EngineFailed`."""
         # In a frozen program, sys.executable would start the program itself once more.
-        if getattr(sys, "frozen", False) or not sys.executable:
+        if self._is_safe or getattr(sys, "frozen", False) or not sys.executable:
             return self._call_here(function, arguments)
         answer = _WORKER.ask(Call(self._key, self._make, function, arguments))
         if answer.error is not None:

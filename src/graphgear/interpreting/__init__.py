@@ -1,1 +1,1 @@
-"""Running a program node by node, to judge the passes."""
+"""Running a program node by node, to check the passes."""

@@ -1,4 +1,4 @@
-"""Running a program at any stage. It is slow and plain, so that it can judge the passes.
+"""Running a program at any stage. It is slow and plain, so that it can check the passes.
 
 Each activation is a generator that yields the calls it wants made. One loop makes them, so Python's stack never grows.
 """
@@ -168,7 +168,8 @@ def _loop(node: Node, inputs: list[Any]) -> _Steps:
         counters = [np.full(trip_shape, trip, np.int64), np.ones(going_shape, bool)]
         condition, *results = yield _Call(body, counters + carried)
         carried, row = results[: len(carried)], results[len(carried) :]
-        rows += [row] * bool(row)
+        if row:
+            rows.append(row)
         trip += 1
     return carried + _stacked(body.graph, rows, [(0, False)] * (node.op.results - len(carried)))
 

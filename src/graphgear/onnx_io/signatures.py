@@ -7,6 +7,7 @@ import onnx
 from onnx import AttributeProto
 
 from graphgear.core.graph import Graph, Node
+from graphgear.operators.bodies import FIRST_OPSET_WITH_PLAIN_SCAN
 
 _REQUIRED = onnx.defs.OpSchema.FormalParameterOption.Single
 
@@ -52,7 +53,7 @@ def body_fault(node: Node, opset: int) -> str | None:
     wanted = {
         "If": (0, results),
         "Loop": (given, results + 1),
-        "Scan": (given - (opset < 9), results),
+        "Scan": (given if opset >= FIRST_OPSET_WITH_PLAIN_SCAN else given - 1, results),
         "SequenceMap": (given, results),
     }.get(node.kind)
     for role, body in zip(node.op.bodies, node.bodies):

@@ -11,7 +11,7 @@ from graphgear.core.graph import ABSENT, Constant, Value
 from graphgear.core.op import Op
 from graphgear.core.types import Array, Dim, Elements, TensorType, is_tracked, known_elements, show_dims
 from graphgear.sizes.arithmetic import maximum
-from graphgear.sizes.conditions import Comparison, equal
+from graphgear.sizes.conditions import Comparison, Requirement, equal
 from graphgear.sizes.expressions import Size, bounds
 from graphgear.sizes.ordering import differ, is_at_most
 
@@ -40,13 +40,17 @@ class AskKernel(Exception):
 class OpCall:
     """An op with its operands. Each of their sizes is a number or an expression."""
 
-    __slots__ = ("attrs", "inputs", "op", "types")
+    __slots__ = ("attrs", "holds_for_numbers", "inputs", "op", "requirements", "types")
 
     def __init__(self, op: Op, inputs: Sequence[Value]) -> None:
         self.op = op
         self.attrs = op.attrs
         self.inputs = inputs
         self.types: list[Any] = [value.type for value in inputs]
+        self.requirements: list[Requirement] = []
+        """What the rule asked of the sizes, and the bounds of their symbols left open."""
+        self.holds_for_numbers = True
+        """False if the types that were found for expressions may not be those that numbers in their place give."""
 
     def has(self, slot: int) -> bool:
         return slot < len(self.inputs) and self.inputs[slot] is not ABSENT
@@ -94,28 +98,29 @@ class OpCall:
 
     def require(self, *any_of: Comparison, otherwise: str) -> None:
         """Raise `Clash` if none can hold. In the message, {0} stands for the first operand's sizes, and so on."""
-        if any(comparison.always_holds for comparison in any_of):
-            return
-        if all(comparison.never_holds for comparison in any_of):
+        for comparison in any_of:
+            if comparison.always_holds:
+                return
+        possible = tuple([comparison for comparison in any_of if not comparison.never_holds])
+        if not possible:
             raise self.clash(otherwise)
+        self.requirements.append(Requirement(possible, otherwise))
 
     def clash(self, message: str) -> Clash:
         shown = [show_dims(type_.dims or ()) if isinstance(type_, TensorType) else "" for type_ in self.types]
         return Clash(message.format(*shown))
 
     def broadcast(self, left: Sequence[Dim], right: Sequence[Dim]) -> tuple[Dim, ...]:
-        if left == right or not right:
+        if left == right or not right or (left and right == (1,)):
             return tuple(left)
         rank = max(len(left), len(right))
         pairs = zip(with_rank(left, rank), with_rank(right, rank))
         try:
-            return tuple([self._broadcast_size(one, other) for one, other in pairs])
+            return tuple([one if other in (1, one) else self._broadcast_size(one, other) for one, other in pairs])
         except Clash:
             raise Clash(f"cannot broadcast {show_dims(tuple(left))} with {show_dims(tuple(right))}") from None
 
     def _broadcast_size(self, one: Any, other: Any) -> Dim:
-        if one == other or other == 1:
-            return one  # type: ignore[no-any-return]
         if one == 1:
             return other  # type: ignore[no-any-return]
         if one is None or other is None:

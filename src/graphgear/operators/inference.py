@@ -47,6 +47,7 @@ class Inference:
         return self._ask_others(operator, call, in_doubt)
 
     def _ask_others(self, operator: Operator, call: OpCall, in_doubt: bool) -> Sequence[Type]:
+        call.holds_for_numbers = False
         unknown = [UNKNOWN] * call.op.results
         if any(isinstance(type_, TensorType) and not type_.dtype for type_ in call.types):
             return unknown

@@ -12,6 +12,7 @@ from graphgear.core.protos import write_node, write_type
 from graphgear.core.types import SequenceType, TensorType, dtype_code
 from graphgear.engines.isolated_session import IsolatedSession
 from graphgear.engines.messages import EngineFailed
+from graphgear.operators.table import operator_of
 
 _IR_VERSION = 10
 # Every onnxruntime that graphgear supports loads these opsets. It refuses a whole model for one that it does not know.
@@ -47,7 +48,9 @@ class Kernels:
             session = self._sessions.get((op, types, owner))
             if session is None:
                 model = self._model(op, types).SerializeToString()
-                session = self._sessions[op, types, owner] = IsolatedSession(model, threads=1)
+                session = self._sessions[op, types, owner] = IsolatedSession(
+                    model, threads=1, is_safe=operator_of(op).cannot_crash
+                )
             if any(map(_TYPES_NUMPY_LACKS.search, session.output_types)):
                 raise NoKernel("onnxruntime returns only numpy's own element types to Python")
             return _with_gaps(op, session.run(None, _feeds(inputs)))

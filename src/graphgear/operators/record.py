@@ -60,6 +60,8 @@ class Operator:
 
     fold: Fold | None = None
     """Only for results that the standard specifies exactly."""
+    cannot_crash: bool = False
+    """Whether its kernel may run in this process, which spares a compile the start of the worker process."""
     moves: Container[int] = ()
     """The operands whose values it only moves or repeats. Its `fold` then works on symbolic elements too."""
     keeps_bytes: bool = False

@@ -38,7 +38,8 @@ def fuse_into_conv(program: Program) -> bool:
             if weight.type.dtype in (TensorProto.FLOAT, TensorProto.DOUBLE) and _fuse(
                 edit, conv, weight, bias, may_scale
             ):
-                budget -= weight.tensor.nbytes * (conv.inputs[1] is not weight)
+                if conv.inputs[1] is not weight:
+                    budget -= weight.tensor.nbytes
                 changed = True
     return changed
 

@@ -16,7 +16,7 @@ from graphgear.sizes.expressions import (
     product,
     terms_of,
 )
-from graphgear.sizes.ordering import is_at_most
+from graphgear.sizes.ordering import differ, is_at_most
 
 
 def floor_div(dividend: Size, divisor: Size) -> Size:
@@ -24,6 +24,8 @@ def floor_div(dividend: Size, divisor: Size) -> Size:
     if isinstance(divisor, int):
         if isinstance(dividend, int):
             return dividend // divisor
+        if divisor == 1:
+            return dividend
         return _divided_by_number(-dividend, -divisor) if divisor < 0 else _divided_by_number(dividend, divisor)
     if (exact := _exact_quotient(dividend, divisor)) is not None:
         return exact
@@ -56,6 +58,8 @@ def remainder(dividend: Size, divisor: Size) -> Size:
 
 def truncated_div(dividend: Size, divisor: Size) -> Size:
     """Rounding towards 0, as C does. For a divisor above 0."""
+    if bounds(dividend)[0] >= 0:
+        return floor_div(dividend, divisor)
     return floor_div(maximum(dividend, 0), divisor) - floor_div(maximum(-dividend, 0), divisor)
 
 
@@ -65,10 +69,14 @@ def absolute(size: Size) -> Size:
 
 def one_if_less(small: Size, large: Size) -> Size:
     """And otherwise 0."""
-    return clamp(large - small, 0, 1)
+    if bounds(small)[0] >= bounds(large)[1]:
+        return 0
+    return 1 if bounds(small)[1] < bounds(large)[0] else clamp(large - small, 0, 1)
 
 
 def one_if_unequal(one: Size, other: Size) -> Size:
+    if one == other or differ(one, other):
+        return 0 if one == other else 1
     return minimum(absolute(one - other), 1)
 
 

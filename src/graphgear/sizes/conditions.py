@@ -1,5 +1,6 @@
 """What a node asks of its sizes in order to run."""
 
+from collections.abc import Callable
 from typing import Literal, NamedTuple
 
 from graphgear.sizes.expressions import Size
@@ -26,3 +27,17 @@ def equal(left: Size, right: Size) -> Comparison:
 
 def at_most(small: Size, large: Size) -> Comparison:
     return Comparison(small, "<=", large)
+
+
+class Requirement(NamedTuple):
+    """A node runs only if one of these holds."""
+
+    any_of: tuple[Comparison, ...]
+    message: str
+    """In it, {0} stands for the sizes of the node's first operand, and so on."""
+
+    def holds(self, number: Callable[[Size], Size]) -> bool:
+        """`number` gives the value of a size."""
+        return any(
+            Comparison(number(left), relation, number(right)).always_holds for left, relation, right in self.any_of
+        )

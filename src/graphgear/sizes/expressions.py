@@ -50,16 +50,20 @@ class Expr:
         """Each monomial with its coefficient, which is never 0."""
         self.low = low
         self.high = high
-        self.length: int = sum(atom.length for monomial in terms for atom in monomial)
+        self.length: int = sum([atom.length for monomial in terms for atom in monomial])
         """How many atoms it takes to write it down."""
 
     def __add__(self, other: Size) -> Size:
+        if other == 0:
+            return self
         terms = dict(self.terms)
         for monomial, coefficient in terms_of(other).items():
             terms[monomial] = terms.get(monomial, 0) + coefficient
         return polynomial(terms)
 
     def __mul__(self, other: Size) -> Size:
+        if other == 1:
+            return self
         terms: dict[Monomial, int] = {}
         for ours, our_coefficient in self.terms.items():
             for theirs, their_coefficient in terms_of(other).items():
@@ -126,8 +130,10 @@ def polynomial(terms: Mapping[Monomial, int]) -> Size:
     key = frozenset(kept.items())
     expression = _EXPRESSIONS.get(key)
     if expression is None:
-        ranges = [_term_bounds(monomial, coefficient) for monomial, coefficient in kept.items()]
-        low, high = (sum(ends) for ends in zip(*ranges))
+        low = high = 0
+        for monomial, coefficient in kept.items():
+            term_low, term_high = _term_bounds(monomial, coefficient)
+            low, high = low + term_low, high + term_high
         expression = _EXPRESSIONS[key] = Expr(kept, low, high)
     return expression
 

@@ -7,11 +7,18 @@ _DEPTH = 4
 
 def is_at_most(small: Size, large: Size) -> bool:
     """Whether `small <= large` for all values of the symbols."""
+    if type(small) is int and type(large) is int:
+        return small <= large
+    (small_low, small_high), (large_low, large_high) = bounds(small), bounds(large)
+    if small_high <= large_low or small_low > large_high:
+        return small_high <= large_low
     gap = large - small
     return gap >= 0 if isinstance(gap, int) else _is_never_negative(gap, _DEPTH)
 
 
 def is_less(small: Size, large: Size) -> bool:
+    if isinstance(large, int):
+        return is_at_most(small, large - 1)  # Adding to a number is quicker.
     return is_at_most(small + 1, large)
 
 

@@ -10,6 +10,7 @@ from onnx import TensorProto
 
 from graphgear.core.graph import Constant, Value
 from graphgear.core.op import Op
+from graphgear.core.tensor import Tensor
 from graphgear.core.types import Array, Dim, TensorType, Type, dtype_name, numpy_dtype
 from graphgear.operators.call import Clash, OpCall, like_first
 from graphgear.operators.families import integer_arithmetic as integers
@@ -17,14 +18,15 @@ from graphgear.operators.families.integer_arithmetic import OnIntegers, with_com
 from graphgear.operators.record import Fold, Operator, Rewrite, Rewritten
 from graphgear.sizes.arithmetic import absolute, one_if_less, one_if_unequal
 
-_MAX_INSPECTED_BYTES = 1 << 14
-
+_PLAIN_FUNCTIONS = (
+    "Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "Cos", "Cosh", "Erf", "Exp", "Log", "Reciprocal", "Relu",
+    "Round", "Sigmoid", "Sign", "Sin", "Sinh", "Softplus", "Softsign", "Tan", "Tanh",
+)  # fmt: skip
 _UNARY = (
-    "Acos", "Acosh", "Affine", "Asin", "Asinh", "Atan", "Atanh", "BitwiseNot", "Celu", "Clip", "Cos", "Cosh", "Elu",
-    "Erf", "Exp", "Expm1", "Gelu", "HardSigmoid", "HardSwish", "LeakyRelu", "Log", "Log1p", "Mish",
-    "ParametricSoftplus", "Reciprocal", "Relu", "Round", "Scale", "ScaledTanh", "Selu", "Shrink", "Sigmoid", "Sign",
-    "Sin", "Sinh", "Softplus", "Softsign", "Swish", "Tan", "Tanh", "ThresholdedRelu", "ai.onnx.ml.Binarizer",
-    "com.microsoft.Gelu", "com.microsoft.QuickGelu", "com.microsoft.QLinearLeakyRelu", "com.microsoft.QLinearSigmoid",
+    "Affine", "BitwiseNot", "Celu", "Clip", "Elu", "Expm1", "Gelu", "HardSigmoid", "HardSwish", "LeakyRelu", "Log1p",
+    "Mish", "ParametricSoftplus", "Scale", "ScaledTanh", "Selu", "Shrink", "Swish", "ThresholdedRelu",
+    "ai.onnx.ml.Binarizer", "com.microsoft.Gelu", "com.microsoft.QuickGelu", "com.microsoft.QLinearLeakyRelu",
+    "com.microsoft.QLinearSigmoid",
 )  # fmt: skip
 _WITH_BIAS = ("com.microsoft.BiasAdd", "com.microsoft.BiasGelu", "com.microsoft.FastGelu")
 
@@ -110,13 +112,19 @@ def _dropping(neutral: float, slots: tuple[int, ...]) -> Rewrite:
     def element(dtype: int) -> bytes | None:
         return np.array(neutral).astype(numpy_dtype(dtype)).tobytes() if numpy_dtype(dtype).kind in "biuf" else None
 
+    def holds_only_neutral(tensor: Tensor) -> bool:
+        one, data = element(tensor.dtype), tensor.data
+        return type(data) is bytes and one is not None and data.startswith(one) and data == one * tensor.size
+
     def rewrite(op: Op, inputs: list[Value], result: Type) -> Rewritten:
         for slot in slots:
-            operand, other = inputs[slot], inputs[1 - slot]
-            if type(operand) is Constant and 0 < operand.tensor.nbytes <= _MAX_INSPECTED_BYTES:
-                one = element(operand.tensor.dtype)
-                if one and _keeps_shape(operand, other) and operand.tensor.tobytes() == one * operand.tensor.size:
-                    return other
+            operand = inputs[slot]
+            if (
+                type(operand) is Constant
+                and holds_only_neutral(operand.tensor)
+                and _keeps_shape(operand, inputs[1 - slot])
+            ):
+                return inputs[1 - slot]
         return None
 
     return rewrite
@@ -136,6 +144,7 @@ def _wrapping(function: Callable[..., Any]) -> OnIntegers:
 
 OPERATORS = {
     **dict.fromkeys((*_UNARY, *_WITH_BIAS), Operator(like_first)),
+    **dict.fromkeys(_PLAIN_FUNCTIONS, Operator(like_first, cannot_crash=True)),
     "Ceil": Operator(like_first, fold=_exactly(np.ceil)),
     "Floor": Operator(like_first, fold=_exactly(np.floor)),
     "Sqrt": Operator(like_first, fold=_exactly(np.sqrt)),

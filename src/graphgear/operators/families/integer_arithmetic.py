@@ -1,12 +1,13 @@
 """Elementwise operators on what is known of integers, which is how models compute shapes. Booleans are 0 and 1."""
 
+import math
 from collections.abc import Callable
 from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 
-from graphgear.core.types import TensorType, is_tracked
+from graphgear.core.types import Elements, TensorType, is_tracked
 from graphgear.operators.call import OpCall, element_array, fitting, with_elements
 from graphgear.sizes import arithmetic
 from graphgear.sizes.expressions import Expr, Size, bounds
@@ -25,12 +26,16 @@ def with_computed_elements(call: OpCall, result: TensorType, operation: OnIntege
     if operation is None or not is_tracked(result) or not all(map(is_tracked, call.types)):
         return result
     read = call.wrapping_elements if operation.survives_overflow else call.elements
-    columns = [
-        np.broadcast_to(element_array(read(slot), type_.dims), result.shape or ()).flat
-        for slot, type_ in enumerate(call.types)
-    ]
+    columns = [_broadcast(read(slot), type_.dims, result.shape or ()) for slot, type_ in enumerate(call.types)]
     elements = [None if None in row else operation.function(*row) for row in zip(*columns)]
     return with_elements(result, [e if isinstance(e, Expr) else fitting(e, result.dtype) for e in elements])
+
+
+def _broadcast(elements: Elements, shape: tuple[int, ...], target: tuple[int, ...]) -> Elements:
+    count = math.prod(target)
+    if len(elements) in (1, count):
+        return elements * count if len(elements) == 1 else elements
+    return tuple(np.broadcast_to(element_array(elements, shape), target).flat)
 
 
 def divide(dividend: Size, divisor: Size) -> Size | None:

@@ -1,6 +1,11 @@
 """The Pad operator."""
 
-from graphgear.core.types import Dim, TensorType, Type, known_elements
+from typing import Any
+
+import numpy as np
+
+from graphgear.core.op import Op
+from graphgear.core.types import Array, Dim, TensorType, Type, known_elements
 from graphgear.operators.call import AskKernel, OpCall, axis_in
 from graphgear.operators.record import Operator
 from graphgear.sizes.conditions import at_most
@@ -37,12 +42,21 @@ def _pad(call: OpCall) -> TensorType:
     return call.result(dims)
 
 
+def _fold_pad(op: Op, arrays: list[Any], shape: tuple[int, ...]) -> Array | None:
+    array, (pads, filler, axes) = arrays[0], [*arrays, None, None, None][1:4]
+    if op.attrs.get("mode", "constant") != "constant" or pads is None or axes is not None or (pads < 0).any():
+        return None
+    if not array.ndim or array.dtype.kind not in "biuf":
+        return None
+    return np.pad(array, pads.reshape(2, -1).T, constant_values=0 if filler is None else filler.reshape(()))
+
+
 def _adds_nothing(call: OpCall, result: Type) -> bool:
     pads = known_elements(call.types[1]) if call.has(1) else call.attrs.get("pads")
     return pads is not None and not any(pads)
 
 
 OPERATORS = {
-    "Pad": Operator(_pad, sizing=(1, 3), measurable=True, is_identity=_adds_nothing),
+    "Pad": Operator(_pad, sizing=(1, 3), measurable=True, fold=_fold_pad, is_identity=_adds_nothing),
     "com.microsoft.Pad": Operator(_pad, sizing=(1,), measurable=True),
 }

@@ -11,7 +11,7 @@ from graphgear.operators.record import Operator, Rewritten
 from graphgear.sizes.arithmetic import ceil_div, floor_div, maximum, minimum, truncated_div
 from graphgear.sizes.conditions import at_most
 from graphgear.sizes.expressions import Size
-from graphgear.sizes.ordering import is_less
+from graphgear.sizes.ordering import is_at_most, is_less
 
 _TOO_SMALL = "{0} is too small to pool"
 
@@ -30,6 +30,8 @@ def _window_count(call: OpCall, size: Size, window: Window) -> Size:
     """As onnxruntime counts. Where onnx would count a number differently, neither count can be declared."""
     attrs, room, stride = call.attrs, window.room(size), window.stride
     is_automatic, is_number = auto_pad(call.op) != "NOTSET", isinstance(size, int)
+    if attrs.get("ceil_mode") or is_automatic or not is_at_most(0, room):
+        call.holds_for_numbers = False
     if is_automatic and (window.dilation > 1 or (is_number and (attrs.get("ceil_mode") or any(attrs.get("pads", ()))))):
         raise AskKernel
     if is_number and (size == 0 or (is_less(room, 0) and not pads_to_same_size(call.op))):

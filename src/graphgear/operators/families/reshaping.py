@@ -86,23 +86,22 @@ def keeps_dims(call: OpCall, result: Type) -> bool:
 
 
 def _simplify_reshape(op: Op, inputs: list[Value], result: Type) -> Rewritten:
-    """Two reshapes in a row become one, and a computed shape becomes a constant where one says the same."""
-    inner = inputs[0].producer
-    if inner is not None and inner.op.kind in _BYTE_KEEPERS:
-        source = inner.inputs[0]
-        if (
-            isinstance(result, TensorType)
-            and isinstance(source.type, TensorType)
-            and _is_sure_to_run(inputs[0], result)
-        ):
-            if source.type.dims == result.dims:
-                return source
-            if (target := _constant_target(source, result)) is not None:
-                return _RESHAPE, [source, target]
-    if op.kind == "Reshape" and not isinstance(inputs[-1], Constant) and isinstance(result, TensorType):
-        target = _constant_target(inputs[0], result) if _is_sure_to_run(inputs[0], result) else None
-        return None if target is None else (_RESHAPE, [inputs[0], target])
-    return None
+    """Two reshapes in a row become one, and a shape becomes a constant that is as plain as can be."""
+    source, inner = inputs[0], inputs[0].producer
+    follows_another = inner is not None and inner.op.kind in _BYTE_KEEPERS
+    if not isinstance(result, TensorType) or not (follows_another or op.kind == "Reshape"):
+        return None
+    if not _is_sure_to_run(source, result):
+        return None
+    if inner is not None and follows_another:
+        first = inner.inputs[0]
+        if isinstance(first.type, TensorType) and first.type.dims == result.dims:
+            return first
+        if (target := _constant_target(first, result)) is not None:
+            return _RESHAPE, [first, target]
+    target = _constant_target(source, result) if op.kind == "Reshape" else None
+    is_as_plain = isinstance(inputs[-1], Constant) and (result.shape is None or inputs[-1].type.elements == target)
+    return None if target is None or is_as_plain else (_RESHAPE, [source, target])
 
 
 def _is_sure_to_run(source: Value, result: TensorType) -> bool:

@@ -25,7 +25,7 @@ class Window(NamedTuple):
 
     def room(self, size: Size) -> Size:
         """How far it can slide. Negative if it does not fit."""
-        return size + self.before + self.after - self.reach
+        return size + (self.before + self.after - self.reach)
 
 
 def auto_pad(op: Op) -> str:
@@ -41,7 +41,7 @@ def without_ignored_pads(op: Op, inputs: list[Value], result: Type) -> Rewritten
     return (op.with_attrs(pads=None), inputs) if "pads" in op.attrs and auto_pad(op) != "NOTSET" else None
 
 
-def windows(op: Op, kernel: Sequence[Size]) -> list[Window]:
+def windows(op: Op, kernel: tuple[Size, ...]) -> Sequence[Window]:
     attrs, rank = op.attrs, len(kernel)
     pads = (attrs.get("pads") if auto_pad(op) == "NOTSET" else None) or (0,) * 2 * rank
     strides, dilations = attrs.get("strides") or (1,) * rank, attrs.get("dilations") or (1,) * rank

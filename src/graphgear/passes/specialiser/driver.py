@@ -11,6 +11,7 @@ from graphgear.core.program import Program
 from graphgear.core.types import UNKNOWN, SequenceType, TensorType, Type, loosen
 from graphgear.passes.dead_code import remove_dead_code
 from graphgear.passes.specialiser import functions, loops, lowered, no_ops, optionals, scans, sequences
+from graphgear.passes.specialiser.binding import BindingWalk, Settled
 from graphgear.passes.specialiser.crossing import materialise
 from graphgear.passes.specialiser.emitter import Emitter
 from graphgear.passes.specialiser.knowledge import FoldOptions, Knowledge
@@ -38,26 +39,39 @@ class Specialiser:
         decided by something that is not known.
         """
         symbols = Symbols()
+        return _spelled_out(self.run_symbolically(program, inputs, symbols), program, symbols)
+
+    def run_for_gears(self, program: Program, inputs: Mapping[str, Type]) -> tuple[Program, Settled]:
+        """The same, with what `bind` can reuse as long as no node's meaning is changed."""
+        symbols = Symbols()
         result = self.run_symbolically(program, inputs, symbols)
-        symbols.spell_out(result.graphs)
-        ports = zip(result.main.ports, program.main.ports)
-        result.main.ports = tuple(new._replace(type=with_declared_names(new.type, old.type)) for new, old in ports)
-        return result
+        settled = Settled(result.main, self.knowledge)
+        return _spelled_out(result, program, symbols), settled
+
+    def bind(self, program: Program, settled: Settled, inputs: Mapping[str, TensorType]) -> Program:
+        """As `run`, for static inputs and a program that `run_for_gears` made."""
+        symbols, main = Symbols(), Graph(program.main.name)
+        shapes = {name: type_.shape or () for name, type_ in inputs.items()}
+        walk = BindingWalk(Emitter(main, self.knowledge, symbols), WalkState(_HANDLERS, main), settled, shapes)
+        return _spelled_out(self._follow(walk, program, inputs), program, symbols)
 
     def run_symbolically(
         self, program: Program, inputs: Mapping[str, Type], symbols: Symbols, handlers: Mapping[str, Handler] = {}
     ) -> Program:
-        """The same, but the types keep their expressions. `handlers` take over some operators."""
-        source, main = program.main, Graph(program.main.name)
-        state = WalkState({**_HANDLERS, **handlers}, main)
-        walk = Walk(Emitter(main, self.knowledge, symbols), state)
+        """As `run`, but the types keep their expressions. `handlers` take over some operators."""
+        main = Graph(program.main.name)
+        walk = Walk(Emitter(main, self.knowledge, symbols), WalkState({**_HANDLERS, **handlers}, main))
+        return self._follow(walk, program, inputs)
+
+    def _follow(self, walk: Walk, program: Program, inputs: Mapping[str, Type]) -> Program:
+        source = program.main
         walk.values.update(self.knowledge.canonical)
         walk.values[ABSENT] = ABSENT
         walk.copy_signature(source)
         for parameter in source.parameters:
             given = loosen(inputs.get(parameter.name, parameter.type)) or UNKNOWN
-            symbols.admit(walk.values[parameter], given, parameter.type)
-        state.require_room(source.node_count, f'"{source.name}"')
+            walk.out.symbols.admit(walk.values[parameter], given, parameter.type)
+        walk.state.require_room(source.node_count, f'"{source.name}"')
         outputs = [materialise(walk.out, value, NO_LABEL) for value in walk.copy_body(source)]
         ports = [port._replace(type=_output_type(value.type, port.type)) for value, port in zip(outputs, source.ports)]
         walk.target.finish(outputs, ports)
@@ -83,6 +97,13 @@ def require_inlinable(program: Program) -> None:
         return sizes[graph]
 
     WalkState().require_room(size(program.main), "the model's functions")
+
+
+def _spelled_out(result: Program, source: Program, symbols: Symbols) -> Program:
+    symbols.spell_out(result.graphs if symbols.are_in_use else [])
+    ports = zip(result.main.ports, source.main.ports)
+    result.main.ports = tuple(new._replace(type=with_declared_names(new.type, old.type)) for new, old in ports)
+    return result
 
 
 def _output_type(inferred: Type | None, declared: Type | None) -> Type | None:

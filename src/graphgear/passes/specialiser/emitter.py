@@ -9,7 +9,7 @@ import numpy.typing as npt
 from graphgear.core.graph import Constant, Graph, Parameter, Value, constant
 from graphgear.core.labels import NO_LABEL, Label
 from graphgear.core.op import Op
-from graphgear.core.types import TensorType, Type
+from graphgear.core.types import Type
 from graphgear.ir.builder import Builder, Operand
 from graphgear.operators.record import Operator
 from graphgear.operators.table import operator_of
@@ -45,7 +45,7 @@ class Emitter(Builder):
         outcome = self._outcomes.get(key)
         if outcome is None:
             outcome = self._outcomes[key] = self.knowledge.outcome_of(op, operands, like[0].name if like else "")
-        types, needs_symbols, is_pure, is_identity, constants = outcome
+        types, needs_symbols, _, _, is_pure, is_identity, constants, contents = outcome
         if constants:
             return constants
         if is_identity:
@@ -62,11 +62,15 @@ class Emitter(Builder):
                 break
         else:
             return self._apply_to_constants(op, inputs, label, like, outcome)
-        twin = _same_work(op, inputs, types[0]) if operator.may_merge else object()
+        twin = contents or (op, *inputs)
         results = self._computed.get(twin)
         if results is None:
-            append = self.append if needs_symbols else self._append_complete
-            results = self._computed[twin] = append(op, inputs, label, like, types)
+            if needs_symbols:
+                results = self.append(op, inputs, label, like, types)
+            else:
+                results = self.graph.append(op, inputs, label, like, types).outputs
+            if operator.may_merge:
+                self._computed[twin] = results
         return results
 
     def append(
@@ -97,11 +101,6 @@ class Emitter(Builder):
     def stack(self, items: Sequence[Value], axis: int, like: Sequence[Value] = ()) -> Value:
         rows = [self.along("Unsqueeze", item, axis) for item in items]
         return self.apply(Op("Concat", {"axis": axis}), rows, self.label, like)[0]
-
-    def _append_complete(
-        self, op: Op, inputs: list[Value], label: Label, like: Sequence[Value], types: Sequence[Type]
-    ) -> Sequence[Value]:
-        return self.graph.append(op, inputs, label, like, types).outputs
 
     def _apply_to_constants(
         self, op: Op, inputs: list[Value], label: Label, like: Sequence[Value], outcome: Outcome
@@ -136,10 +135,3 @@ class Emitter(Builder):
             elif type(value) is Constant and value.type.elements is None:
                 arrays.append(value)
         return stored, seen, arrays
-
-
-def _same_work(op: Op, inputs: list[Value], first: Type) -> object:
-    """A key that is equal for nodes with equal results. Elements that are all known, if only as symbols, tell that."""
-    if type(first) is TensorType and first.elements and op.results == 1 and None not in first.elements:
-        return first
-    return (op, *inputs)

@@ -20,6 +20,7 @@ from graphgear.operators.kernels import Kernels
 from graphgear.operators.table import Effect, effect_of, operator_of
 from graphgear.passes.specialiser.symbols import is_complete
 from graphgear.passes.specialiser.unfolded import Unfolded
+from graphgear.sizes.conditions import Requirement
 
 
 @dataclass(frozen=True)
@@ -34,10 +35,14 @@ class Outcome(NamedTuple):
 
     types: Sequence[Type]
     needs_symbols: bool
+    requirements: Sequence[Requirement]
+    holds_for_numbers: bool
     is_pure: bool = False
     is_identity: bool = False
     constants: Sequence[Value] | None = None
     """The results, where the types give every element."""
+    contents: TensorType | None = None
+    """The one result's type, if it gives every element at least as an expression. Equal ones mean equal results."""
 
 
 class Knowledge:
@@ -59,15 +64,15 @@ class Knowledge:
         """Raise `Clash` if the node cannot run. A constant that this makes is called `name`."""
         call = OpCall(op, inputs)
         types = self._inference.output_types(call)
-        outcome = Outcome(types, not all(map(is_complete, types)))
+        inferred = (types, not all(map(is_complete, types)), call.requirements, call.holds_for_numbers)
         if effect_of(op, call.types) is not Effect.PURE or not types:
-            return outcome
+            return Outcome(*inferred)
         if len(types) == 1 and _is_identity(call, types[0]):
-            return outcome._replace(is_pure=True, is_identity=True)
-        known = [type_ for type_ in types if isinstance(type_, TensorType) and known_elements(type_) is not None]
-        if len(known) == len(types) and op.name not in self.options.no_fold:
-            return outcome._replace(is_pure=True, constants=[self.of_elements(type_, name) for type_ in known])
-        return outcome._replace(is_pure=True)
+            return Outcome(*inferred, is_pure=True, is_identity=True)
+        if None in map(known_elements, types) or op.name in self.options.no_fold:
+            return Outcome(*inferred, is_pure=True, contents=_if_described(types))
+        constants = [self.of_elements(type_, name) for type_ in types if isinstance(type_, TensorType)]
+        return Outcome(*inferred, is_pure=True, constants=constants)
 
     def fold(self, op: Op, inputs: Sequence[Value], types: Sequence[Type], name: str) -> Sequence[Value] | None:
         """The results of an op on constants or unfolded values, unless they are large or cannot be trusted."""
@@ -139,6 +144,13 @@ def _is_identity(call: OpCall, result: Type) -> bool:
         return operator_of(call.op).is_identity(call, result)
     except AskOnnx:
         return False
+
+
+def _if_described(types: Sequence[Type]) -> TensorType | None:
+    first = types[0]
+    if len(types) == 1 and isinstance(first, TensorType) and first.elements and None not in first.elements:
+        return first
+    return None
 
 
 def _is_short(type_: Type) -> bool:

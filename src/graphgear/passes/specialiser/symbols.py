@@ -9,7 +9,7 @@ from onnx import TensorProto
 
 from graphgear.core.graph import Graph, Value
 from graphgear.core.naming import NamePool
-from graphgear.core.types import Dim, TensorType, Type, is_tracked, spelled_out
+from graphgear.core.types import Dim, TensorType, Type, spelled_out
 from graphgear.operators.call import RANGES, fitting
 from graphgear.sizes.expressions import LARGEST_SIZE, Expr, Size, bounds, symbol, symbols_in
 from graphgear.sizes.formulas import evaluate_formula
@@ -29,6 +29,10 @@ class Symbols:
         """The symbols that go by one of the model's own names."""
         self._by_name: dict[str, Size | None] = {}
         self._declared: dict[Value, Type] = {}
+
+    @property
+    def are_in_use(self) -> bool:
+        return bool(self._pool.taken)
 
     def fresh(self, hint: str, low: int = 0, high: int = LARGEST_SIZE) -> Size:
         return symbol(self._pool.fresh(hint), low, high)
@@ -84,8 +88,6 @@ class Symbols:
 
     def spell_out(self, graphs: Sequence[Graph]) -> None:
         """Write each expression as a formula in the model's own names, or else as unknown."""
-        if not self._pool.taken:
-            return
         spelled = cache(lambda type_: spelled_out(type_, self._public))
         for graph in graphs:
             for value in (*graph.parameters, *(value for node in graph.nodes for value in node.outputs)):
@@ -105,7 +107,7 @@ def is_complete(type_: Type) -> bool:
     if not isinstance(type_, TensorType) or type_.dims is None:
         return True
     if type_.elements is None:
-        return not _wants_elements(type_) and None not in map(_if_short, type_.dims)
+        return not _wants_elements(type_) and (type_.shape is not None or None not in map(_if_short, type_.dims))
     has_gap = None in type_.elements and _wants_elements(type_)
     return not has_gap and all(element is _if_short(element) for element in type_.elements)
 
@@ -128,9 +130,9 @@ def _names(declared: Type | None, rank: int) -> list[str | None]:
 
 
 def _wants_elements(type_: TensorType) -> bool:
-    if type_.dtype == TensorProto.BOOL or not is_tracked(type_):
+    if type_.dtype not in (TensorProto.INT64, TensorProto.INT32) or len(type_.dims or ()) > 1:
         return False
-    return len(type_.dims or ()) <= 1 and math.prod(type_.shape or ()) <= _MAX_SYMBOLIC_ELEMENTS
+    return type_.shape is not None and math.prod(type_.shape or ()) <= _MAX_SYMBOLIC_ELEMENTS
 
 
 def _if_short(size: _Known) -> _Known | None:

@@ -1,0 +1,99 @@
+"""A gear as a binding of symbols: most nodes keep what the symbolic walk found, with numbers put into their types."""
+
+from collections.abc import Mapping, Sequence
+from functools import cache
+
+from graphgear.core.graph import Graph, Node, Value
+from graphgear.core.types import TensorType, Type, is_static
+from graphgear.operators.table import operator_of
+from graphgear.passes.specialiser.emitter import Emitter
+from graphgear.passes.specialiser.knowledge import Knowledge
+from graphgear.passes.specialiser.walk import Walk, WalkState
+from graphgear.sizes.arithmetic import substitute
+from graphgear.sizes.conditions import Requirement
+from graphgear.sizes.expressions import Atom, Expr, Size, symbols_in
+from graphgear.sizes.ordering import is_at_most
+
+Types = Sequence[Type]
+
+
+class Settled:
+    """The nodes of a symbolic graph that work on data, and that no gear can fold, drop or size differently."""
+
+    def __init__(self, graph: Graph, knowledge: Knowledge) -> None:
+        self._places: dict[Atom, tuple[str, int]] = {
+            size.atom: (parameter.name, axis)
+            for parameter in graph.parameters
+            if isinstance(parameter.type, TensorType)
+            for axis, size in enumerate(parameter.type.dims or ())
+            if isinstance(size, Expr) and size.atom is not None
+        }
+        self._types: dict[Node, tuple[Type | None, ...]] = {}
+        self._requirements: set[Requirement] = set()
+        self.foreseen: set[Node] = set()
+        """The nodes whose results' sizes the inputs' sizes give, whether they are settled or not."""
+        is_plain = cache(self._is_plain)
+        data: set[Value] = set(graph.parameters)
+        for node in graph.nodes:
+            operator = operator_of(node.op)
+            if all(is_plain(value.type) for value in node.outputs):
+                self.foreseen.add(node)
+            if data.isdisjoint(node.inputs) or operator.reads_only_shape or node.op.bodies:
+                continue
+            data.update(value for value in node.outputs if not _has_elements(value.type))
+            given = [value.type for value in node.inputs]
+            outcome = None if operator.sizing else knowledge.outcomes.get((node.op, *given))
+            if outcome is None or not outcome.holds_for_numbers or not data.issuperset(node.outputs):
+                continue
+            if node in self.foreseen and all(map(is_plain, given)):
+                self._types[node] = tuple([value.type for value in node.outputs])
+                self._requirements.update(outcome.requirements)
+
+    def at(self, shapes: Mapping[str, Sequence[int]]) -> dict[Node, Types]:
+        """Their types at a gear. Empty if one cannot run there, so that the walk finds out why."""
+        values = {atom: shapes[name][axis] for atom, (name, axis) in self._places.items()}
+
+        @cache
+        def number(size: Size) -> Size:
+            return substitute(size, values)
+
+        @cache
+        def bound(types: tuple[TensorType, ...]) -> Types:
+            return [TensorType(type_.dtype, tuple(map(number, type_.dims or ()))) for type_ in types]
+
+        if not all(requirement.holds(number) for requirement in self._requirements):
+            return {}
+        return {node: bound(types) for node, types in self._types.items()}
+
+    def _is_plain(self, type_: Type | None) -> bool:
+        """A tensor that is never empty, and whose sizes the inputs' sizes give."""
+        if type_ is None:
+            return True
+        if not isinstance(type_, TensorType) or type_.dims is None or not type_.dtype:
+            return False
+        sizes = [size for size in type_.dims if isinstance(size, int | Expr)]
+        return len(sizes) == len(type_.dims) and all(
+            is_at_most(1, size) and symbols_in(size) <= self._places.keys() for size in sizes
+        )
+
+
+class BindingWalk(Walk):
+    """The walk over the entry graph for one gear. It infers nothing about the nodes that are settled."""
+
+    def __init__(self, out: Emitter, state: WalkState, settled: Settled, shapes: Mapping[str, Sequence[int]]) -> None:
+        super().__init__(out, state)
+        self._settled = settled.at(shapes)
+        self._foreseen = settled.foreseen
+
+    def emit(self, node: Node, inputs: list[Value]) -> Sequence[Value]:
+        if (types := self._settled.get(node)) is not None:
+            return self.target.append(node.op, inputs, node.label, node.outputs, types).outputs
+        results = super().emit(node, inputs)
+        # Where onnx and onnxruntime dispute a number, it stays open, and so must all that follows from it.
+        if node in self._foreseen and not all(is_static(result.type) for result in results):
+            self._settled = {}
+        return results
+
+
+def _has_elements(type_: Type | None) -> bool:
+    return isinstance(type_, TensorType) and type_.elements is not None
