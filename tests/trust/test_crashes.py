@@ -148,7 +148,7 @@ def test_a_python_that_cannot_be_started_is_named_and_is_not_needed_for_a_plain_
         sys.frozen = True
         print(elu())
     """
-    assert words_of(tmp_path, body) == ["True", "0.5"]
+    assert words_of(tmp_path, body) == ["True", "0.50"]
 
 
 ENDLESS = """g (float[1] x) => (float[1] y) {
@@ -183,7 +183,7 @@ def test_a_worker_that_was_killed_is_replaced_without_blaming_the_model(tmp_path
         os.kill(worker, signal.SIGKILL)
         print(elu(), len(children()))
     """
-    assert words_of(tmp_path, CHILDREN + body) == ["True", "0.5", "1"]
+    assert words_of(tmp_path, CHILDREN + body) == ["True", "0.50", "1"]
 
 
 @needs_proc
@@ -221,7 +221,7 @@ def test_a_fork_has_its_own_worker_even_while_the_parents_is_busy(tmp_path):
         os.wait()
         print(children() == before)
     """
-    assert words_of(tmp_path, CHILDREN + body) == ["0.5", "True"]
+    assert words_of(tmp_path, CHILDREN + body) == ["0.50", "True"]
 
 
 @posix_only
@@ -235,4 +235,4 @@ def test_an_interrupt_ends_an_endless_run_and_leaves_no_stale_answer(tmp_path):
         except KeyboardInterrupt:
             print(elu())
     """
-    assert words_of(tmp_path, body) == ["0.5"]
+    assert words_of(tmp_path, body) == ["0.50"]
