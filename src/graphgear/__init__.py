@@ -11,6 +11,7 @@ from graphgear.errors import (
     GraphgearWarning,
     InvariantError,
     LimitError,
+    MaskError,
     ModelError,
     NoGearError,
     OutputError,
@@ -36,9 +37,9 @@ if TYPE_CHECKING:
 
 __all__ = [
     "BundleError", "Compiled", "DumpOptions", "EditError", "GearChoice", "GearError", "GraphgearError",
-    "GraphgearWarning", "InvariantError", "LimitError", "ModelError", "NoGearError", "OutputError", "PaddingError",
-    "RunError", "Session", "ShapeError", "TrafficError", "UsageError", "Verification", "choose_gears", "compile",
-    "dump", "interpret", "ir", "load", "passes", "save", "verify",
+    "GraphgearWarning", "InvariantError", "LimitError", "MaskError", "ModelError", "NoGearError", "OutputError",
+    "PaddingError", "RunError", "Session", "ShapeError", "TrafficError", "UsageError", "Verification", "choose_gears",
+    "compile", "dump", "interpret", "ir", "load", "passes", "save", "verify",
 ]  # fmt: skip
 
 __version__ = "0.1.0"

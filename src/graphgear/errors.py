@@ -8,6 +8,7 @@ __all__ = [
     "GraphgearWarning",
     "InvariantError",
     "LimitError",
+    "MaskError",
     "ModelError",
     "NoGearError",
     "OutputError",
@@ -60,6 +61,10 @@ class LimitError(GraphgearError):
 
 class PaddingError(GraphgearError):
     """Padding a request would change the model's results."""
+
+
+class MaskError(GraphgearError):
+    """The padding of a request cannot be kept out of a node's result."""
 
 
 class TrafficError(GraphgearError):

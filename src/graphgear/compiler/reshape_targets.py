@@ -9,7 +9,7 @@ from typing import Any
 from graphgear.core.graph import Node, Value
 from graphgear.core.types import TensorType, show_dims
 from graphgear.errors import ShapeError
-from graphgear.passes.specialiser.size_nodes import SizeNodes
+from graphgear.operators.masks.size_nodes import SizeNodes
 from graphgear.passes.specialiser.walk import Walk
 from graphgear.sizes.arithmetic import floor_div, substitute
 from graphgear.sizes.expressions import Atom, Expr, Size, product, symbols_in
@@ -106,7 +106,13 @@ class TargetFollower:
         moving = [axis for axis, size in enumerate(target) if not isinstance(size, int)]
         if len(moving) <= 1:
             return out.constant([size if isinstance(size, int) else -1 for size in target])
-        return SizeNodes(out, lambda atom: out.Gather(out.Shape(places[atom][0]), places[atom][1])).vector(target)
+
+        def read(atom: Atom) -> Value:
+            parameter, axis = places[atom]
+            size: Value = out.Gather(out.Shape(parameter), axis)
+            return size
+
+        return SizeNodes(out, out.knowledge.opset, read).vector(target)
 
     def _changes(self, sizes: Sequence[Size]) -> bool:
         return any(atom in self._originals for size in sizes for atom in symbols_in(size))

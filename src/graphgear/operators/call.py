@@ -11,9 +11,9 @@ from graphgear.core.graph import ABSENT, Constant, Value
 from graphgear.core.op import Op
 from graphgear.core.types import Array, Dim, Elements, TensorType, is_tracked, known_elements, show_dims
 from graphgear.sizes.arithmetic import maximum
-from graphgear.sizes.conditions import Comparison, Requirement, equal
+from graphgear.sizes.conditions import Comparison, Requirement, at_most, equal
 from graphgear.sizes.expressions import Size, bounds
-from graphgear.sizes.ordering import differ, is_at_most
+from graphgear.sizes.ordering import differ
 
 Sizes: TypeAlias = tuple[Size, ...]
 
@@ -40,10 +40,11 @@ class AskKernel(Exception):
 class OpCall:
     """An op with its operands. Each of their sizes is a number or an expression."""
 
-    __slots__ = ("attrs", "holds_for_numbers", "inputs", "op", "requirements", "types")
+    __slots__ = ("attrs", "holds_for_numbers", "inputs", "may_assume", "op", "requirements", "types")
 
-    def __init__(self, op: Op, inputs: Sequence[Value]) -> None:
+    def __init__(self, op: Op, inputs: Sequence[Value], *, may_assume: bool = False) -> None:
         self.op = op
+        self.may_assume = may_assume
         self.attrs = op.attrs
         self.inputs = inputs
         self.types: list[Any] = [value.type for value in inputs]
@@ -106,6 +107,18 @@ class OpCall:
             raise self.clash(otherwise)
         self.requirements.append(Requirement(possible, otherwise))
 
+    def assume(self, *any_of: Comparison, otherwise: str) -> bool:
+        """Whether one of these may be taken to hold. The node might run without, in some odd way, on an empty tensor.
+
+        Where the caller can refuse requests, it is better to refuse those than to lose track of a size for all others.
+        """
+        if any(comparison.always_holds for comparison in any_of):
+            return True
+        if not self.may_assume or all(comparison.never_holds for comparison in any_of):
+            return False
+        self.require(*any_of, otherwise=otherwise)
+        return True
+
     def clash(self, message: str) -> Clash:
         shown = [show_dims(type_.dims or ()) if isinstance(type_, TensorType) else "" for type_ in self.types]
         return Clash(message.format(*shown))
@@ -131,7 +144,10 @@ class OpCall:
         if never_one:
             return min(never_one, key=lambda size: getattr(size, "length", 0))  # type: ignore[no-any-return]
         # Against a 1, a 0 wins although it is smaller.
-        return maximum(one, other) if is_at_most(1, one) and is_at_most(1, other) else None
+        message = "an empty axis of {0} or {1} is broadcast against a 1"
+        if all(self.assume(at_most(1, size), equal(one, other), otherwise=message) for size in (one, other)):
+            return maximum(one, other)
+        return None
 
 
 def with_rank(dims: Sequence[Any], rank: int) -> tuple[Any, ...]:

@@ -8,6 +8,7 @@ from graphgear.core.graph import Value
 from graphgear.core.op import Op
 from graphgear.core.types import Array, Type
 from graphgear.operators.call import OpCall
+from graphgear.operators.masks.call import ContentRule, MaskRule
 
 TypeRule: TypeAlias = Callable[[OpCall], Type | list[Type] | None]
 """It gives the result's type or a list of types, of which those that the node does not ask for are dropped.
@@ -72,3 +73,8 @@ class Operator:
     """Whether a node with a result of this type gives back its first operand, bit for bit."""
     rewrite: Rewrite | None = None
     """A simpler form that leaves every bit of the result as it was."""
+
+    mask: MaskRule | None = None
+    """Writes the node for operands that are padded, so that the real part of its result is the original's."""
+    content: ContentRule | None = None
+    """What is known of all elements of its masked result. Without it: nothing, unless it only moves them."""

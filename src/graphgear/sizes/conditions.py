@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Literal, NamedTuple
 
-from graphgear.sizes.expressions import Size
+from graphgear.sizes.expressions import Atom, Size, symbols_in
 from graphgear.sizes.ordering import differ, is_at_most, is_less
 
 
@@ -35,6 +35,10 @@ class Requirement(NamedTuple):
     any_of: tuple[Comparison, ...]
     message: str
     """In it, {0} stands for the sizes of the node's first operand, and so on."""
+
+    @property
+    def symbols(self) -> set[Atom]:
+        return {atom for left, _, right in self.any_of for size in (left, right) for atom in symbols_in(size)}
 
     def holds(self, number: Callable[[Size], Size]) -> bool:
         """`number` gives the value of a size."""

@@ -9,6 +9,10 @@ from graphgear.core.graph import Value
 from graphgear.core.op import Op
 from graphgear.core.types import Array, TensorType, Type, dtype_name, numpy_dtype
 from graphgear.operators.call import RANGES, Clash, OpCall, fitting, with_elements
+from graphgear.operators.families.elementwise import mask_keeping_zero
+from graphgear.operators.masks.buffers import Content
+from graphgear.operators.masks.call import MaskCall, Masked, unchanged
+from graphgear.operators.masks.toolkit import Masks
 from graphgear.operators.record import Operator, Rewritten
 from graphgear.sizes.arithmetic import one_if_unequal
 
@@ -57,7 +61,25 @@ def _name_the_type(op: Op, inputs: list[Value], result: Type) -> Rewritten:
     return Op("Cast", {**op.attrs, "to": target.dtype}), inputs[:1]
 
 
+def _mask_cast(call: MaskCall, m: Masks) -> Masked:
+    if call.dtype() == TensorProto.STRING:  # Not every text is a number.
+        return call.native({0: m.make_harmless(call.buffer(), 0)})
+    keeps_zero = call.attrs["to"] != TensorProto.STRING and "e8m0" not in dtype_name(call.attrs["to"])
+    return mask_keeping_zero(call, m) if keeps_zero else call.native()
+
+
+def _cast_content(call: MaskCall) -> Content:
+    """A narrower type may overflow."""
+    is_wide = call.attrs["to"] == TensorProto.DOUBLE or (
+        call.attrs["to"] == TensorProto.FLOAT and call.dtype() != TensorProto.DOUBLE
+    )
+    return call.content() if is_wide else min(call.content(), Content.UNKNOWN)
+
+
 OPERATORS = {
-    "Cast": Operator(_cast, takes_any_type=True, fold=_fold, is_identity=_is_identity),
+    "Cast": Operator(
+        _cast, takes_any_type=True, fold=_fold, is_identity=_is_identity, mask=_mask_cast, content=_cast_content
+    ),
     "CastLike": Operator(_cast, rewrite=_name_the_type),
+    "BitCast": Operator(mask=unchanged),
 }

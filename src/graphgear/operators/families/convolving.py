@@ -4,9 +4,14 @@ from collections.abc import Sequence
 
 from onnx import TensorProto
 
+from graphgear.core.graph import Value
 from graphgear.core.types import TensorType
 from graphgear.operators.call import AskKernel, OpCall
-from graphgear.operators.families.windows import Window, auto_pad, pads_to_same_size, windows
+from graphgear.operators.families.products import zero_point
+from graphgear.operators.families.windows import Window, auto_pad, pads_to_same_size, under_windows, windows
+from graphgear.operators.masks.buffers import Buffer
+from graphgear.operators.masks.call import MaskCall, Masked, finite_by_weights
+from graphgear.operators.masks.toolkit import Masks
 from graphgear.operators.record import Operator
 from graphgear.sizes.arithmetic import floor_div, minimum
 from graphgear.sizes.conditions import at_most, equal
@@ -18,7 +23,7 @@ def conv_windows(call: OpCall, weight_slot: int = 1) -> Sequence[Window]:
     return windows(call.op, call.attrs.get("kernel_shape") or call.dims(weight_slot)[2:])
 
 
-def _conv(*, weight_slot: int = 1, dtype: int = 0, dtype_slot: int = 0) -> Operator:
+def _conv(*, weight_slot: int = 1, zero_slot: int | None = None, dtype: int = 0, dtype_slot: int = 0) -> Operator:
     message = f"cannot convolve {{0}} with the weights {{{weight_slot}}}"
 
     def infer(call: OpCall) -> TensorType | None:
@@ -31,7 +36,26 @@ def _conv(*, weight_slot: int = 1, dtype: int = 0, dtype_slot: int = 0) -> Opera
         sizes = _window_counts(call, image[2:], conv_windows(call, weight_slot))
         return call.result([image[0], weight[0], *sizes], dtype or call.dtype(dtype_slot))
 
-    return Operator(infer, measurable=True)
+    def mask(call: MaskCall, m: Masks) -> Masked:
+        zero = 0 if zero_slot is None else zero_point(call, m, zero_slot)
+        image, op = under_windows(call, m, conv_windows(call, weight_slot), zero)
+        image, weight = _with_channels_filled(call, m, image, call.buffer(weight_slot), 1, zero)
+        return call.native({0: image, weight_slot: weight}, op)
+
+    return Operator(infer, measurable=True, mask=mask, content=finite_by_weights)
+
+
+def _with_channels_filled(
+    call: MaskCall, m: Masks, image: Buffer, weight: Buffer, summed: int, zero: float | Value
+) -> tuple[Buffer, Buffer]:
+    """`summed` is the weights' axis that meets the image's channels."""
+    m.require_exact(weight, weight.axes if call.attrs.get("group", 1) > 1 else weight.axes[2:])
+    if not m.padded_axes(image, [1]) and not m.padded_axes(weight, [summed]):
+        return image, weight
+    if not m.padded_axes(weight, [summed]):  # Only one real size can run.
+        return m.resized(image, 1, weight.shape[summed] * (call.attrs.get("group", 1) if summed else 1)), weight
+    weight = m.resized(m.fill(weight, [summed], 0), summed, image.shape[1])
+    return m.fill(image, [1], zero), weight
 
 
 def _window_counts(call: OpCall, sizes: Sequence[Size], slides: Sequence[Window]) -> list[Size]:
@@ -70,11 +94,23 @@ def _conv_transpose(call: OpCall) -> TensorType:
     return call.result([image[0], weight[1] * call.attrs.get("group", 1), *sizes])
 
 
+def _mask_conv_transpose(call: MaskCall, m: Masks) -> Masked:
+    """Each input spreads over a window of the result, so padding reaches real results unless windows never overlap."""
+    image, extras = call.buffer(), call.attrs.get("output_padding") or [0] * len(call.dims())
+    if "output_shape" in call.attrs:
+        m.require_exact(image, image.axes[2:])
+    m.works_along(*image.sizes[2:])
+    slides = zip(image.axes[2:], conv_windows(call), extras)
+    image = m.fill(image, [axis for axis, each, extra in slides if m.bound(each.reach) + extra > each.stride], 0)
+    image, weight = _with_channels_filled(call, m, image, call.buffer(1), 0, 0)
+    return call.native({0: image, 1: weight})
+
+
 OPERATORS = {
     **dict.fromkeys(("Conv", "com.microsoft.FusedConv"), _conv()),
-    "ConvInteger": _conv(dtype=TensorProto.INT32),
-    **dict.fromkeys(("QLinearConv", "com.microsoft.QLinearConv"), _conv(weight_slot=3, dtype_slot=7)),
-    "ConvTranspose": Operator(_conv_transpose, measurable=True),
+    "ConvInteger": _conv(zero_slot=2, dtype=TensorProto.INT32),
+    **dict.fromkeys(("QLinearConv", "com.microsoft.QLinearConv"), _conv(weight_slot=3, zero_slot=2, dtype_slot=7)),
+    "ConvTranspose": Operator(_conv_transpose, measurable=True, mask=_mask_conv_transpose, content=finite_by_weights),
     "com.microsoft.ConvTransposeWithDynamicPads": Operator(sizing=(2,), measurable=True),
     **dict.fromkeys(
         ("com.microsoft.CausalConvWithState", "com.microsoft.WordConvEmbedding"), Operator(measurable=True)

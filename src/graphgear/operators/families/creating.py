@@ -11,6 +11,9 @@ from graphgear.core.tensor import Tensor
 from graphgear.core.types import Array, TensorType, Type, is_tracked
 from graphgear.operators.call import OpCall, fitting, with_elements
 from graphgear.operators.families.joining import asked_sizes
+from graphgear.operators.masks.buffers import Content
+from graphgear.operators.masks.call import MaskCall, Masked
+from graphgear.operators.masks.toolkit import Masks
 from graphgear.operators.record import Operator, Rewritten
 from graphgear.sizes.arithmetic import ceil_div, maximum
 
@@ -55,12 +58,50 @@ def _with_scalar_constants(op: Op, inputs: list[Value], result: Type) -> Rewritt
     return (op, [scalars.get(value, value) for value in inputs]) if scalars else None
 
 
+def _mask_constant_of_shape(call: MaskCall, m: Masks) -> Masked:
+    return call.native({0: np.array(m.bounds(call.result_sizes()), np.int64)})
+
+
+def _filling_content(call: MaskCall) -> Content:
+    is_finite = "value" not in call.attrs or np.isfinite(call.attrs["value"].numpy().astype(float)).all()
+    return Content.FINITE if is_finite else Content.INFINITE
+
+
+def _mask_range(call: MaskCall, m: Masks) -> Masked:
+    (count,), b = call.result_sizes(), m.b
+    m.works_along(count)
+    steps = b.Cast(m.positions(m.bound(count)), to=call.dtype())
+    if call.has(2):
+        steps = b.Mul(steps, m.reshape(call.buffer(2).value, []))
+    return b.Add(steps, m.reshape(call.buffer(0).value, []))  # type: ignore[no-any-return]
+
+
+def _mask_eye(call: MaskCall, m: Masks) -> Masked:
+    m.works_along(*call.dims())
+    return call.native()
+
+
 _RANGE = Operator(
-    _range, sizing=(0, 1, 2), measurable=True, distrusts_onnx=True, fold=_fold_range, rewrite=_with_scalar_constants
+    _range,
+    sizing=(0, 1, 2),
+    measurable=True,
+    distrusts_onnx=True,
+    fold=_fold_range,
+    rewrite=_with_scalar_constants,
+    mask=_mask_range,
+    content=lambda call: Content.FINITE,
 )
 
 OPERATORS = {
-    "ConstantOfShape": Operator(_constant_of_shape, sizing=(0,), fold=_fold_constant_of_shape),
+    "ConstantOfShape": Operator(
+        _constant_of_shape,
+        sizing=(0,),
+        fold=_fold_constant_of_shape,
+        mask=_mask_constant_of_shape,
+        content=_filling_content,
+    ),
     **dict.fromkeys(("Range", "com.microsoft.Range"), _RANGE),
-    "EyeLike": Operator(lambda call: call.result(call.dims(), call.attrs.get("dtype", 0)), reads_only_shape=True),
+    "EyeLike": Operator(
+        lambda call: call.result(call.dims(), call.attrs.get("dtype", 0)), reads_only_shape=True, mask=_mask_eye
+    ),
 }

@@ -1,7 +1,7 @@
 """Operators that work on each element alone."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
@@ -15,20 +15,21 @@ from graphgear.core.types import Array, Dim, TensorType, Type, dtype_name, numpy
 from graphgear.operators.call import Clash, OpCall, like_first
 from graphgear.operators.families import integer_arithmetic as integers
 from graphgear.operators.families.integer_arithmetic import OnIntegers, with_computed_elements
+from graphgear.operators.masks.buffers import Buffer, Content
+from graphgear.operators.masks.call import (
+    ContentRule,
+    MaskCall,
+    Masked,
+    MaskRule,
+    as_operands,
+    bounded,
+    finite,
+    never_negative,
+    unchanged,
+)
+from graphgear.operators.masks.toolkit import Masks
 from graphgear.operators.record import Fold, Operator, Rewrite, Rewritten
 from graphgear.sizes.arithmetic import absolute, one_if_less, one_if_unequal
-
-_PLAIN_FUNCTIONS = (
-    "Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "Cos", "Cosh", "Erf", "Exp", "Log", "Reciprocal", "Relu",
-    "Round", "Sigmoid", "Sign", "Sin", "Sinh", "Softplus", "Softsign", "Tan", "Tanh",
-)  # fmt: skip
-_UNARY = (
-    "Affine", "BitwiseNot", "Celu", "Clip", "Elu", "Expm1", "Gelu", "HardSigmoid", "HardSwish", "LeakyRelu", "Log1p",
-    "Mish", "ParametricSoftplus", "Scale", "ScaledTanh", "Selu", "Shrink", "Swish", "ThresholdedRelu",
-    "ai.onnx.ml.Binarizer", "com.microsoft.Gelu", "com.microsoft.QuickGelu", "com.microsoft.QLinearLeakyRelu",
-    "com.microsoft.QLinearSigmoid",
-)  # fmt: skip
-_WITH_BIAS = ("com.microsoft.BiasAdd", "com.microsoft.BiasGelu", "com.microsoft.FastGelu")
 
 
 def common_dims(call: OpCall, slots: range | tuple[int, ...] | None = None) -> tuple[Dim, ...]:
@@ -50,7 +51,7 @@ def _arithmetic(on_integers: OnIntegers | None = None, **more: Any) -> Operator:
     def infer(call: OpCall) -> TensorType:
         return with_computed_elements(call, TensorType(_common_dtype(call), common_dims(call)), on_integers)
 
-    return Operator(infer, **more)
+    return Operator(infer, **{"mask": mask_elementwise, **more})
 
 
 def _predicate(function: Callable[..., Any], ufunc: Callable[..., Any], **more: Any) -> Operator:
@@ -58,7 +59,7 @@ def _predicate(function: Callable[..., Any], ufunc: Callable[..., Any], **more: 
         _common_dtype(call)
         return with_computed_elements(call, TensorType(TensorProto.BOOL, common_dims(call)), OnIntegers(function))
 
-    return Operator(infer, fold=_exactly(ufunc), **more)
+    return Operator(infer, fold=_exactly(ufunc), mask=mask_elementwise, **more)
 
 
 def _mod(call: OpCall) -> TensorType:
@@ -142,26 +143,135 @@ def _wrapping(function: Callable[..., Any]) -> OnIntegers:
     return OnIntegers(function, survives_overflow=True)
 
 
+KeepsZero = Callable[[Sequence[bool], Sequence[Content]], bool]
+"""Given which operands hold 0 somewhere, and their contents: whether the result holds 0 there."""
+
+
+def broadcast_operands(call: MaskCall, m: Masks, slots: Sequence[int] | None = None) -> dict[int, Buffer]:
+    sizes = call.result_sizes()
+    return {slot: m.broadcast(call.buffer(slot), sizes) for slot in (call.slots if slots is None else slots)}
+
+
+def _masking(keeps_zero: KeepsZero | None = None) -> MaskRule:
+    def rule(call: MaskCall, m: Masks) -> Masked:
+        operands, sizes = broadcast_operands(call, m), call.result_sizes()
+        (result,) = call.native(operands)
+        if keeps_zero is None or not any(operand.holds for operand in operands.values()):
+            return result
+        contents, holds = [call.content(slot) for slot in operands], {}
+        for axis in range(len(sizes)):
+            are_zero = [each.holds.get(axis - len(sizes) + len(each.sizes)) == 0 for each in operands.values()]
+            if keeps_zero(are_zero, contents):
+                holds[axis] = 0.0
+        return Buffer(result, sizes, holds=holds)
+
+    return rule
+
+
+mask_elementwise = _masking()
+mask_keeping_zero = _masking(lambda are_zero, _: all(are_zero))
+_mask_product = _masking(lambda are_zero, contents: any(are_zero) and min(contents) >= Content.FINITE)
+
+
+def _mask_division(call: MaskCall, m: Masks) -> Masked:
+    """Between integers, a division by 0 traps, and so does that of the least by -1."""
+    operands = broadcast_operands(call, m)
+    if numpy_dtype(call.dtype()).kind in "iu":
+        operands[1] = m.make_harmless(operands[1], 1)
+        divisor = call.inputs[1]
+        if not isinstance(divisor, Constant) or (divisor.numpy() == -1).any():
+            operands[0] = m.make_harmless(operands[0], 0)
+    return call.native(operands)
+
+
+def _sum_content(call: MaskCall) -> Content:
+    least, most = call.least_content(), max(call.content(slot) for slot in call.slots)
+    return most if least >= Content.NON_NEGATIVE else least
+
+
+def _product_content(call: MaskCall) -> Content:
+    """Two positive numbers may multiply to 0."""
+    return never_negative(call) if call.inputs[0] is call.inputs[1] else min(call.least_content(), Content.NON_NEGATIVE)
+
+
+def _quotient_content(call: MaskCall) -> Content:
+    return min(call.content(0), Content.FINITE if call.content(1) == Content.POSITIVE else Content.UNKNOWN)
+
+
+def _root_content(call: MaskCall) -> Content:
+    content = call.content()
+    return content if content >= Content.NON_NEGATIVE else min(content, Content.UNKNOWN)
+
+
+def _power_content(call: MaskCall) -> Content:
+    exponent = call.inputs[1]
+    number = exponent.numpy().item() if isinstance(exponent, Constant) and exponent.tensor.size == 1 else None
+    return never_negative(call) if number == 2 else finite(call) if number == 3 else min(finite(call), Content.UNKNOWN)
+
+
+def _function(content: ContentRule | None = None, mask: MaskRule = mask_elementwise, **more: Any) -> Operator:
+    return Operator(like_first, mask=mask, content=content, **more)
+
+
+def _each(kinds: str, operator: Operator) -> dict[str, Operator]:
+    return dict.fromkeys(kinds.split(), operator)
+
+
 OPERATORS = {
-    **dict.fromkeys((*_UNARY, *_WITH_BIAS), Operator(like_first)),
-    **dict.fromkeys(_PLAIN_FUNCTIONS, Operator(like_first, cannot_crash=True)),
-    "Ceil": Operator(like_first, fold=_exactly(np.ceil)),
-    "Floor": Operator(like_first, fold=_exactly(np.floor)),
-    "Sqrt": Operator(like_first, fold=_exactly(np.sqrt)),
-    **dict.fromkeys(("IsInf", "IsNaN"), Operator(lambda call: call.result(call.dims(), TensorProto.BOOL))),
-    "Abs": _arithmetic(OnIntegers(absolute), fold=_exactly(np.abs)),
-    "Neg": _arithmetic(_wrapping(operator.neg), fold=_exactly(np.negative)),
-    "Add": _arithmetic(_wrapping(operator.add), fold=_exactly(np.add), rewrite=_dropping(-0.0, (1, 0))),
-    "Sub": _arithmetic(_wrapping(operator.sub), fold=_exactly(np.subtract), rewrite=_dropping(0.0, (1,))),
-    "Mul": _arithmetic(_wrapping(operator.mul), fold=_exactly(np.multiply), rewrite=_dropping(1.0, (1, 0))),
-    "Div": _arithmetic(OnIntegers(integers.divide), fold=_fold_div, rewrite=_dropping(1.0, (1,))),
-    "Mod": Operator(_mod, fold=_fold_mod),
-    "Max": _arithmetic(OnIntegers(integers.greatest), is_identity=_has_one_operand),
-    "Min": _arithmetic(OnIntegers(integers.least), is_identity=_has_one_operand),
-    "Sum": _arithmetic(is_identity=_has_one_operand),
-    **dict.fromkeys(("BitShift", "BitwiseAnd", "BitwiseOr", "BitwiseXor", "Mean", "PRelu"), _arithmetic()),
-    "Pow": Operator(lambda call: call.result(common_dims(call))),
-    "Where": Operator(_where, fold=_fold_where),
+    **_each("Acos Acosh Asin Atanh Cosh Exp Log Reciprocal Sinh Tan", _function(cannot_crash=True)),
+    **_each("Asinh Atan Round Sign Sin Softsign", _function(finite, mask_keeping_zero, cannot_crash=True)),
+    **_each("Erf Tanh", _function(bounded, mask_keeping_zero, cannot_crash=True)),
+    **_each("Cos Softplus", _function(finite, cannot_crash=True)),
+    "Relu": _function(never_negative, mask_keeping_zero, cannot_crash=True),
+    "Sigmoid": _function(bounded, cannot_crash=True),
+    **_each("Celu Elu Gelu HardSwish LeakyRelu Mish Selu Swish", _function(finite, mask_keeping_zero)),
+    **_each("Affine Clip HardSigmoid ParametricSoftplus Scale ScaledTanh Shrink ThresholdedRelu", _function(finite)),
+    **_each("BitwiseNot Expm1 Log1p ai.onnx.ml.Binarizer", _function()),
+    **_each("com.microsoft.Gelu com.microsoft.QuickGelu", _function(finite, mask_keeping_zero)),
+    **_each("com.microsoft.BiasAdd com.microsoft.BiasGelu com.microsoft.FastGelu", _function(finite)),
+    **_each("com.microsoft.QLinearLeakyRelu com.microsoft.QLinearSigmoid", _function()),
+    "Ceil": _function(finite, mask_keeping_zero, fold=_exactly(np.ceil)),
+    "Floor": _function(finite, mask_keeping_zero, fold=_exactly(np.floor)),
+    "Sqrt": _function(_root_content, mask_keeping_zero, fold=_exactly(np.sqrt)),
+    **_each("IsInf IsNaN", Operator(lambda call: call.result(call.dims(), TensorProto.BOOL), mask=unchanged)),
+    "Abs": _arithmetic(OnIntegers(absolute), fold=_exactly(np.abs), mask=mask_keeping_zero, content=never_negative),
+    "Neg": _arithmetic(_wrapping(operator.neg), fold=_exactly(np.negative), mask=mask_keeping_zero, content=finite),
+    "Add": _arithmetic(
+        _wrapping(operator.add),
+        fold=_exactly(np.add),
+        rewrite=_dropping(-0.0, (1, 0)),
+        mask=mask_keeping_zero,
+        content=_sum_content,
+    ),
+    "Sub": _arithmetic(
+        _wrapping(operator.sub),
+        fold=_exactly(np.subtract),
+        rewrite=_dropping(0.0, (1,)),
+        mask=mask_keeping_zero,
+        content=finite,
+    ),
+    "Mul": _arithmetic(
+        _wrapping(operator.mul),
+        fold=_exactly(np.multiply),
+        rewrite=_dropping(1.0, (1, 0)),
+        mask=_mask_product,
+        content=_product_content,
+    ),
+    "Div": _arithmetic(
+        OnIntegers(integers.divide),
+        fold=_fold_div,
+        rewrite=_dropping(1.0, (1,)),
+        mask=_mask_division,
+        content=_quotient_content,
+    ),
+    "Mod": Operator(_mod, fold=_fold_mod, mask=_mask_division),
+    "Max": _arithmetic(OnIntegers(integers.greatest), is_identity=_has_one_operand, content=_sum_content),
+    "Min": _arithmetic(OnIntegers(integers.least), is_identity=_has_one_operand, content=as_operands),
+    "Sum": _arithmetic(is_identity=_has_one_operand, mask=mask_keeping_zero, content=_sum_content),
+    **_each("Mean PRelu", _arithmetic(content=finite)),
+    **_each("BitShift BitwiseAnd BitwiseOr BitwiseXor", _arithmetic()),
+    "Pow": Operator(lambda call: call.result(common_dims(call)), mask=mask_elementwise, content=_power_content),
+    "Where": Operator(_where, fold=_fold_where, mask=mask_elementwise, content=lambda call: call.least_content((1, 2))),
     "Not": _predicate(lambda a: 1 - a, np.logical_not),
     "And": _predicate(integers.least, np.logical_and, rewrite=_dropping(1.0, (1, 0))),
     "Or": _predicate(integers.greatest, np.logical_or, rewrite=_dropping(0.0, (1, 0))),
@@ -171,9 +281,15 @@ OPERATORS = {
     "LessOrEqual": _predicate(lambda a, b: one_if_less(a, b + 1), np.less_equal),
     "Greater": _predicate(lambda a, b: one_if_less(b, a), np.greater),
     "GreaterOrEqual": _predicate(lambda a, b: one_if_less(b, a + 1), np.greater_equal),
-    **dict.fromkeys(
-        ("com.microsoft.QLinearAdd", "com.microsoft.QLinearMul"),
-        Operator(lambda call: call.result(common_dims(call, (0, 3)))),
+    "StringConcat": _arithmetic(),
+    **_each(
+        "RegexFullMatch ai.onnx.ml.CategoryMapper ai.onnx.ml.LabelEncoder", Operator(measurable=True, mask=unchanged)
     ),
-    "com.microsoft.QLinearWhere": Operator(lambda call: call.result(common_dims(call, (0, 1, 4)), call.dtype(1))),
+    **_each(
+        "com.microsoft.QLinearAdd com.microsoft.QLinearMul",
+        Operator(lambda call: call.result(common_dims(call, (0, 3))), mask=mask_elementwise),
+    ),
+    "com.microsoft.QLinearWhere": Operator(
+        lambda call: call.result(common_dims(call, (0, 1, 4)), call.dtype(1)), mask=mask_elementwise
+    ),
 }

@@ -1,16 +1,26 @@
 """Reading and writing at indices."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from onnx import TensorProto
 
 from graphgear.core.graph import Constant, Value
 from graphgear.core.op import Op
-from graphgear.core.types import Array, TensorType, Type, show_dims
+from graphgear.core.types import Array, TensorType, Type, known_elements, show_dims
 from graphgear.operators.call import Clash, OpCall, axis_in, like_first
+from graphgear.operators.masks.buffers import Buffer
+from graphgear.operators.masks.call import (
+    MaskCall,
+    Masked,
+    as_first,
+    finite,
+)
+from graphgear.operators.masks.toolkit import Masks
 from graphgear.operators.record import FIRST, Operator, Rewritten
-from graphgear.sizes.conditions import at_most
+from graphgear.sizes.conditions import at_most, equal
 from graphgear.sizes.expressions import Size
 
 _KEEP_EVERY_VALUE = ("Expand", "Flatten", "Reshape", "Squeeze", "Tile", "Transpose", "Unsqueeze")
@@ -85,13 +95,142 @@ def _one_hot(call: OpCall) -> TensorType:
     return call.result(dims, call.dtype(2))
 
 
+def _within(m: Masks, indices: Buffer, table: Buffer, axes: Sequence[int], filler: float | Value = 0) -> Value:
+    """Indices into `axes` of a table, for its buffer. Several axes are told apart on the indices' last axis.
+
+    An index from the end counts from the real end. One that is out of the real range is put out of the buffer's too.
+    """
+    sizes = [table.sizes[axis] for axis in axes]
+    m.works_along(*sizes)
+    known = known_elements(indices.value.type)
+    if m.padded_axes(table, axes) and not (known and len(axes) == 1 and min(known) >= 0):
+        b, dtype, shape = m.b, indices.dtype, [len(axes)] if len(axes) > 1 else []
+        real, beyond = m.numbers(sizes, shape, dtype), m.constant(max(table.shape) + 1, dtype)
+        zero = m.constant(0, dtype)
+        counted = b.Where(b.Less(indices.value, zero), b.Add(indices.value, real), indices.value)
+        is_inside = b.And(b.Less(counted, real), b.Not(b.Less(counted, zero)))
+        indices = Buffer(b.Where(is_inside, counted, beyond), indices.sizes)
+    return m.make_harmless(indices, filler).value
+
+
+def _mask_gather(call: MaskCall, m: Masks) -> Masked:
+    table = call.buffer(0)
+    axis = axis_in(call.attrs.get("gather_axis", call.attrs.get("axis", 0)), len(table.sizes))
+    return call.native({1: _within(m, call.buffer(1), table, [axis])})
+
+
+def _as_large_as(m: Masks, table: Buffer, indices: Buffer, indexed: int) -> Buffer:
+    """On the other axes, an element's own position is its index."""
+    for axis in table.axes:
+        if axis != indexed:
+            table = m.resized(table, axis, max(table.shape[axis], indices.shape[axis]))
+            if table.sizes[axis] != indices.sizes[axis]:
+                m.works_along(table.sizes[axis], indices.sizes[axis])
+    return table
+
+
+def _mask_gather_elements(call: MaskCall, m: Masks) -> Masked:
+    table, indices = call.buffer(0), call.buffer(1)
+    axis = axis_in(call.attrs.get("axis", 0), len(table.sizes))
+    return call.native({0: _as_large_as(m, table, indices, axis), 1: _within(m, indices, table, [axis])})
+
+
+def _mask_gather_nd(call: MaskCall, m: Masks) -> Masked:
+    table, indices, batch = call.buffer(0), call.buffer(1), call.attrs.get("batch_dims", 0)
+    m.require_exact(indices, indices.axes[-1:])
+    table = m.fitted(table, indices.sizes[:batch] + table.sizes[batch:])
+    return call.native({0: table, 1: _within(m, indices, table, range(batch, batch + indices.shape[-1]))})
+
+
+def _with_spare_row(m: Masks, table: Buffer, indices: Buffer, axes: Sequence[int]) -> tuple[Buffer, Value]:
+    """The updates in the padding go to one more row, which is cut off afterwards."""
+    first, *others = axes
+    if not m.padded_axes(indices):
+        return table, _within(m, indices, table, axes)
+    m.works_along(*(indices.sizes[axis] for axis in indices.axes if len(axes) > 1 or axis == first))
+    spare = table.shape[first]
+    longer = m.resized(table, first, spare + 1)
+    filler = m.b.Cast(np.array([spare, *[0] * len(others)] if others else spare, np.int64), to=indices.dtype)
+    return longer, _within(m, indices, longer, axes, filler)
+
+
+def _mask_scatter_elements(call: MaskCall, m: Masks) -> Masked:
+    table, indices = call.buffer(0), call.buffer(1)
+    axis = axis_in(call.attrs.get("axis", 0), len(table.sizes))
+    table, safe = _with_spare_row(m, _as_large_as(m, table, indices, axis), indices, [axis])
+    return call.native({0: table, 1: safe, 2: m.fitted(call.buffer(2), indices.sizes)})
+
+
+def _mask_scatter_nd(call: MaskCall, m: Masks) -> Masked:
+    table, indices = call.buffer(0), call.buffer(1)
+    m.require_exact(indices, indices.axes[-1:])
+    m.works_along(*indices.sizes)
+    depth = indices.shape[-1]
+    updates = m.fitted(call.buffer(2), indices.sizes[:-1] + table.sizes[depth:])
+    table, safe = _with_spare_row(m, table, indices, range(depth))
+    return call.native({0: table, 1: safe, 2: updates})
+
+
+def _scatter_elements(call: OpCall) -> TensorType:
+    _require_fitting_indices(call)
+    for pair in zip(call.dims(1), call.dims(2)):
+        call.require(equal(*pair), otherwise="the indices {1} and the updates {2} differ in shape")
+    return like_first(call)
+
+
+def _gather_elements(call: OpCall) -> TensorType:
+    _require_fitting_indices(call)
+    return call.result(call.dims(1))
+
+
+def _require_fitting_indices(call: OpCall) -> None:
+    indexed = axis_in(call.attrs.get("axis", 0), len(call.dims()))
+    for axis, (size, asked) in enumerate(zip(call.dims(), call.dims(1), strict=True)):
+        if axis != indexed and 0 not in call.dims(1):
+            call.require(at_most(asked, size), otherwise="the indices {1} do not fit in {0}")
+
+
+def _scatter_nd(call: OpCall) -> TensorType:
+    *places, depth = call.dims(1)
+    if isinstance(depth, int):
+        for pair in zip([*places, *call.dims()[depth:]], call.dims(2), strict=True):
+            call.require(equal(*pair), otherwise="the updates {2} do not fit the indices {1} into {0}")
+    return like_first(call)
+
+
+def _mask_one_hot(call: MaskCall, m: Masks) -> Masked:
+    sizes = call.result_sizes()
+    depth = sizes[call.attrs.get("axis", -1)]
+    if isinstance(depth, int):
+        return call.native()
+    b, indices = m.b, m.b.Cast(call.buffer().value, to=TensorProto.INT64)
+    counted = b.Where(b.Less(indices, 0), b.Add(indices, m.number(depth)), indices)
+    return call.native({0: b.Where(b.Less(counted, 0), m.bound(depth), counted), 1: m.bound(depth)})
+
+
+def _mask_triangle(call: MaskCall, m: Masks) -> Masked:
+    m.works_along(*call.dims()[-2:])
+    return call.native()
+
+
+def _mask_reverse_sequence(call: MaskCall, m: Masks) -> Masked:
+    sizes = call.dims()
+    m.works_along(sizes[call.attrs.get("time_axis", 0)])
+    return call.native({1: m.make_harmless(m.fitted(call.buffer(1), (sizes[call.attrs.get("batch_axis", 1)],)), 0)})
+
+
 OPERATORS = {
-    "Gather": Operator(_gather, fold=_fold_gather, moves=FIRST, rewrite=_check_lookup),
-    "GatherElements": Operator(lambda call: call.result(call.dims(1))),
-    **dict.fromkeys(("GatherND", "com.microsoft.GatherND"), Operator(_gather_nd)),
-    **dict.fromkeys(("Scatter", "ScatterElements", "ScatterND", "TensorScatter"), Operator(like_first)),
-    **dict.fromkeys(("ReverseSequence", "Trilu", "com.microsoft.Trilu"), Operator(like_first)),
-    "OneHot": Operator(_one_hot, sizing=(1,), measurable=True),
+    "Gather": Operator(_gather, fold=_fold_gather, moves=FIRST, rewrite=_check_lookup, mask=_mask_gather),
+    "GatherElements": Operator(_gather_elements, mask=_mask_gather_elements, content=as_first),
+    **dict.fromkeys(
+        ("GatherND", "com.microsoft.GatherND"), Operator(_gather_nd, mask=_mask_gather_nd, content=as_first)
+    ),
+    **dict.fromkeys(("Scatter", "ScatterElements"), Operator(_scatter_elements, mask=_mask_scatter_elements)),
+    "ScatterND": Operator(_scatter_nd, mask=_mask_scatter_nd),
+    "TensorScatter": Operator(like_first),
+    "ReverseSequence": Operator(like_first, mask=_mask_reverse_sequence, content=as_first),
+    **dict.fromkeys(("Trilu", "com.microsoft.Trilu"), Operator(like_first, mask=_mask_triangle, content=finite)),
+    "OneHot": Operator(_one_hot, sizing=(1,), measurable=True, mask=_mask_one_hot),
     "com.microsoft.GatherBlockQuantized": Operator(measurable=True),
     "com.microsoft.GatherPacked": Operator(measurable=True),
 }

@@ -1,5 +1,7 @@
 """Joining tensors, and repeating one."""
 
+from collections.abc import Sequence
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -7,10 +9,16 @@ import numpy as np
 from graphgear.core.graph import Value
 from graphgear.core.op import Op
 from graphgear.core.types import Array, Dim, TensorType, Type, show_dims
-from graphgear.operators.call import Clash, OpCall, Sizes, axis_in
+from graphgear.operators.call import Clash, OpCall, Sizes, axis_in, replaced
 from graphgear.operators.families.reshaping import keeps_dims
+from graphgear.operators.masks.buffers import Buffer
+from graphgear.operators.masks.call import (
+    MaskCall,
+    Masked,
+)
+from graphgear.operators.masks.toolkit import Masks
 from graphgear.operators.record import EVERY, FIRST, Operator, Rewritten
-from graphgear.sizes.arithmetic import maximum
+from graphgear.sizes.arithmetic import maximum, one_if_less, remainder
 from graphgear.sizes.conditions import at_most, equal
 from graphgear.sizes.expressions import Size
 from graphgear.sizes.ordering import is_at_most
@@ -27,7 +35,7 @@ def _joined(call: OpCall, parts: list[Sizes], dtype: int) -> TensorType:
         if all(map(_holds_something, parts)):
             raise call.clash("cannot concatenate {0} and {1}, or a later input: their ranks differ")
         return TensorType(dtype)
-    full = [part for part in parts if _holds_something(part)]
+    full = [part for part in parts if _holds_something(part) or (call.may_assume and 0 not in part)]
     dims: list[Dim] = []
     for index, sizes in enumerate(zip(*(full or parts))):
         if index == axis:
@@ -90,6 +98,45 @@ def _tile(call: OpCall) -> TensorType:
     return call.result([None if count is None else size * count for size, count in zip(dims, repeats)])
 
 
+def _mask_concat(call: MaskCall, m: Masks, slots: Sequence[int] = ()) -> Masked:
+    """The buffers are joined as they are, and then the gaps between their real parts are closed."""
+    sizes = call.result_sizes()
+    axis = axis_in(call.attrs["axis"], len(sizes))
+    given = {slot: call.buffer(slot) for slot in slots or call.slots}
+    parts = {slot: m.fitted(part, replaced(sizes, axis, part.sizes[axis])) for slot, part in given.items()}
+    m.works_along(sizes[axis])
+    *leading, last = parts.values()
+    holds = {a: n for a, n in last.holds.items() if a != axis and all(part.holds.get(a) == n for part in leading)}
+    joined = Buffer(call.native(parts)[0], sizes, holds=holds)
+    if not any(m.padded_axes(part, [axis]) for part in leading):
+        return joined
+
+    def source(position: Size) -> Size:
+        ends = accumulate(part.sizes[axis] for part in leading)
+        gaps = [part.shape[axis] - part.sizes[axis] for part in leading]
+        return position + sum(one_if_less(end, position + 1) * gap for end, gap in zip(ends, gaps))
+
+    return m.take(joined, axis, sizes[axis], source)
+
+
+def _mask_expand(call: MaskCall, m: Masks) -> Masked:
+    sizes = call.result_sizes()
+    return call.native({0: m.broadcast(call.buffer(), sizes), 1: np.array(m.bounds(sizes), np.int64)})
+
+
+def _mask_tile(call: MaskCall, m: Masks) -> Masked:
+    buffer, repeats = call.buffer(), []
+    for axis, (size, tiled) in enumerate(zip(call.dims(), call.result_sizes())):
+        if size == tiled or not m.padded_axes(buffer, [axis]):
+            repeats.append(-(-m.bound(tiled) // max(buffer.shape[axis], 1)))
+        else:
+            buffer = m.take(buffer, axis, tiled, lambda position, size=size: remainder(position, size))  # type: ignore[misc]
+            repeats.append(1)
+        if size not in (1, tiled):
+            m.works_along(tiled)
+    return call.native({0: buffer, 1: np.array(repeats, np.int64)})
+
+
 OPERATORS = {
     "Concat": Operator(
         _concat,
@@ -97,9 +144,11 @@ OPERATORS = {
         moves=EVERY,
         is_identity=lambda call, result: len(call.inputs) == 1,
         rewrite=_drop_empty_parts,
+        mask=_mask_concat,
     ),
     "com.microsoft.QLinearConcat": Operator(
-        lambda call: _joined(call, [type_.dims for type_ in call.types[2::3]], call.dtype(2))
+        lambda call: _joined(call, [type_.dims for type_ in call.types[2::3]], call.dtype(2)),
+        mask=lambda call, m: _mask_concat(call, m, call.slots[2::3]),
     ),
     "Expand": Operator(
         _expand,
@@ -107,8 +156,14 @@ OPERATORS = {
         fold=lambda op, arrays, shape: np.broadcast_to(arrays[0], shape),
         moves=FIRST,
         is_identity=keeps_dims,
+        mask=_mask_expand,
     ),
     "Tile": Operator(
-        _tile, sizing=(1,), fold=lambda op, arrays, shape: np.tile(*arrays), moves=FIRST, is_identity=keeps_dims
+        _tile,
+        sizing=(1,),
+        fold=lambda op, arrays, shape: np.tile(*arrays),
+        moves=FIRST,
+        is_identity=keeps_dims,
+        mask=_mask_tile,
     ),
 }

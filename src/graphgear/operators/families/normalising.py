@@ -1,12 +1,28 @@
 """Normalisations."""
 
+from collections.abc import Callable, Sequence
+
 from onnx import TensorProto
 
+from graphgear.core.graph import Value
 from graphgear.core.types import TensorType, Type
 from graphgear.operators.call import AskKernel, OpCall, axis_in, like_first
+from graphgear.operators.families.reducing import reduce_buffer, to_real_mean
+from graphgear.operators.masks.buffers import Buffer, Content, NoMaskRule
+from graphgear.operators.masks.call import (
+    MaskCall,
+    Masked,
+    MaskRule,
+    exact_but,
+    finite,
+    finite_by_weights,
+)
+from graphgear.operators.masks.toolkit import Masks
 from graphgear.operators.record import Operator
 from graphgear.sizes.conditions import equal
 from graphgear.sizes.ordering import differ
+
+_DEFAULT_EPSILON = 1e-5
 
 
 def _by_channel(call: OpCall) -> TensorType:
@@ -41,21 +57,91 @@ def _embedded(call: OpCall) -> list[Type]:
     return [hidden, call.result(tokens[:1], TensorProto.INT32), hidden]
 
 
+def _mean(m: Masks, buffer: Buffer, axes: Sequence[int]) -> tuple[Buffer, Value]:
+    """The buffer with zeros in the padding of these axes, and the mean of its real elements along them."""
+    filled = m.fill(buffer, axes, 0)
+    return filled, to_real_mean(m, reduce_buffer(m, "ReduceMean", filled.value, axes), filled, axes)
+
+
+def _standardised(call: MaskCall, m: Masks, axes: Sequence[int], *, centre: bool = True) -> tuple[Value, ...]:
+    """The operand over its deviation, its mean and that factor. Half precision is widened, as kernels do."""
+    b, buffer, mean = m.b, call.buffer(), None
+    if buffer.dtype != TensorProto.DOUBLE:
+        buffer = buffer._replace(value=b.Cast(buffer.value, to=TensorProto.FLOAT))
+    if centre:
+        buffer, mean = _mean(m, buffer, axes)
+        buffer = Buffer(b.Sub(buffer.value, mean), buffer.sizes, min(buffer.content, Content.FINITE))
+    squares = buffer._replace(value=b.Mul(buffer.value, buffer.value)).holding_only([])
+    epsilon = m.constant(call.attrs.get("epsilon", _DEFAULT_EPSILON), buffer.dtype)
+    factor = b.Reciprocal(b.Sqrt(b.Add(_mean(m, squares, axes)[1], epsilon)))
+    return b.Cast(b.Mul(buffer.value, factor), to=call.dtype()), mean or factor, factor
+
+
+def _per_channel(call: MaskCall, m: Masks, slots: Sequence[int]) -> dict[int, Buffer]:
+    return {slot: m.fitted(call.buffer(slot), call.dims()[1:2] or (1,)) for slot in slots}
+
+
+def _mask_batch(call: MaskCall, m: Masks) -> Masked:
+    if call.op.results > 1 or call.attrs.get("training_mode") or not call.attrs.get("spatial", 1):
+        raise NoMaskRule("its rule covers only the usual inference mode")
+    return call.native(_per_channel(call, m, call.slots[1:]))
+
+
+def _mask_instance(call: MaskCall, m: Masks) -> Masked:
+    buffer, vectors = call.buffer(), _per_channel(call, m, (1, 2))
+    if not m.padded_axes(buffer, buffer.axes[2:]):
+        return call.native(vectors)
+    scale, shift = (m.along(vector.value, 1, len(buffer.sizes)) for vector in vectors.values())
+    result: Value = m.b.Add(m.b.Mul(_standardised(call, m, buffer.axes[2:])[0], scale), shift)
+    return result
+
+
+def _mask_layer(call: MaskCall, m: Masks) -> Masked:
+    buffer, b = call.buffer(), m.b
+    axes = buffer.axes[call.attrs.get("axis", -1) :]
+    others = {slot: m.broadcast(call.buffer(slot), buffer.sizes) for slot in call.slots[1:]}
+    if not m.padded_axes(buffer, axes):
+        return call.native(others)
+    normal, mean, factor = _standardised(call, m, axes, centre=call.op.kind == "LayerNormalization")
+    scaled = b.Mul(b.Cast(normal, to=call.dtype(1)), others[1].value)
+    statistics = [b.Cast(value, to=call.attrs.get("stash_type", TensorProto.FLOAT)) for value in (mean, factor)]
+    return [b.Add(scaled, others[2].value) if 2 in others else scaled, *statistics][: call.op.results]
+
+
+def _mask_skip(call: MaskCall, m: Masks) -> Masked:
+    buffer = call.buffer()
+    m.require_exact(buffer, buffer.axes[-1:])
+    return call.native({1: m.broadcast(call.buffer(1), buffer.sizes)})
+
+
+def _mask_embedding(call: MaskCall, m: Masks) -> Masked:
+    """Its operands of integers are the tokens, their segments, their mask and their positions."""
+    m.works_along(call.dims()[1])
+    tokens = [slot for slot in call.slots if call.dtype(slot) == TensorProto.INT32]
+    return call.native({slot: m.make_harmless(m.broadcast(call.buffer(slot), call.dims()), 0) for slot in tokens})
+
+
+def _zeros_along(axes: Callable[[MaskCall], int]) -> MaskRule:
+    return lambda call, m: call.native({0: m.fill(call.buffer(), [axis_in(axes(call), len(call.dims()))], 0)})
+
+
 OPERATORS = {
-    "BatchNormalization": Operator(_by_channel, measurable=True),
-    "InstanceNormalization": Operator(_by_channel),
+    "BatchNormalization": Operator(_by_channel, measurable=True, mask=_mask_batch, content=finite),
+    "InstanceNormalization": Operator(_by_channel, mask=_mask_instance, content=finite),
     **dict.fromkeys(
-        ("LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization"), Operator(_by_layer, measurable=True)
+        ("LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization"),
+        Operator(_by_layer, measurable=True, mask=_mask_layer, content=finite),
     ),
     **dict.fromkeys(
-        ("com.microsoft.SkipLayerNormalization", "com.microsoft.SkipSimplifiedLayerNormalization"), Operator(_with_skip)
+        ("com.microsoft.SkipLayerNormalization", "com.microsoft.SkipSimplifiedLayerNormalization"),
+        Operator(_with_skip, mask=_mask_skip, content=finite),
     ),
-    "com.microsoft.EmbedLayerNormalization": Operator(_embedded),
+    "com.microsoft.EmbedLayerNormalization": Operator(_embedded, mask=_mask_embedding, content=finite_by_weights),
     "com.microsoft.QEmbedLayerNormalization": Operator(measurable=True),
-    **dict.fromkeys(
-        ("GroupNormalization", "ImageScaler", "LpNormalization", "LRN", "MeanVarianceNormalization"),
-        Operator(like_first),
-    ),
+    "LpNormalization": Operator(like_first, mask=_zeros_along(lambda call: call.attrs.get("axis", -1))),
+    "LRN": Operator(like_first, mask=_zeros_along(lambda call: 1)),
+    "ImageScaler": Operator(like_first, mask=exact_but(lambda call: {0: (0, 2, 3)}), content=finite),
+    **dict.fromkeys(("GroupNormalization", "MeanVarianceNormalization"), Operator(like_first)),
     **dict.fromkeys(
         ("com.microsoft.BranchwiseRMSNorm", "com.microsoft.GatedRMSNorm", "com.microsoft.GroupNorm"),
         Operator(like_first),

@@ -1,13 +1,20 @@
 """The Pad operator."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
+from onnx import TensorProto
 
+from graphgear.core.graph import Constant, Value
 from graphgear.core.op import Op
 from graphgear.core.types import Array, Dim, TensorType, Type, known_elements
-from graphgear.operators.call import AskKernel, OpCall, axis_in
+from graphgear.operators.call import AskKernel, OpCall, axis_in, replaced
+from graphgear.operators.masks.buffers import Content
+from graphgear.operators.masks.call import MaskCall, Masked
+from graphgear.operators.masks.toolkit import Masks
 from graphgear.operators.record import Operator
+from graphgear.sizes.arithmetic import absolute, clamp, maximum, minimum, remainder
 from graphgear.sizes.conditions import at_most
 from graphgear.sizes.expressions import Size
 
@@ -56,7 +63,57 @@ def _adds_nothing(call: OpCall, result: Type) -> bool:
     return pads is not None and not any(pads)
 
 
+def _mask_pad(call: MaskCall, m: Masks) -> Masked:
+    buffer, mode, sizes = call.buffer(), call.attrs.get("mode", "constant"), call.result_sizes()
+    m.bounds(sizes)
+    changed = {axis: pads for axis, pads in pads_by_axis(call).items() if pads != (0, 0)}
+    if not m.padded_axes(buffer, changed) and all(isinstance(n, int) for pads in changed.values() for n in pads):
+        return call.native()
+    for axis, (before, after) in changed.items():
+        assert before is not None
+        assert after is not None
+        m.works_along(sizes[axis])
+        if mode == "constant":
+            buffer = m.shifted(buffer, axis, before, m.bound(sizes[axis]), _pad_value(call, m))
+            buffer = buffer.holding_only([])._replace(sizes=replaced(buffer.sizes, axis, sizes[axis]))
+        else:
+            buffer = m.take(buffer, axis, sizes[axis], partial(_source, mode, buffer.sizes[axis], before, after))
+    return buffer
+
+
+def _pad_value(call: MaskCall, m: Masks) -> float | Value:
+    if not call.has(2):
+        return m.b.value(np.array("", object)) if call.dtype() == TensorProto.STRING else call.attrs.get("value", 0.0)  # type: ignore[no-any-return]
+    given = call.inputs[2]
+    if isinstance(given, Constant) and given.numpy().dtype.kind in "biuf":
+        number: float = given.numpy().item()
+        return number
+    return m.reshape(call.buffer(2).value, [])
+
+
+def _source(mode: str, size: Size, before: Size, after: Size, position: Size) -> Size:
+    """A negative pad cuts the axis first, and the rest is what gets repeated."""
+    start, kept = maximum(-before, 0), size + minimum(before, 0) + minimum(after, 0)
+    offset = position - maximum(before, 0)
+    if mode == "wrap":
+        return start + remainder(offset, kept)
+    return start + (clamp(offset, 0, kept - 1) if mode == "edge" else kept - 1 - absolute(kept - 1 - absolute(offset)))
+
+
+def _pad_content(call: MaskCall) -> Content:
+    content = min(call.least_content([slot for slot in (0, 2) if call.has(slot)]), Content.NON_NEGATIVE)
+    return content if call.attrs.get("value", 0) == 0 else Content.INFINITE
+
+
 OPERATORS = {
-    "Pad": Operator(_pad, sizing=(1, 3), measurable=True, fold=_fold_pad, is_identity=_adds_nothing),
-    "com.microsoft.Pad": Operator(_pad, sizing=(1,), measurable=True),
+    "Pad": Operator(
+        _pad,
+        sizing=(1, 3),
+        measurable=True,
+        fold=_fold_pad,
+        is_identity=_adds_nothing,
+        mask=_mask_pad,
+        content=_pad_content,
+    ),
+    "com.microsoft.Pad": Operator(_pad, sizing=(1,), measurable=True, mask=_mask_pad),
 }

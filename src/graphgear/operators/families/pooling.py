@@ -1,14 +1,39 @@
 """Pools."""
 
+import math
+from collections.abc import Sequence
+from functools import partial
+
 from onnx import TensorProto
 
 from graphgear.core.graph import Value
 from graphgear.core.op import Op
 from graphgear.core.types import TensorType, Type
 from graphgear.operators.call import AskKernel, OpCall
-from graphgear.operators.families.windows import Window, auto_pad, pads_to_same_size, windows, without_ignored_pads
+from graphgear.operators.families.reducing import to_real_mean
+from graphgear.operators.families.regrouping import renumbered
+from graphgear.operators.families.windows import (
+    Window,
+    auto_pad,
+    pads_to_same_size,
+    real_pads,
+    under_windows,
+    windows,
+    without_ignored_pads,
+)
+from graphgear.operators.masks.buffers import Buffer, Content, NoMaskRule
+from graphgear.operators.masks.call import (
+    ContentRule,
+    MaskCall,
+    Masked,
+    MaskRule,
+    as_first,
+    by_batch,
+    finite,
+)
+from graphgear.operators.masks.toolkit import Masks
 from graphgear.operators.record import Operator, Rewritten
-from graphgear.sizes.arithmetic import ceil_div, floor_div, maximum, minimum, truncated_div
+from graphgear.sizes.arithmetic import ceil_div, clamp, floor_div, maximum, minimum, truncated_div
 from graphgear.sizes.conditions import at_most
 from graphgear.sizes.expressions import Size
 from graphgear.sizes.ordering import is_at_most, is_less
@@ -92,13 +117,82 @@ def _global_pool(call: OpCall) -> TensorType | None:
     return call.result(dims[:2] + (1,) * (len(dims) - 2))
 
 
+def _pool_windows(call: MaskCall) -> Sequence[Window]:
+    return windows(call.op, call.attrs["kernel_shape"])
+
+
+def _mask_max_pool(call: MaskCall, m: Masks) -> Masked:
+    image, op = under_windows(call, m, _pool_windows(call), -math.inf)
+    largest, *indices = call.native({0: image}, op)
+    if not indices or not call.node.outputs[1].is_used:
+        return [largest, *indices]
+    if call.attrs.get("storage_order") or image.sizes != call.dims():
+        raise NoMaskRule("its rule gives no indices for this storage order or these pads")
+    real = partial(renumbered, old=image.shape, new=image.sizes)
+    m.works_along(*image.sizes)
+    return [largest, m.computed(indices[0], real, 0, math.prod(image.shape))]
+
+
+def _mask_average_pool(call: MaskCall, m: Masks) -> Masked:
+    """The buffer's windows are all divided by their full width, and each is then scaled to its real count."""
+    slides = _pool_windows(call)
+    if not m.padded_axes(call.buffer(), call.buffer().axes[2:]):
+        return call.native()
+    image, op = under_windows(call, m, slides, 0)
+    (result,) = call.native({0: image}, op.with_attrs(count_include_pad=1))
+    for axis, window in enumerate(slides, 2):
+        size, count = call.dims()[axis], call.result_sizes()[axis]
+        before, after = real_pads(call.op, window, size, count)
+        first, stop = (0, before + size + after) if call.attrs.get("count_include_pad") else (before, before + size)
+        end = (count - 1) * window.stride + window.reach
+        if first != 0 or m.domain.is_possible(at_most(stop + 1, end)):
+            counted = m.for_positions(Buffer(result, ()).shape[axis], partial(_counted, window, first, stop))
+            factors = m.b.Div(m.constant(m.bound(window.width), image.dtype), m.b.Cast(counted, to=image.dtype))
+            result = m.b.Mul(result, m.along(factors, axis, len(image.sizes)))
+    return result
+
+
+def _counted(window: Window, first: Size, stop: Size, position: Size) -> Size:
+    """How many elements of a window lie between two positions. At least 1, as it is divided by."""
+
+    def before(limit: Size) -> Size:
+        return clamp(ceil_div(limit - position * window.stride, window.dilation), 0, window.width)
+
+    return maximum(before(stop) - before(first), 1)
+
+
+def _mask_norm_pool(call: MaskCall, m: Masks) -> Masked:
+    image, op = under_windows(call, m, _pool_windows(call), 0)
+    return call.native({0: image}, op)
+
+
+def _global(filler: float) -> MaskRule:
+    return lambda call, m: call.native({0: m.fill(call.buffer(), call.buffer().axes[2:], filler)})
+
+
+def _mask_global_average(call: MaskCall, m: Masks) -> Masked:
+    image = m.fill(call.buffer(), call.buffer().axes[2:], 0)
+    return to_real_mean(m, call.native({0: image})[0], image, image.axes[2:])
+
+
+def _max_content(call: MaskCall) -> Content:
+    """A window that lies wholly in the padding may hold only the filler."""
+    return min(call.content(), Content.UNKNOWN)
+
+
+def _windowed(mask: MaskRule, content: ContentRule) -> Operator:
+    return Operator(_pool, measurable=True, rewrite=_as_onnx_counts, mask=mask, content=content)
+
+
 OPERATORS = {
-    **dict.fromkeys(("AveragePool", "LpPool", "MaxPool"), Operator(_pool, measurable=True, rewrite=_as_onnx_counts)),
-    "com.microsoft.QLinearAveragePool": Operator(_pool, measurable=True),
-    **dict.fromkeys(
-        ("GlobalAveragePool", "GlobalLpPool", "GlobalMaxPool", "com.microsoft.QLinearGlobalAveragePool"),
-        Operator(_global_pool, measurable=True),
-    ),
+    "AveragePool": _windowed(_mask_average_pool, finite),
+    "LpPool": _windowed(_mask_norm_pool, finite),
+    "MaxPool": _windowed(_mask_max_pool, _max_content),
+    "GlobalAveragePool": Operator(_global_pool, measurable=True, mask=_mask_global_average, content=finite),
+    "GlobalLpPool": Operator(_global_pool, measurable=True, mask=_global(0), content=finite),
+    "GlobalMaxPool": Operator(_global_pool, measurable=True, mask=_global(-math.inf), content=as_first),
+    "com.microsoft.QLinearAveragePool": Operator(_pool, measurable=True, mask=by_batch),
+    "com.microsoft.QLinearGlobalAveragePool": Operator(_global_pool, measurable=True, mask=by_batch),
     "MaxUnpool": Operator(sizing=(2,), measurable=True, distrusts_onnx=True),
     **dict.fromkeys(("com.microsoft.MaxpoolWithMask", "com.microsoft.NhwcMaxPool"), Operator(measurable=True)),
 }

@@ -1,12 +1,23 @@
 """Matrix products."""
 
 import re
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from onnx import TensorProto
 
+from graphgear.core.graph import Value
 from graphgear.core.types import Dim, TensorType
 from graphgear.operators.call import AskKernel, OpCall, Sizes, like_first
+from graphgear.operators.masks.buffers import Buffer, Content, NoMaskRule
+from graphgear.operators.masks.call import (
+    MaskCall,
+    Masked,
+    MaskRule,
+    by_rows,
+    exact_but,
+    finite_by_weights,
+)
+from graphgear.operators.masks.toolkit import Masks
 from graphgear.operators.record import Operator
 from graphgear.sizes.conditions import equal
 
@@ -21,12 +32,12 @@ def _product_dims(call: OpCall, left: Sizes, right: Sizes, right_slot: int = 1) 
     return call.broadcast(left[:-2], right[:-2]) + left[-2:-1] + (() if is_vector else right[-1:])
 
 
-def _matmul(*, right_slot: int = 1, dtype: int = 0, dtype_slot: int = 0) -> Operator:
+def _matmul(mask: MaskRule, *, right_slot: int = 1, dtype: int = 0, dtype_slot: int = 0) -> Operator:
     def infer(call: OpCall) -> TensorType:
         dims = _product_dims(call, call.dims(), call.dims(right_slot), right_slot)
         return call.result(dims, dtype or call.dtype(dtype_slot))
 
-    return Operator(infer)
+    return Operator(infer, mask=mask, content=finite_by_weights)
 
 
 def _transposed_if(call: OpCall, flag: str, slot: int) -> Sizes:
@@ -82,28 +93,106 @@ def einsum_equation(call: OpCall) -> Equation:
     return Equation(operands, labels(right, len(right.replace("...", "")) + spread))
 
 
-def _einsum(call: OpCall) -> TensorType:
-    equation = einsum_equation(call)
+def _label_sizes(call: OpCall) -> dict[str, Any]:
     sizes: dict[str, Dim] = {}
-    for labels, type_ in zip(equation.operands, call.types):
+    for labels, type_ in zip(einsum_equation(call).operands, call.types):
         for label, size in zip(labels, type_.dims):
             (sizes[label],) = call.broadcast([sizes.get(label, 1)], [size])
-    return call.result([sizes[label] for label in equation.result])
+    return sizes
 
+
+def _einsum(call: OpCall) -> TensorType:
+    sizes = _label_sizes(call)
+    return call.result([sizes[label] for label in einsum_equation(call).result])
+
+
+def _aligned(call: MaskCall, m: Masks, right_slot: int = 1) -> tuple[Buffer, int, Buffer, int]:
+    """The two matrices with their stacks ready to broadcast, each with the axis that is summed over, equally long."""
+    left, right = call.buffer(0), call.buffer(right_slot)
+    stack = call.result_sizes()[: max(len(left.sizes), len(right.sizes), 2) - 2]
+    left, right = (m.broadcast(each, stack + each.sizes[-2:]) for each in (left, right))
+    ours = len(left.sizes) - (2 if call.attrs.get("transA") and len(left.sizes) > 1 else 1)
+    theirs = max(len(right.sizes) - (1 if call.attrs.get("transB") else 2), 0)
+    length = min(left.shape[ours], right.shape[theirs])
+    m.works_along(left.sizes[ours], right.sizes[theirs])
+    return m.resized(left, ours, length), ours, m.resized(right, theirs, length), theirs
+
+
+def _mask_product(call: MaskCall, m: Masks) -> Masked:
+    """Zeros on one side suffice if the other is finite."""
+    left, ours, right, theirs = _aligned(call, m)
+    if m.padded_axes(left, [ours]) or m.padded_axes(right, [theirs]):
+        if left.holds.get(ours) != 0 and (
+            right.holds.get(theirs) == 0 or left.content >= Content.FINITE > right.content
+        ):
+            right = m.fill(right, [theirs], 0)
+            left = left if left.content >= Content.FINITE else m.fill(left, [ours], 0)
+        else:
+            left = m.fill(left, [ours], 0)
+            right = right if right.content >= Content.FINITE else m.fill(right, [theirs], 0)
+    bias = {2: m.broadcast(call.buffer(2), call.result_sizes())} if call.has(2) else {}
+    return call.native({0: left, 1: right, **bias})
+
+
+def zero_point(call: MaskCall, m: Masks, slot: int) -> float | Value:
+    """The quantised number that stands for 0."""
+    if not call.has(slot):
+        return 0
+    if call.dims(slot) not in ((), (1,)):
+        raise NoMaskRule("its zero point is not a single number")
+    return m.reshape(call.buffer(slot).value, [])
+
+
+def _quantised_product(zero_slot: int, right_slot: int = 1) -> MaskRule:
+    def rule(call: MaskCall, m: Masks) -> Masked:
+        left, ours, right, _ = _aligned(call, m, right_slot)
+        if m.padded_axes(left, [ours]):
+            left = m.fill(left, [ours], zero_point(call, m, zero_slot))
+        return call.native({0: left, right_slot: right})
+
+    return rule
+
+
+def _mask_quantising_product(call: MaskCall, m: Masks) -> Masked:
+    """It takes one range over its whole first operand, which always includes 0."""
+    left, _, right, _ = _aligned(call, m)
+    return call.native({0: m.fill(left, left.axes, 0), 1: right})
+
+
+def _mask_einsum(call: MaskCall, m: Masks) -> Masked:
+    equation, sizes = einsum_equation(call), _label_sizes(call)
+    operands = {}
+    for slot, labels in enumerate(equation.operands):
+        buffer = m.broadcast(call.buffer(slot), tuple(sizes[label] for label in labels))
+        operands[slot] = m.fill(buffer, [a for a, label in enumerate(labels) if label not in equation.result], 0)
+    return call.native(operands)
+
+
+_by_matrices = exact_but(lambda call: {0: range(len(call.dims()) - 2)})
 
 OPERATORS = {
-    "MatMul": _matmul(),
-    **dict.fromkeys(("MatMulInteger", "com.microsoft.MatMulInteger16"), _matmul(dtype=TensorProto.INT32)),
-    "QLinearMatMul": _matmul(right_slot=3, dtype_slot=7),
-    "com.microsoft.DynamicQuantizeMatMul": _matmul(),
-    "com.microsoft.MatMulIntegerToFloat": _matmul(dtype_slot=2),
+    "MatMul": _matmul(_mask_product),
+    "MatMulInteger": _matmul(_quantised_product(2), dtype=TensorProto.INT32),
+    "com.microsoft.MatMulInteger16": _matmul(_mask_product, dtype=TensorProto.INT32),
+    "QLinearMatMul": _matmul(_quantised_product(2, right_slot=3), right_slot=3, dtype_slot=7),
+    "com.microsoft.DynamicQuantizeMatMul": _matmul(_mask_quantising_product),
+    "com.microsoft.MatMulIntegerToFloat": _matmul(_quantised_product(4), dtype_slot=2),
     **dict.fromkeys(
-        ("com.microsoft.FusedMatMul", "com.microsoft.TransposeMatMul"), Operator(_fused_matmul, measurable=True)
+        ("com.microsoft.FusedMatMul", "com.microsoft.TransposeMatMul"),
+        Operator(_fused_matmul, measurable=True, mask=_mask_product, content=finite_by_weights),
     ),
-    **dict.fromkeys(("Gemm", "com.microsoft.FusedGemm"), Operator(_gemm, measurable=True)),
-    **dict.fromkeys(("com.microsoft.MatMulBnb4", "com.microsoft.MatMulNBits"), Operator(_by_packed_weights)),
-    "Einsum": Operator(_einsum, measurable=True, distrusts_onnx=True),
-    **dict.fromkeys(("com.microsoft.Inverse", "com.microsoft.MoE", "com.microsoft.QMoE"), Operator(like_first)),
+    **dict.fromkeys(
+        ("Gemm", "com.microsoft.FusedGemm"),
+        Operator(_gemm, measurable=True, mask=_mask_product, content=finite_by_weights),
+    ),
+    **dict.fromkeys(
+        ("com.microsoft.MatMulBnb4", "com.microsoft.MatMulNBits"),
+        Operator(_by_packed_weights, mask=by_rows, content=finite_by_weights),
+    ),
+    "Einsum": Operator(_einsum, measurable=True, distrusts_onnx=True, mask=_mask_einsum, content=finite_by_weights),
+    "Det": Operator(mask=_by_matrices),
+    "com.microsoft.Inverse": Operator(like_first, mask=_by_matrices),
+    **dict.fromkeys(("com.microsoft.MoE", "com.microsoft.QMoE"), Operator(like_first)),
     **dict.fromkeys(("com.microsoft.CDist", "com.microsoft.QGemm"), Operator(measurable=True)),
     "com.microsoft.MatMulFpQ4": Operator(sizing=(2,), measurable=True),
 }

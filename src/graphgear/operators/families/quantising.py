@@ -3,8 +3,12 @@
 from onnx import TensorProto
 
 from graphgear.core.types import TensorType, Type
-from graphgear.operators.call import OpCall
+from graphgear.operators.call import OpCall, axis_in, replaced
+from graphgear.operators.masks.buffers import Content
+from graphgear.operators.masks.call import MaskCall, Masked, finite
+from graphgear.operators.masks.toolkit import Masks
 from graphgear.operators.record import Operator
+from graphgear.sizes.arithmetic import ceil_div
 
 
 def _quantise(call: OpCall) -> TensorType:
@@ -21,14 +25,33 @@ def _quantise_dynamically(call: OpCall) -> list[Type]:
     return [call.result(call.dims(), byte), TensorType(TensorProto.FLOAT, ()), TensorType(byte, ())]
 
 
+def _mask_scaled(call: MaskCall, m: Masks) -> Masked:
+    """A scale and a zero point are single numbers, or follow one axis of the operand, or all of them in blocks."""
+    sizes, operands = call.dims(), {}
+    for slot in call.slots[1:]:
+        if call.dims(slot) not in ((), (1,)):
+            axis, block = axis_in(call.attrs.get("axis", 1), len(sizes)), call.attrs.get("block_size")
+            wanted = replaced(sizes, axis, ceil_div(sizes[axis], block)) if block else (sizes[axis],)
+            operands[slot] = m.fitted(call.buffer(slot), wanted)
+            m.works_along(sizes[axis])
+    return call.native(operands)
+
+
+def _mask_dynamic(call: MaskCall, m: Masks) -> Masked:
+    """Its range always includes 0."""
+    return call.native({0: m.fill(call.buffer(), call.buffer().axes, 0)})
+
+
 # Converters fuse a pair of these only into a node that is its one reader, so quantisers repeat them on purpose.
-_QUANTISE = Operator(_quantise, quantises=True, may_merge=False)
-_DEQUANTISE = Operator(_dequantise, quantises=True, may_merge=False)
+_QUANTISE = Operator(_quantise, quantises=True, may_merge=False, mask=_mask_scaled)
+_DEQUANTISE = Operator(_dequantise, quantises=True, may_merge=False, mask=_mask_scaled, content=finite)
 
 OPERATORS = {
     **dict.fromkeys(("QuantizeLinear", "com.microsoft.QuantizeLinear"), _QUANTISE),
     **dict.fromkeys(("DequantizeLinear", "com.microsoft.DequantizeLinear"), _DEQUANTISE),
-    "DynamicQuantizeLinear": Operator(_quantise_dynamically, quantises=True),
+    "DynamicQuantizeLinear": Operator(
+        _quantise_dynamically, quantises=True, mask=_mask_dynamic, content=lambda call: Content.FINITE
+    ),
     **dict.fromkeys(("DequantizePacked", "Pack"), Operator(quantises=True)),
     "Unpack": Operator(sizing=(1,), quantises=True),
 }

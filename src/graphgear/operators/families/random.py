@@ -4,6 +4,8 @@ from collections.abc import Sequence
 
 from graphgear.core.types import Type, known_elements
 from graphgear.operators.call import OpCall, like_first
+from graphgear.operators.masks.buffers import Content
+from graphgear.operators.masks.call import finite, unchanged
 from graphgear.operators.record import Operator, always
 
 
@@ -18,9 +20,18 @@ def _drawn_like_first(call: OpCall) -> Type:
 
 OPERATORS = {
     **dict.fromkeys(("Multinomial", "RandomNormal", "RandomUniform"), Operator(is_random=always)),
-    "Bernoulli": Operator(_drawn_like_first, is_random=always),
+    "Bernoulli": Operator(_drawn_like_first, is_random=always, mask=unchanged),
     **dict.fromkeys(
-        ("RandomNormalLike", "RandomUniformLike"), Operator(_drawn_like_first, is_random=always, reads_only_shape=True)
+        ("RandomNormalLike", "RandomUniformLike"),
+        Operator(
+            _drawn_like_first,
+            is_random=always,
+            reads_only_shape=True,
+            mask=unchanged,
+            content=lambda call: Content.FINITE,
+        ),
     ),
-    "Dropout": Operator(like_first, measurable=True, is_random=_may_train, is_identity=always),
+    "Dropout": Operator(
+        like_first, measurable=True, is_random=_may_train, is_identity=always, mask=unchanged, content=finite
+    ),
 }

@@ -1,10 +1,24 @@
 """Recurrent layers."""
 
+from typing import Any
+
+from onnx import TensorProto
+
 from graphgear.core.types import Type
-from graphgear.operators.call import OpCall
+from graphgear.operators.call import OpCall, replaced
+from graphgear.operators.masks.buffers import NoMaskRule
+from graphgear.operators.masks.call import (
+    MaskCall,
+    Masked,
+    finite_by_weights,
+)
+from graphgear.operators.masks.toolkit import Masks
 from graphgear.operators.record import Operator
 from graphgear.sizes.conditions import equal
 from graphgear.sizes.ordering import differ
+
+_LENGTHS = 4
+_STATES = (5, 6)
 
 
 def _recurrent(call: OpCall) -> list[Type] | None:
@@ -28,8 +42,37 @@ def _quantised_lstm(call: OpCall) -> list[Type]:
     return [call.result(dims) for dims in ((steps, *state), state, state)]
 
 
+def _mask_recurrent(call: MaskCall, m: Masks) -> Masked:
+    """The real length goes in as that of every sequence, unless the node has lengths of its own."""
+    steps, batch, _ = call.dims()
+    if call.attrs.get("layout"):
+        raise NoMaskRule("its rule covers only the layout with the steps first")
+    for slot in set(call.slots) - {0, 1, _LENGTHS, *_STATES}:
+        m.require_exact(call.buffer(slot))
+    m.works_along(steps)
+    sequence, weights = call.buffer(0), call.buffer(1)
+    is_quantised = call.op.kind == "com.microsoft.DynamicQuantizeLSTM"
+    if is_quantised:  # It takes one range over all steps and rows.
+        m.require_exact(sequence, (1, 2))
+    operands: dict[int, Any] = {0: m.fill(sequence, sequence.axes if is_quantised else [2], 0)}
+    if not is_quantised:
+        m.require_exact(weights, (0, 1))
+        operands[1] = m.resized(m.fill(weights, [2], 0), 2, sequence.shape[2])
+    for slot in _STATES:
+        if call.has(slot):
+            operands[slot] = m.fitted(call.buffer(slot), replaced(call.dims(slot), 1, batch))
+    if call.has(_LENGTHS):
+        operands[_LENGTHS] = m.make_harmless(m.fitted(call.buffer(_LENGTHS), (batch,)), 1)
+    elif m.padded_axes(sequence, [0]):
+        operands[_LENGTHS] = m.b.Expand(m.number(steps, TensorProto.INT32), [sequence.shape[1]])
+    return call.native(operands)
+
+
 OPERATORS = {
-    **dict.fromkeys(("GRU", "LSTM", "RNN"), Operator(_recurrent, measurable=True, distrusts_onnx=True)),
-    "com.microsoft.DynamicQuantizeLSTM": Operator(_quantised_lstm),
+    **dict.fromkeys(
+        ("GRU", "LSTM", "RNN"),
+        Operator(_recurrent, measurable=True, distrusts_onnx=True, mask=_mask_recurrent, content=finite_by_weights),
+    ),
+    "com.microsoft.DynamicQuantizeLSTM": Operator(_quantised_lstm, mask=_mask_recurrent),
     "com.microsoft.AttnLSTM": Operator(measurable=True),
 }

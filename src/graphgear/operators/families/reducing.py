@@ -1,16 +1,31 @@
 """Operators that combine the elements along an axis."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from onnx import TensorProto
 
-from graphgear.core.types import TensorType, Type, is_tracked
+from graphgear.core.graph import Value
+from graphgear.core.types import TensorType, Type, is_tracked, numpy_dtype
 from graphgear.operators.call import AskKernel, OpCall, axis_in, element_array, like_first, replaced, with_elements
 from graphgear.operators.families.integer_arithmetic import greatest, least
+from graphgear.operators.masks.buffers import Buffer, Content
+from graphgear.operators.masks.call import (
+    ContentRule,
+    MaskCall,
+    Masked,
+    MaskRule,
+    bounded,
+    never_negative,
+)
+from graphgear.operators.masks.toolkit import Masks
 from graphgear.operators.record import Operator
+from graphgear.sizes.arithmetic import maximum, minimum
 from graphgear.sizes.conditions import at_most
 from graphgear.sizes.expressions import Size, bounds, product
+
+_FIRST_OPSET_WITH_ONE_SOFTMAX_AXIS = 13
 
 
 def reduced_axes(call: OpCall) -> list[int]:
@@ -26,7 +41,9 @@ def _without_axes(call: OpCall, axes: list[int], dtype: int = 0) -> TensorType:
     return call.result([size for axis, size in enumerate(call.dims()) if axis not in axes], dtype)
 
 
-def _reduction(on_integers: Callable[..., Size] | None = None) -> Operator:
+def _reduction(
+    mask: MaskRule, on_integers: Callable[..., Size] | None = None, content: ContentRule | None = None
+) -> Operator:
     def infer(call: OpCall) -> TensorType:
         axes = reduced_axes(call)
         if axes and 0 in call.dims():
@@ -38,7 +55,7 @@ def _reduction(on_integers: Callable[..., Size] | None = None) -> Operator:
         rows = elements.reshape(int(np.prod(result.shape or ())), -1).tolist()
         return with_elements(result, [None if None in row else _if_exact(on_integers(*row)) for row in rows])
 
-    return Operator(infer, sizing=(1,), measurable=True)
+    return Operator(infer, sizing=(1,), measurable=True, mask=mask, content=content)
 
 
 def _if_exact(size: Size) -> Size | None:
@@ -65,19 +82,135 @@ def _top_k(call: OpCall) -> list[Type]:
     return [call.result(dims), call.result(dims, TensorProto.INT64)]
 
 
+def _filling(neutral: float) -> MaskRule:
+    return lambda call, m: call.native({0: m.fill(call.buffer(), reduced_axes(call), neutral)})
+
+
+def to_real_mean(m: Masks, mean: Value, buffer: Buffer, axes: Sequence[int]) -> Value:
+    """The mean of the real elements, from that of a buffer with zeros in its padding. A sum could overflow float16."""
+    if not m.padded_axes(buffer, axes):
+        return mean
+    count = m.number(
+        maximum(product(buffer.sizes[axis] for axis in axes), 1),
+        TensorProto.DOUBLE if buffer.dtype == TensorProto.DOUBLE else TensorProto.FLOAT,
+    )
+    whole = m.constant(math.prod(buffer.shape[axis] for axis in axes), Buffer(count, ()).dtype)
+    corrected: Value = m.b.Mul(mean, m.b.Cast(m.b.Div(whole, count), to=buffer.dtype))
+    return corrected
+
+
+def reduce_buffer(m: Masks, kind: str, value: Value, axes: Sequence[int], keepdims: int = 1) -> Value:
+    first_opset_with_input = 13 if kind == "ReduceSum" else 18
+    if m.opset >= first_opset_with_input:
+        reduced: Value = m.b.op(kind, value, np.array(axes, np.int64), keepdims=keepdims)
+    else:
+        reduced = m.b.op(kind, value, axes=list(axes), keepdims=keepdims)
+    return reduced
+
+
+def _mask_mean(call: MaskCall, m: Masks) -> Masked:
+    axes = reduced_axes(call)
+    filled = m.fill(call.buffer(), axes, 0)
+    if numpy_dtype(filled.dtype).kind not in "iu" or not m.padded_axes(filled, axes):
+        return to_real_mean(m, call.native({0: filled})[0], filled, axes)
+    count = m.number(maximum(product(filled.sizes[axis] for axis in axes), 1), filled.dtype)
+    quotient: Value = m.b.Div(reduce_buffer(m, "ReduceSum", filled.value, axes, call.attrs.get("keepdims", 1)), count)
+    return quotient
+
+
+def _extreme_content(call: MaskCall) -> Content:
+    """Of no elements, the maximum is infinite."""
+    is_never_empty = all(bounds(call.dims()[axis])[0] > 0 for axis in reduced_axes(call))
+    return call.content() if is_never_empty else Content.INFINITE
+
+
+def _total_content(call: MaskCall) -> Content:
+    return min(call.content(), Content.NON_NEGATIVE)
+
+
+def _mask_arg_extreme(call: MaskCall, m: Masks) -> Masked:
+    buffer = call.buffer()
+    axis = axis_in(call.attrs.get("axis", 0), len(buffer.sizes))
+    (index,) = call.native({0: m.fill(buffer, [axis], -math.inf if call.op.kind == "ArgMax" else math.inf)})
+    if not call.attrs.get("select_last_index") or not m.padded_axes(buffer, [axis]):
+        return index
+    # The filler wins only if every real element equals it.
+    return m.computed(index, lambda found: minimum(found, buffer.sizes[axis] - 1), 0, buffer.shape[axis])
+
+
+def _mask_top_k(call: MaskCall, m: Masks) -> Masked:
+    """Of equal elements the first wins, so a real one wins against the filler."""
+    buffer = call.buffer()
+    axis, worst = (
+        axis_in(call.attrs.get("axis", -1), len(buffer.sizes)),
+        -math.inf if call.attrs.get("largest", 1) else math.inf,
+    )
+    count = m.bound(call.result_sizes()[axis])
+    m.works_along(call.result_sizes()[axis])
+    filled = m.resized(m.fill(buffer, [axis], worst), axis, max(buffer.shape[axis], count), worst)
+    op = call.op.with_attrs(sorted=None) if not isinstance(call.result_sizes()[axis], int) else call.op
+    return call.native({0: filled, 1: np.array([count], np.int64)} if call.has(1) else {0: filled}, op)
+
+
+def _accumulating(neutral: float) -> MaskRule:
+    def rule(call: MaskCall, m: Masks) -> Masked:
+        buffer, given = call.buffer(), call.integers("", 1) if call.has(1) else (call.attrs.get("axis", 0),)
+        assert given is not None
+        axis = axis_in(given[0], len(buffer.sizes))
+        m.works_along(buffer.sizes[axis])
+        return call.native({0: m.fill(buffer, [axis], neutral) if call.attrs.get("reverse") else buffer})
+
+    return rule
+
+
+def softmax_axes(call: MaskCall, m: Masks) -> list[int]:
+    """Before opset 13, it works on all axes from the given one on."""
+    rank = len(call.dims())
+    if m.opset >= _FIRST_OPSET_WITH_ONE_SOFTMAX_AXIS:
+        return [axis_in(call.attrs.get("axis", -1), rank)]
+    return list(range(axis_in(call.attrs.get("axis", 1), rank), rank))
+
+
+def _mask_softmax(call: MaskCall, m: Masks) -> Masked:
+    buffer, axes = call.buffer(), softmax_axes(call, m)
+    padded = m.padded_axes(buffer, axes)
+    if not padded:
+        return call.native()
+    if buffer.content >= Content.FINITE:
+        filled = m.fill(buffer, axes, -math.inf).value
+    else:  # Rows of padding get zeros, or they could turn into NaN.
+        m.works_along(*(buffer.sizes[axis] for axis in axes))
+        filler = m.b.Where(m.inside(buffer, padded), m.constant(0, buffer.dtype), m.constant(-math.inf, buffer.dtype))
+        filled = m.select(m.inside(buffer, m.padded_axes(buffer)), buffer, filler)
+    (result,) = call.native({0: filled})
+    if call.op.kind != "Softmax" or any(m.domain.extremes(buffer.sizes[axis])[0] < 1 for axis in axes):
+        return result
+    return Buffer(result, buffer.sizes, Content.NON_NEGATIVE, dict.fromkeys(padded, 0.0))
+
+
+def _softmax_content(call: MaskCall) -> Content:
+    """Where there is no real element to share it, all is NaN."""
+    axis = call.attrs.get("axis", -1)
+    return (
+        bounded(call) if all(bounds(size)[0] > 0 for size in (*call.dims()[1:], call.dims()[axis])) else Content.UNKNOWN
+    )
+
+
 OPERATORS = {
-    "ReduceSum": _reduction(lambda *sizes: sum(sizes)),
-    "ReduceProd": _reduction(lambda *sizes: product(sizes)),
-    "ReduceMax": _reduction(greatest),
-    "ReduceMin": _reduction(least),
-    **dict.fromkeys(
-        ("ReduceL1", "ReduceL2", "ReduceLogSum", "ReduceLogSumExp", "ReduceMean", "ReduceSumSquare"), _reduction()
-    ),
-    **dict.fromkeys(("ArgMax", "ArgMin"), Operator(_arg_extreme)),
-    "TopK": Operator(_top_k, sizing=(1,)),
-    **dict.fromkeys(("CumProd", "CumSum", "LogCumSumExp"), Operator(like_first)),
-    **dict.fromkeys(
-        ("Hardmax", "LogSoftmax", "Softmax", "com.microsoft.BiasSoftmax", "com.microsoft.QLinearSoftmax"),
-        Operator(like_first),
-    ),
+    "ReduceSum": _reduction(_filling(0), lambda *sizes: sum(sizes), _total_content),
+    "ReduceProd": _reduction(_filling(1), lambda *sizes: product(sizes)),
+    "ReduceMax": _reduction(_filling(-math.inf), greatest, _extreme_content),
+    "ReduceMin": _reduction(_filling(math.inf), least, _extreme_content),
+    "ReduceMean": _reduction(_mask_mean, content=_total_content),
+    **dict.fromkeys(("ReduceL1", "ReduceL2", "ReduceSumSquare"), _reduction(_filling(0), content=never_negative)),
+    "ReduceLogSum": _reduction(_filling(0)),
+    "ReduceLogSumExp": _reduction(_filling(-math.inf), content=_extreme_content),
+    **dict.fromkeys(("ArgMax", "ArgMin"), Operator(_arg_extreme, mask=_mask_arg_extreme)),
+    "TopK": Operator(_top_k, sizing=(1,), mask=_mask_top_k),
+    "CumSum": Operator(like_first, mask=_accumulating(0), content=_total_content),
+    "CumProd": Operator(like_first, mask=_accumulating(1)),
+    "LogCumSumExp": Operator(like_first, mask=_accumulating(-math.inf)),
+    **dict.fromkeys(("Hardmax", "LogSoftmax"), Operator(like_first, mask=_mask_softmax)),
+    "Softmax": Operator(like_first, mask=_mask_softmax, content=_softmax_content),
+    **dict.fromkeys(("com.microsoft.BiasSoftmax", "com.microsoft.QLinearSoftmax"), Operator(like_first)),
 }

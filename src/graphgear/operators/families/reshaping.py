@@ -6,9 +6,13 @@ from graphgear.core.graph import Constant, Value
 from graphgear.core.op import Op
 from graphgear.core.types import Array, Dim, TensorType, Type, show_dims
 from graphgear.operators.call import Clash, OpCall, axis_in
+from graphgear.operators.families.regrouping import mask_reshape
+from graphgear.operators.masks.buffers import Buffer
+from graphgear.operators.masks.call import MaskCall, Masked, as_first, exact_but
+from graphgear.operators.masks.toolkit import Masks
 from graphgear.operators.record import FIRST, Operator, Rewritten, TypeRule
 from graphgear.sizes.arithmetic import floor_div, remainder
-from graphgear.sizes.conditions import equal
+from graphgear.sizes.conditions import at_most, equal
 from graphgear.sizes.expressions import Size, product
 from graphgear.sizes.ordering import differ, is_at_most
 
@@ -30,6 +34,7 @@ def _reshape(call: OpCall) -> TensorType:
     if -1 in dims:
         if rest == 0:
             return call.result([None] * len(dims))
+        call.require(at_most(1, rest), otherwise="cannot reshape {0}: the size of the -1 is undefined")
         dims[dims.index(-1)] = floor_div(total, rest)
     condition = equal(remainder(total, rest), 0) if -1 in asked else equal(total, rest)
     if not condition.always_holds:
@@ -47,7 +52,11 @@ def _asked_size(call: OpCall, axis: int, size: Size | None) -> Size | None:
         return source[axis]
     if size is None or isinstance(size, int) or source[axis : axis + 1] == (size,):
         return size
-    return size if is_at_most(1 if copies_zero else 0, size) else None
+    conditions = [at_most(1 if copies_zero else 0, size)]
+    if axis < len(source):
+        conditions.append(equal(size, source[axis]))
+    message = "a size in the new shape of {0} is too small to stand for itself"
+    return size if call.assume(*conditions, otherwise=message) else None
 
 
 def _flatten(call: OpCall) -> TensorType:
@@ -135,7 +144,13 @@ def _spelled(size: Dim, source_size: tuple[Dim, ...]) -> int:
 
 def _reshaper(infer: TypeRule, sizing: tuple[int, ...] = (1,)) -> Operator:
     return Operator(
-        infer, sizing=sizing, moves=FIRST, keeps_bytes=True, is_identity=keeps_dims, rewrite=_simplify_reshape
+        infer,
+        sizing=sizing,
+        moves=FIRST,
+        keeps_bytes=True,
+        is_identity=keeps_dims,
+        rewrite=_simplify_reshape,
+        mask=mask_reshape,
     )
 
 
@@ -182,17 +197,37 @@ def _space_to_depth(call: OpCall) -> TensorType:
     return call.result([batch, depth * block * block, floor_div(height, block), floor_div(width, block)])
 
 
+def _mask_transpose(call: MaskCall, m: Masks) -> Masked:
+    source, (result,) = call.buffer(), call.native()
+    order = permutation(call.op, len(source.sizes))
+    return Buffer(result, call.result_sizes(), holds={order.index(axis): n for axis, n in source.holds.items()})
+
+
+def _mask_space_to_depth(call: MaskCall, m: Masks) -> Masked:
+    image, block = call.buffer(), call.attrs["blocksize"]
+    m.require_exact(image, [1])
+    m.works_along(*image.sizes[2:])
+    for axis in (2, 3):
+        image = m.resized(image, axis, m.bound(call.result_sizes()[axis]) * block)
+    return call.native({0: image})
+
+
 OPERATORS = {
     "Reshape": _reshaper(_reshape),
     "Flatten": _reshaper(_flatten, sizing=()),
     "Squeeze": _reshaper(_squeeze),
     "Unsqueeze": _reshaper(_unsqueeze),
-    "com.microsoft.ExpandDims": Operator(_unsqueeze, sizing=(1,)),
+    "com.microsoft.ExpandDims": Operator(_unsqueeze, sizing=(1,), mask=mask_reshape, content=as_first),
     "Transpose": Operator(
-        _transpose, fold=_fold_transpose, moves=FIRST, is_identity=_keeps_order, rewrite=_merge_transposes
+        _transpose,
+        fold=_fold_transpose,
+        moves=FIRST,
+        is_identity=_keeps_order,
+        rewrite=_merge_transposes,
+        mask=_mask_transpose,
     ),
-    "DepthToSpace": Operator(_depth_to_space),
-    "SpaceToDepth": Operator(_space_to_depth),
+    "DepthToSpace": Operator(_depth_to_space, mask=exact_but(lambda call: {0: (0, 2, 3)}), content=as_first),
+    "SpaceToDepth": Operator(_space_to_depth, mask=_mask_space_to_depth, content=as_first),
     "Col2Im": Operator(sizing=(1, 2)),
     "com.microsoft.UnfoldTensor": Operator(measurable=True),
 }

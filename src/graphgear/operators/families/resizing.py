@@ -10,9 +10,18 @@ from graphgear.core.op import Op
 from graphgear.core.types import Dim, TensorType, Type, is_static
 from graphgear.operators.call import AskKernel, OpCall, axis_in
 from graphgear.operators.families.joining import asked_sizes
+from graphgear.operators.families.sampling import Axis, is_repetition, resampled
+from graphgear.operators.masks.buffers import Buffer, Content, NoMaskRule
+from graphgear.operators.masks.call import (
+    MaskCall,
+    Masked,
+    as_first,
+)
+from graphgear.operators.masks.toolkit import Masks
 from graphgear.operators.record import Operator, Rewritten
 from graphgear.sizes.arithmetic import floor_div
-from graphgear.sizes.expressions import Size
+from graphgear.sizes.conditions import at_most, equal
+from graphgear.sizes.expressions import Expr, Size
 
 _SIZES = 3
 _EXACT_IN_SINGLE = 2**24
@@ -45,6 +54,8 @@ def _resize(call: OpCall) -> TensorType:
     axes = resized_axes(call)
     sizes = asked_sizes(call, _SIZES) if scales is None else [_scaled(call.dims()[a], s) for a, s in zip(axes, scales)]
     for axis, size in zip(axes, sizes, strict=True):
+        if scales is None and isinstance(old := call.dims()[axis], Expr) and size is not None and size != old:
+            call.require(at_most(1, old), equal(size, 0), otherwise="an empty axis of {0} cannot be resized")
         dims[axis] = size
     return call.result(dims)
 
@@ -90,10 +101,67 @@ def _grid_sample(call: OpCall) -> TensorType:
     return call.result([*call.dims()[:2], *call.dims(1)[1:-1]])
 
 
+def _mask_resize(call: MaskCall, m: Masks) -> Masked:
+    """The node itself resizes the exact axes and repeats by whole factors. The other axes are sampled one by one."""
+    image, sizes, given = call.buffer(), call.result_sizes(), given_scales(call)
+    m.bounds(sizes)
+    scales = dict(zip(resized_axes(call), given or ()))
+    axes = [Axis(axis, old, sizes[axis], scales.get(axis)) for axis, old in enumerate(image.sizes)]
+    changed = [axis for axis in axes if axis.old != axis.new or axis.scale not in (None, 1)]
+    m.works_along(*(size for axis in changed for size in (axis.old, axis.new)))
+    is_exact = [isinstance(axis.old, int) and isinstance(axis.new, int) for axis in changed]
+    by_node = [axis for axis, exact in zip(changed, is_exact) if exact or is_repetition(call, m, axis)]
+    if by_node:
+        image = _resized_by_node(call, m, image, by_node)
+    for axis in changed:
+        if axis not in by_node:
+            image = resampled(call, m, image, axis)
+    return image
+
+
+def _resized_by_node(call: MaskCall, m: Masks, image: Buffer, axes: list[Axis]) -> Buffer:
+    sizes, shape, scales = list(image.sizes), list(image.shape), [1.0] * len(image.sizes)
+    for axis, old, new, scale in axes:
+        sizes[axis], shape[axis] = new, new if isinstance(old, int) else shape[axis] * floor_div(new, old)  # type: ignore[assignment]
+        scales[axis] = scale or 1.0
+    if "scales" in call.attrs:
+        (value,) = call.native({}, call.op.with_attrs(scales=scales))
+    elif len(call.inputs) == 2:
+        (value,) = call.native({1: np.array(scales, np.float32)})
+    elif call.attrs.get("coordinate_transformation_mode") == "tf_crop_and_resize" and "axes" in call.attrs:
+        raise NoMaskRule("its rule does not cover a region that is given for some axes")
+    else:
+        operand = (
+            {_SIZES: np.array(shape, np.int64)} if given_scales(call) is None else {2: np.array(scales, np.float32)}
+        )
+        (value,) = call.native(operand, call.op.with_attrs(axes=None))
+    return Buffer(value, tuple(sizes), image.content)
+
+
+def _mask_grid_sample(call: MaskCall, m: Masks) -> Masked:
+    image, grid = call.buffer(0), call.buffer(1)
+    m.require_exact(image, image.axes[2:])
+    return call.native({1: m.make_harmless(m.fitted(grid, (image.sizes[0], *grid.sizes[1:])), 0)})
+
+
+def _mask_regions(call: MaskCall, m: Masks) -> Masked:
+    image = call.buffer(0)
+    m.require_exact(image, (0, 2, 3))
+    return call.native({slot: m.make_harmless(call.buffer(slot), 0) for slot in call.slots[1:]})
+
+
 OPERATORS = {
-    "Resize": Operator(_resize, sizing=(1, 2, 3), measurable=True, rewrite=_with_sizes),
-    "Upsample": Operator(_resize, sizing=(1,), measurable=True),
-    **dict.fromkeys(("GridSample", "com.microsoft.GridSample"), Operator(_grid_sample)),
+    "Resize": Operator(
+        _resize,
+        sizing=(1, 2, 3),
+        measurable=True,
+        rewrite=_with_sizes,
+        mask=_mask_resize,
+        content=lambda call: min(as_first(call), Content.FINITE),
+    ),
+    "Upsample": Operator(_resize, sizing=(1,), measurable=True, mask=_mask_resize, content=as_first),
+    **dict.fromkeys(("GridSample", "com.microsoft.GridSample"), Operator(_grid_sample, mask=_mask_grid_sample)),
+    **dict.fromkeys(("MaxRoiPool", "RoiAlign"), Operator(mask=_mask_regions)),
     "AffineGrid": Operator(sizing=(1,)),
     "com.microsoft.CropAndResize": Operator(sizing=(3,), measurable=True),
 }

@@ -2,6 +2,8 @@
 
 from graphgear.core.types import TensorType
 from graphgear.operators.call import AskKernel, OpCall, axis_in, replaced
+from graphgear.operators.masks.call import MaskCall, Masked, exact_but, finite
+from graphgear.operators.masks.toolkit import Masks
 from graphgear.operators.record import Operator
 from graphgear.sizes.arithmetic import floor_div
 from graphgear.sizes.conditions import at_most
@@ -43,9 +45,22 @@ def _dft(call: OpCall) -> TensorType | None:
     return call.result([*replaced(dims, axis, None if length is None else _bins(length, is_one_sided))[:-1], 2])
 
 
+def _mask_stft(call: MaskCall, m: Masks) -> Masked:
+    """A real frame lies wholly in the real signal."""
+    m.works_along(call.dims()[1])
+    return exact_but(lambda call: {0: (0, 1)})(call, m)
+
+
+def _mask_dft(call: MaskCall, m: Masks) -> Masked:
+    """With a fixed length, a shorter signal is padded with zeros anyway."""
+    signal, axis = call.buffer(), dft_axis(call)
+    m.require_exact(signal, signal.axes[-1:] if isinstance(call.result_sizes()[axis], int) else (axis, -1))
+    return call.native({0: m.fill(signal, [axis], 0)})
+
+
 OPERATORS = {
-    "STFT": Operator(_stft, sizing=(1, 3), measurable=True, distrusts_onnx=True),
-    "DFT": Operator(_dft, sizing=(1, 2), measurable=True, distrusts_onnx=True),
+    "STFT": Operator(_stft, sizing=(1, 3), measurable=True, distrusts_onnx=True, mask=_mask_stft, content=finite),
+    "DFT": Operator(_dft, sizing=(1, 2), measurable=True, distrusts_onnx=True, mask=_mask_dft, content=finite),
     **dict.fromkeys(("BlackmanWindow", "HammingWindow", "HannWindow"), Operator(sizing=(0,))),
     "MelWeightMatrix": Operator(sizing=(0, 1)),
 }

@@ -9,6 +9,9 @@ from graphgear.core.op import Op
 from graphgear.core.types import Array, Dim, TensorType, Type
 from graphgear.operators.call import AskOnnx, Clash, OpCall, axis_in, replaced
 from graphgear.operators.families.reshaping import keeps_dims
+from graphgear.operators.masks.buffers import Buffer, NoMaskRule
+from graphgear.operators.masks.call import MaskCall, Masked, as_first, by_batch
+from graphgear.operators.masks.toolkit import Masks
 from graphgear.operators.record import FIRST, Operator
 from graphgear.sizes.arithmetic import ceil_div, clamp, maximum, one_if_less
 from graphgear.sizes.conditions import at_most, equal
@@ -120,10 +123,45 @@ def _fold_split(op: Op, arrays: list[Any], shape: tuple[int, ...]) -> list[Array
     return np.split(arrays[0], np.cumsum(sizes)[:-1], axis)
 
 
+def _taken(m: Masks, buffer: Buffer, axis: int, span: Span) -> Buffer:
+    start, step, length = span
+    if span == (0, 1, buffer.sizes[axis]):
+        return buffer
+    m.works_along(buffer.sizes[axis], start, length)
+    first, count = m.bound(start), m.bound(length)
+    if step < 0 or m.domain.is_possible(at_most(start + 1, first), at_most(1, length)):
+        return m.take(buffer, axis, length, lambda position: start + step * position)
+    kept = buffer.holding_only([other for other in buffer.axes if other != axis])
+    value = m.slice(buffer.value, axis, first, first + step * count, step)
+    return kept._replace(value=value, sizes=replaced(buffer.sizes, axis, length))
+
+
+def _mask_slice(call: MaskCall, m: Masks) -> Masked:
+    buffer = call.buffer()
+    for axis, span in spans(call).items():
+        if span is None:
+            raise NoMaskRule("data decides what it takes")
+        buffer = _taken(m, buffer, axis, span)
+    return buffer
+
+
+def _mask_split(call: MaskCall, m: Masks) -> Masked:
+    buffer = call.buffer()
+    axis = axis_in(call.attrs.get("axis", 0), len(buffer.sizes))
+    lengths = [call.result_sizes(slot)[axis] for slot in range(call.op.results)]
+    if all(isinstance(length, int) for length in lengths) and not m.padded_axes(buffer, [axis]):
+        return call.native()
+    return [_taken(m, buffer, axis, Span(sum(lengths[:part]), 1, length)) for part, length in enumerate(lengths)]
+
+
 OPERATORS = {
-    "Slice": Operator(_slice, sizing=(1, 2, 3, 4), fold=_fold_slice, moves=FIRST, is_identity=_takes_everything),
-    "DynamicSlice": Operator(_slice, sizing=(1, 2, 3)),
-    "Split": Operator(_split, sizing=(1,), measurable=True, fold=_fold_split, moves=FIRST, is_identity=keeps_dims),
-    "Crop": Operator(measurable=True),
+    "Slice": Operator(
+        _slice, sizing=(1, 2, 3, 4), fold=_fold_slice, moves=FIRST, is_identity=_takes_everything, mask=_mask_slice
+    ),
+    "DynamicSlice": Operator(_slice, sizing=(1, 2, 3), mask=_mask_slice, content=as_first),
+    "Split": Operator(
+        _split, sizing=(1,), measurable=True, fold=_fold_split, moves=FIRST, is_identity=keeps_dims, mask=_mask_split
+    ),
+    "Crop": Operator(measurable=True, mask=by_batch),
     "CenterCropPad": Operator(sizing=(1,)),
 }

@@ -6,7 +6,15 @@ from typing import NamedTuple
 from graphgear.core.graph import Value
 from graphgear.core.op import Op
 from graphgear.core.types import Type
+from graphgear.operators.call import replaced
+from graphgear.operators.masks.buffers import Buffer
+from graphgear.operators.masks.call import (
+    MaskCall,
+)
+from graphgear.operators.masks.toolkit import Masks
 from graphgear.operators.record import Rewritten
+from graphgear.sizes.arithmetic import floor_div, maximum
+from graphgear.sizes.conditions import at_most
 from graphgear.sizes.expressions import Size
 
 
@@ -46,3 +54,35 @@ def windows(op: Op, kernel: tuple[Size, ...]) -> Sequence[Window]:
     pads = (attrs.get("pads") if auto_pad(op) == "NOTSET" else None) or (0,) * 2 * rank
     strides, dilations = attrs.get("strides") or (1,) * rank, attrs.get("dilations") or (1,) * rank
     return [Window(kernel[a], strides[a], dilations[a], pads[a], pads[a + rank]) for a in range(rank)]
+
+
+def real_pads(op: Op, window: Window, size: Size, count: Size) -> tuple[Size, Size]:
+    """With SAME padding and a stride, where the first window starts depends on the real size."""
+    if not pads_to_same_size(op):
+        return window.before, window.after
+    total = maximum((count - 1) * window.stride + window.reach - size, 0)
+    before = floor_div(total if auto_pad(op) == "SAME_UPPER" else total + 1, 2)
+    return before, total - before
+
+
+def under_windows(call: MaskCall, m: Masks, slides: Sequence[Window], filler: float | Value) -> tuple[Buffer, Op]:
+    """The image with `filler` wherever a real window can see padding, and the op with pads that suit its buffer."""
+    image, counts = call.buffer(), call.result_sizes()
+    m.works_along(*image.sizes[2:])
+    befores, afters, seen = [], [], []
+    for axis, window in enumerate(slides, 2):
+        size, count, reach = image.sizes[axis], counts[axis], m.bound(window.reach)
+        before, after = real_pads(call.op, window, size, count)
+        least, most = m.domain.extremes(before)
+        span = (max(m.bound(count), 1) - 1) * window.stride + reach
+        missing = span - most - image.shape[axis]
+        if least != most or missing >= m.bound(window.width):  # A pool takes no pad that is as wide as its window.
+            image = m.shifted(image, axis, before, span, filler)._replace(sizes=replaced(image.sizes, axis, span))
+            befores.append(0)
+            afters.append(0)
+            continue
+        if m.domain.is_possible(at_most(size + before + 1, (count - 1) * window.stride + reach)):
+            seen.append(axis)
+        befores.append(most)
+        afters.append(after if isinstance(after, int) and 0 <= after - missing < window.stride else max(missing, 0))
+    return m.fill(image, seen, filler), call.op.with_attrs(auto_pad=None, ceil_mode=None, pads=befores + afters)

@@ -28,8 +28,9 @@ _HANDLERS: Mapping[str, Handler] = {
 class Specialiser:
     """Keeps what it learns, so that each gear after the first costs little more than a copy."""
 
-    def __init__(self, opsets: Mapping[str, int], options: FoldOptions) -> None:
-        self.knowledge = Knowledge(opsets, options)
+    def __init__(self, opsets: Mapping[str, int], options: FoldOptions, *, may_assume: bool = False) -> None:
+        """With `may_assume`, a program is right only for sizes that meet the requirements in its `Symbols`."""
+        self.knowledge = Knowledge(opsets, options, may_assume=may_assume)
 
     def run(self, program: Program, inputs: Mapping[str, Type]) -> Program:
         """Return a typed copy for inputs of these types. Raise `ShapeError` if it cannot run on them.

@@ -11,10 +11,12 @@ from graphgear.core.labels import NO_LABEL, Label
 from graphgear.core.op import Op
 from graphgear.core.types import Type
 from graphgear.ir.builder import Builder, Operand
+from graphgear.operators.call import OpCall
 from graphgear.operators.record import Operator
 from graphgear.operators.table import operator_of
 from graphgear.passes.specialiser.knowledge import Knowledge, Outcome
-from graphgear.passes.specialiser.symbols import Symbols
+from graphgear.passes.specialiser.symbols import Demand, Symbols
+from graphgear.sizes.conditions import Requirement
 
 _FIRST_OPSET_WITH_AXES_INPUTS = 13
 _TYPE = attrgetter("type")
@@ -45,7 +47,9 @@ class Emitter(Builder):
         outcome = self._outcomes.get(key)
         if outcome is None:
             outcome = self._outcomes[key] = self.knowledge.outcome_of(op, operands, like[0].name if like else "")
-        types, needs_symbols, _, _, is_pure, is_identity, constants, contents = outcome
+        types, needs_symbols, requirements, _, is_pure, is_identity, constants, contents = outcome
+        if requirements and self.knowledge.may_assume:
+            self._record(requirements, op, inputs, label)
         if constants:
             return constants
         if is_identity:
@@ -101,6 +105,12 @@ class Emitter(Builder):
     def stack(self, items: Sequence[Value], axis: int, like: Sequence[Value] = ()) -> Value:
         rows = [self.along("Unsqueeze", item, axis) for item in items]
         return self.apply(Op("Concat", {"axis": axis}), rows, self.label, like)[0]
+
+    def _record(self, requirements: Sequence[Requirement], op: Op, inputs: list[Value], label: Label) -> None:
+        known = self.symbols.requirements[self.graph]
+        for requirement in requirements:
+            if requirement not in known:
+                known[requirement] = Demand(label.describe(op.name), str(OpCall(op, inputs).clash(requirement.message)))
 
     def _apply_to_constants(
         self, op: Op, inputs: list[Value], label: Label, like: Sequence[Value], outcome: Outcome

@@ -6,12 +6,12 @@ from graphgear.core.graph import Node, Value
 from graphgear.core.labels import Label, Port
 from graphgear.core.op import CALL, FAIL, GET_ITEM, MAKE_TUPLE, PARTIAL, SWITCH, Op
 from graphgear.core.op import UNDEFINED as UNDEFINED_OP
-from graphgear.core.types import Type
+from graphgear.core.types import TensorType, Type
 from graphgear.errors import ModelError, ShapeError
 from graphgear.ir.edits import Edit
 from graphgear.passes.specialiser.crossing import crossing_of, leaf_types, merge, put_together, take_apart
 from graphgear.passes.specialiser.emitter import Emitter
-from graphgear.passes.specialiser.virtual import UNDEFINED, Choice, Closure, Function, Pack, known_integer
+from graphgear.passes.specialiser.virtual import UNDEFINED, Choice, Closure, Function, Pack, known_integer, only_element
 from graphgear.passes.specialiser.walk import CANNOT_RUN, Handler, Walk
 
 _Arm = Callable[[Emitter], Sequence[Value]]
@@ -105,10 +105,20 @@ def _branch(walk: Walk, node: Node, condition: Value, if_true: _Arm, if_false: _
         else:
             leaves = take_apart(out, outcome, crossings, label)
         out.graph.finish(leaves, [Port(value.name, type_) for value, type_ in zip(leaves, types)])
+    if len(survivors) == 2:
+        types = [_by_condition(condition, *each) for each in zip(types, *(out.graph.outputs for out in outs))]
     op = Op("If", None, len(types), ("then_branch", "else_branch"))
     like = node.outputs if len(types) == len(node.outputs) else ()
     results = walk.out.append(op, [condition, *(out.graph for out in outs)], label, like, types)
     return put_together(iter(results), crossings)
+
+
+def _by_condition(condition: Value, common: Type, if_true: Value, if_false: Value) -> Type:
+    """Where sizes decide the arm, a size in which the arms differ is still a formula."""
+    chosen, dims = only_element(condition), [getattr(type_, "dims", None) for type_ in (if_true.type, if_false.type)]
+    if chosen is None or not isinstance(common, TensorType) or common.dims is None or None in dims:
+        return common
+    return common._replace(dims=tuple(other + chosen * (one - other) for one, other in zip(*dims)))
 
 
 def fail_instead(out: Emitter, error: ShapeError, trigger: Value, types: Sequence[Type], label: Label) -> list[Value]:

@@ -46,7 +46,8 @@ class Outcome(NamedTuple):
 
 
 class Knowledge:
-    def __init__(self, opsets: Mapping[str, int], options: FoldOptions) -> None:
+    def __init__(self, opsets: Mapping[str, int], options: FoldOptions, *, may_assume: bool = False) -> None:
+        self.may_assume = may_assume
         self.opset = opsets.get("", 0)
         self.options = options
         self.kernels = Kernels(opsets)
@@ -62,7 +63,7 @@ class Knowledge:
 
     def outcome_of(self, op: Op, inputs: Sequence[Value], name: str) -> Outcome:
         """Raise `Clash` if the node cannot run. A constant that this makes is called `name`."""
-        call = OpCall(op, inputs)
+        call = OpCall(op, inputs, may_assume=self.may_assume)
         types = self._inference.output_types(call)
         inferred = (types, not all(map(is_complete, types)), call.requirements, call.holds_for_numbers)
         if effect_of(op, call.types) is not Effect.PURE or not types:

@@ -29,7 +29,7 @@ def _scan(walk: Walk, node: Node, inputs: list[Value]) -> list[Value] | None:
         return add_carried(inner, crossings) + [inner.add_parameter("slice", type_) for type_ in slices]
 
     rolled = roll(walk, node, body, states, arguments)
-    stacked = [stacked_type(type_, axis, count) for type_, (axis, _) in zip(rolled.item_types, scan.outputs)]
+    stacked = [stacked_type(walk, type_, axis, count) for type_, (axis, _) in zip(rolled.item_types, scan.outputs)]
     return keep(walk, node, rolled, [], states, scanned, stacked)
 
 

@@ -1,9 +1,10 @@
 """The symbols of one specialisation. Each size that is not known gets one, so that it is known to equal itself."""
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import cache
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from onnx import TensorProto
 
@@ -11,6 +12,7 @@ from graphgear.core.graph import Graph, Value
 from graphgear.core.naming import NamePool
 from graphgear.core.types import Dim, TensorType, Type, spelled_out
 from graphgear.operators.call import RANGES, fitting
+from graphgear.sizes.conditions import Requirement
 from graphgear.sizes.expressions import LARGEST_SIZE, Expr, Size, bounds, symbol, symbols_in
 from graphgear.sizes.formulas import evaluate_formula
 
@@ -22,8 +24,18 @@ _MAX_LENGTH = 24
 """A longer expression gives way to a symbol, so that the work on a node does not grow with the model's depth."""
 
 
+class Demand(NamedTuple):
+    """Who has a requirement."""
+
+    node: str
+    message: str
+
+
 class Symbols:
-    def __init__(self) -> None:
+    def __init__(self, max_length: int = _MAX_LENGTH) -> None:
+        self.requirements: defaultdict[Graph, dict[Requirement, Demand]] = defaultdict(dict)
+        """What the nodes of each graph ask of the symbols, if the walk may assume. Dropped nodes count too."""
+        self._max_length = max_length
         self._pool = NamePool()
         self._public: set[str] = set()
         """The symbols that go by one of the model's own names."""
@@ -77,10 +89,10 @@ class Symbols:
             return type_
         dims = tuple([self._short_size(size, f"{hint}:{axis}") for axis, size in enumerate(type_.dims)])
         if not _wants_elements(type_):
-            return TensorType(type_.dtype, dims, type_.elements and tuple(map(_if_short, type_.elements)))
+            return TensorType(type_.dtype, dims, type_.elements and tuple(map(self._if_short, type_.elements)))
         elements = []
         for index, element in enumerate(type_.elements or (None,) * math.prod(type_.shape or ())):
-            if _if_short(element) is None:
+            if self._if_short(element) is None:
                 known = fitting(element, type_.dtype)
                 element = self.fresh(f"{hint}[{index}]", *(RANGES[type_.dtype] if known is None else bounds(known)))
             elements.append(element)
@@ -96,14 +108,17 @@ class Symbols:
         for value, declared in self._declared.items():
             value.type = with_declared_names(value.type, declared)
 
+    def _if_short(self, element: Size | None) -> Size | None:
+        return None if isinstance(element, Expr) and element.length > self._max_length else element
+
     def _short_size(self, size: Dim, hint: str) -> Dim:
-        if isinstance(size, Expr) and size.length > _MAX_LENGTH:
+        if isinstance(size, Expr) and size.length > self._max_length:
             return self.fresh(hint, max(size.low, 0), size.high)
         return self.fresh(hint) if size is None else size
 
 
 def is_complete(type_: Type) -> bool:
-    """Whether `Symbols.completed` would leave it as it is."""
+    """Whether `Symbols.completed` is sure to leave it as it is."""
     if not isinstance(type_, TensorType) or type_.dims is None:
         return True
     if type_.elements is None:

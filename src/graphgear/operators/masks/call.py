@@ -1,0 +1,117 @@
+"""What a mask rule sees of a node."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+from graphgear.core.graph import ABSENT, Node, Value
+from graphgear.core.op import Op
+from graphgear.core.types import TensorType
+from graphgear.operators.call import OpCall, Sizes
+from graphgear.operators.masks.buffers import Buffer, Content, NoMaskRule
+from graphgear.operators.masks.toolkit import Masks
+
+Masked: TypeAlias = Buffer | Value | Sequence[Buffer | Value]
+"""A node's results. Each is cut or extended to its bounds afterwards. Of a plain value no padding is known."""
+MaskRule: TypeAlias = Callable[["MaskCall", Masks], Masked]
+ContentRule: TypeAlias = Callable[["MaskCall"], Content]
+
+
+class MaskCall(OpCall):
+    """A node of the symbolic program, so that `dims` gives real sizes, with the buffers that hold its operands."""
+
+    __slots__ = ("_buffer_of", "_builder", "_content_of", "node")
+
+    def __init__(
+        self, node: Node, builder: Any, buffer_of: Callable[[Value], Buffer], content_of: Callable[[Value], Content]
+    ) -> None:
+        super().__init__(node.op, node.inputs)
+        self.node = node
+        self._builder = builder
+        self._buffer_of = buffer_of
+        self._content_of = content_of
+
+    def buffer(self, slot: int = 0) -> Buffer:
+        return self._buffer_of(self.inputs[slot])
+
+    def content(self, slot: int = 0) -> Content:
+        return self._content_of(self.inputs[slot])
+
+    @property
+    def slots(self) -> list[int]:
+        """Those that are not absent."""
+        return [slot for slot, value in enumerate(self.inputs) if value is not ABSENT]
+
+    def result_sizes(self, slot: int = 0) -> Sizes:
+        type_: Any = self.node.outputs[slot].type
+        if not isinstance(type_, TensorType) or type_.dims is None:
+            raise NoMaskRule("the shape of its result is not known")
+        sizes: Any = type_.dims
+        return sizes  # type: ignore[no-any-return]
+
+    def native(self, operands: Mapping[int, Any] | None = None, op: Op | None = None) -> Sequence[Value]:
+        """The node itself, or `op` in its place, on its operands' buffers but for those that are given by slot."""
+        given = operands or {}
+        inputs = []
+        for slot in range(max([len(self.inputs), *(slot + 1 for slot in given)])):
+            operand = given[slot] if slot in given else self.buffer(slot) if self.has(slot) else None
+            inputs.append(self._builder.value(operand.value if isinstance(operand, Buffer) else operand))
+        return self.instead(op or self.op, inputs)
+
+    def instead(self, op: Op, inputs: list[Value]) -> Sequence[Value]:
+        """Another node that takes this one's name."""
+        results: Sequence[Value] = self._builder.apply(op, inputs, self.node.label, self.node.outputs)
+        return results
+
+    def least_content(self, slots: Iterable[int] | None = None) -> Content:
+        return min((self.content(slot) for slot in (self.slots if slots is None else slots)), default=Content.FINITE)
+
+
+def unchanged(call: MaskCall, m: Masks) -> Masked:
+    """For an operator that never lets the padding reach a real element."""
+    return call.native()
+
+
+def exact_but(free: Callable[[MaskCall], Mapping[int, Iterable[int]]]) -> MaskRule:
+    """For an operator that treats each position alone on some axes, given by slot. No other axis may be padded."""
+
+    def rule(call: MaskCall, m: Masks) -> Masked:
+        allowed = free(call)
+        for slot in call.slots:
+            buffer = call.buffer(slot)
+            m.require_exact(buffer, set(buffer.axes) - set(allowed.get(slot, ())))
+        return call.native()
+
+    return rule
+
+
+by_rows = exact_but(lambda call: {0: range(len(call.dims()) - 1)})
+by_batch = exact_but(lambda call: {0: [0]})
+
+
+def finite(call: MaskCall) -> Content:
+    """Finite operands give a finite result."""
+    return min(call.least_content(), Content.FINITE)
+
+
+def as_operands(call: MaskCall) -> Content:
+    """As for a sum: also their signs carry over."""
+    return call.least_content()
+
+
+def as_first(call: MaskCall) -> Content:
+    return call.content()
+
+
+def finite_by_weights(call: MaskCall) -> Content:
+    """Weights are not read. One that is not finite would spoil the real result too."""
+    computed = [slot for slot in call.slots if call.inputs[slot].graph is not None]
+    return min(call.least_content(computed), Content.FINITE)
+
+
+def never_negative(call: MaskCall) -> Content:
+    return Content.NON_NEGATIVE if finite(call) == Content.FINITE else finite(call)
+
+
+def bounded(call: MaskCall) -> Content:
+    """Even an infinite operand gives a finite result, and only a NaN does not."""
+    return Content.FINITE if finite(call) == Content.FINITE else Content.UNKNOWN

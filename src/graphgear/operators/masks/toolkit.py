@@ -1,0 +1,275 @@
+"""The steps from which mask rules are made: fill the padding, move elements by real sizes, and change a bound."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+from onnx import TensorProto
+
+from graphgear.core.graph import Value
+from graphgear.core.types import numpy_dtype
+from graphgear.operators.call import Sizes, replaced
+from graphgear.operators.masks.buffers import Buffer, Content, NoMaskRule
+from graphgear.operators.masks.size_nodes import SizeNodes
+from graphgear.sizes.arithmetic import clamp, minimum, remainder
+from graphgear.sizes.conditions import at_most, equal
+from graphgear.sizes.domain import Domain
+from graphgear.sizes.expressions import Atom, Expr, Size, symbol, symbols_in
+
+_FIRST_OPSET_WITH_SLICE_INPUTS = 10
+_FIRST_OPSET_WITH_RANGE = 11
+_WIDE_FLOATS = (TensorProto.FLOAT, TensorProto.DOUBLE)
+# onnxruntime's Where takes few integer types.
+_NARROW_INTEGERS = (TensorProto.INT8, TensorProto.INT16, TensorProto.UINT16, TensorProto.UINT32, TensorProto.UINT64)
+
+
+class Masks:
+    """It writes with `b`, an `ir.Builder` that merges equal nodes, so that all layers share each mask and index."""
+
+    def __init__(self, builder: Any, opset: int, domain: Domain, read: Callable[[Atom], Value]) -> None:
+        self.b = builder
+        self.opset = opset
+        self.domain = domain
+        self.has_used_a_size = False
+        """Whether anything written since this was last reset depends on a real size."""
+        self.mixed: set[Atom] = set()
+        """The symbols of the axes along which elements were combined or moved, or that served as numbers."""
+        self._read = read
+        self._sizes = SizeNodes(builder, opset, read)
+
+    # Sizes.
+
+    def bound(self, size: Size) -> int:
+        """The size of the axis that holds an axis of this real size."""
+        if not isinstance(size, int | Expr) or not self.domain.covers(size):
+            raise NoMaskRule("data decides one of its sizes")
+        return max(self.domain.extremes(size)[1], 0)
+
+    def bounds(self, sizes: Iterable[Size]) -> tuple[int, ...]:
+        return tuple(map(self.bound, sizes))
+
+    def padded_axes(self, buffer: Buffer, among: Iterable[int] | None = None) -> list[int]:
+        shape, axes = buffer.shape, buffer.axes if among is None else among
+        return [axis for axis in axes if self.domain.extremes(buffer.sizes[axis])[0] < shape[axis]]
+
+    def require_exact(self, buffer: Buffer, axes: Iterable[int] | None = None) -> None:
+        if padded := self.padded_axes(buffer, axes):
+            raise NoMaskRule(f'its rule does not cover padding on axis {padded[0]} of "{buffer.value.name}"')
+
+    def works_along(self, *sizes: Size) -> None:
+        """Note that the node's result depends on positions along axes of these sizes, so they cannot be split."""
+        self.mixed.update(*map(symbols_in, sizes))
+
+    def number(self, size: Size, dtype: int = TensorProto.INT64) -> Value:
+        """A real size as a scalar."""
+        self.works_along(size)
+        number: Value = self.b.Cast(self._real(size), to=dtype)
+        return number
+
+    def numbers(self, sizes: Sequence[Size], shape: Sequence[int], dtype: int = TensorProto.INT64) -> Value:
+        if not shape:
+            return self.number(sizes[0], dtype)
+        self.works_along(*sizes)
+        self._note(*sizes)
+        numbers: Value = self.b.Cast(self.reshape(self._sizes.vector(sizes), shape), to=dtype)
+        return numbers
+
+    def computed(self, values: Value, formula: Callable[[Size], Size], low: int, high: int) -> Value:
+        """A formula of real sizes, for each element of an int64 tensor whose elements lie between `low` and `high`."""
+        element = symbol("element of a tensor", low, max(high, low + 1))
+        size = formula(element)
+        real = symbols_in(size) - symbols_in(element)
+        self.mixed |= real
+        self.has_used_a_size |= bool(real)
+        nodes = SizeNodes(self.b, self.opset, lambda atom: self._read(atom) if atom in real else values)
+        if symbols_in(element) <= symbols_in(size):
+            return nodes.of(size)
+        repeated: Value = self.b.Add(self.b.Mul(values, 0), nodes.of(size))
+        return repeated
+
+    def for_positions(self, count: int, formula: Callable[[Size], Size]) -> Value:
+        return self.computed(self.positions(count), formula, 0, count - 1)
+
+    def positions(self, count: int) -> Value:
+        has_range = self.opset >= _FIRST_OPSET_WITH_RANGE
+        positions: Value = self.b.Range(0, count, 1) if has_range else self.b.value(np.arange(count, dtype=np.int64))
+        return positions
+
+    # Static steps.
+
+    def constant(self, number: Any, dtype: int) -> Value:
+        """An infinity stands for the type's extreme, if it has none."""
+        target = numpy_dtype(dtype)
+        if target.kind in "biu" and math.isinf(number):
+            low, high = (0, 1) if target.kind == "b" else (np.iinfo(target).min, np.iinfo(target).max)
+            number = low if number < 0 else high
+        made: Value = self.b.value(np.array(str(number) if target.hasobject else number, target))
+        return made
+
+    def reshape(self, value: Value, shape: Sequence[int]) -> Value:
+        if 0 in shape:  # In a Reshape, a 0 would copy a size.
+            made: Value = self.b.value(np.empty(shape, numpy_dtype(Buffer(value, ()).dtype)))
+        else:
+            made = self.b.Reshape(value, np.array(shape, np.int64))
+        return made
+
+    def along(self, vector: Value, axis: int, rank: int) -> Value:
+        """A vector, shaped to broadcast along one axis of a tensor."""
+        return self.reshape(vector, [*Buffer(vector, ()).shape, *[1] * (rank - axis - 1)])
+
+    def slice(self, value: Value, axis: int, start: int, stop: int, step: int = 1) -> Value:
+        if self.opset >= _FIRST_OPSET_WITH_SLICE_INPUTS:
+            made: Value = self.b.Slice(value, [start], [stop], [axis], [step])
+        elif step == 1:
+            made = self.b.Slice(value, starts=[start], ends=[stop], axes=[axis])
+        else:
+            made = self.b.Gather(value, np.arange(start, stop, step, dtype=np.int64), axis=axis)
+        return made
+
+    def block(self, buffer: Buffer, axis: int, length: int, filler: float | Value) -> Value:
+        """A tensor of one value, to be joined to a buffer on an axis."""
+        value = filler if isinstance(filler, Value) else self.constant(filler, buffer.dtype)
+        made: Value = self.b.Expand(value, np.array(replaced(buffer.shape, axis, length), np.int64))
+        return made
+
+    def resized(self, buffer: Buffer, axis: int, length: int, filler: float | Value | None = None) -> Buffer:
+        """The same real elements under another bound."""
+        old = buffer.shape[axis]
+        if length <= old:
+            return buffer if length == old else buffer._replace(value=self.slice(buffer.value, axis, 0, length))
+        filler = buffer.holds.get(axis, 0.0) if filler is None else filler
+        longer = self.b.Concat(buffer.value, self.block(buffer, axis, length - old, filler), axis=axis)
+        holds = {other: number for other, number in buffer.holds.items() if number == filler}
+        return Buffer(longer, buffer.sizes, min(buffer.content, _content_of(filler)), holds)
+
+    def fitted(self, buffer: Buffer, sizes: Sizes) -> Buffer:
+        """A buffer of these real sizes at their own bounds. It must hold that many real elements."""
+        shape = self.bounds(sizes)
+        if buffer.sizes != sizes:
+            kept = [axis for axis, size in enumerate(buffer.sizes) if size == sizes[axis]]
+            buffer = buffer.holding_only(kept)._replace(sizes=sizes)
+        if buffer.shape != shape:
+            for axis, length in enumerate(shape):
+                buffer = self.resized(buffer, axis, length)
+        return buffer
+
+    # Steps that read real sizes.
+
+    def inside(self, buffer: Buffer, axes: Iterable[int]) -> Value:
+        """A mask that is true where an element is real on all these axes. It broadcasts against the buffer."""
+        masks = []
+        for axis in axes:
+            is_real = self.b.Less(self.positions(buffer.shape[axis]), self._real(buffer.sizes[axis]))
+            masks.append(self.along(is_real, axis, len(buffer.sizes)))
+        return reduce(self.b.And, masks)
+
+    def fill(self, buffer: Buffer, axes: Iterable[int], filler: float | Value) -> Buffer:
+        """Put one value in the padding of the axes along which a node combines elements."""
+        axes = list(axes)
+        self.works_along(*(buffer.sizes[axis] for axis in axes))
+        return self.make_harmless(buffer, filler, axes)
+
+    def make_harmless(self, buffer: Buffer, filler: float | Value, axes: Iterable[int] | None = None) -> Buffer:
+        """The same, for a node that does not combine them but might fail on what is there."""
+        needed = [axis for axis in self.padded_axes(buffer, axes) if buffer.holds.get(axis) != filler]
+        if not needed:
+            return buffer
+        if buffer.dtype in _WIDE_FLOATS and buffer.content >= Content.FINITE and filler in (0, math.inf, -math.inf):
+            value, content = self._filled_by_arithmetic(buffer, needed, filler), buffer.content
+        else:
+            if _content_of(filler) >= Content.FINITE and buffer.content == Content.UNKNOWN:
+                needed = self.padded_axes(buffer)  # It costs no more, and leaves nothing unknown.
+                buffer = buffer._replace(content=Content.FINITE)
+            value, content = self.select(self.inside(buffer, needed), buffer, filler), buffer.content
+        holds = {} if isinstance(filler, Value) else dict.fromkeys(needed, filler)
+        holds |= {axis: number for axis, number in buffer.holds.items() if number == filler}
+        return Buffer(value, buffer.sizes, min(content, _content_of(filler)), holds)
+
+    def select(self, mask: Value, buffer: Buffer, otherwise: float | Value) -> Value:
+        b, dtype = self.b, buffer.dtype
+        other = otherwise if isinstance(otherwise, Value) else self.constant(otherwise, dtype)
+        if dtype == TensorProto.BOOL:
+            made: Value = b.Or(b.And(mask, buffer.value), b.And(b.Not(mask), other))
+        elif dtype in _NARROW_INTEGERS:
+            wide = [b.Cast(value, to=TensorProto.INT64) for value in (buffer.value, other)]
+            made = b.Cast(b.Where(mask, *wide), to=dtype)
+        else:
+            made = b.Where(mask, buffer.value, other)
+        return made
+
+    def take(self, buffer: Buffer, axis: int, size: Size, source: Callable[[Size], Size], length: int = 0) -> Buffer:
+        """A buffer whose element at each position of an axis is the old one at `source(position)`.
+
+        The axis gets the real size `size`, under its own bound or under `length`.
+        """
+        self.works_along(size)
+        buffer = self.resized(buffer, axis, max(buffer.shape[axis], 1))
+        last = buffer.shape[axis] - 1
+        indices = self.for_positions(length or self.bound(size), lambda position: clamp(source(position), 0, last))
+        kept = buffer.holding_only([other for other in buffer.axes if other != axis])
+        return kept._replace(
+            value=self.b.Gather(buffer.value, indices, axis=axis), sizes=replaced(kept.sizes, axis, size)
+        )
+
+    def shifted(self, buffer: Buffer, axis: int, before: Size, length: int, filler: float | Value) -> Buffer:
+        """`length` elements of an axis: `before` fillers, the real elements, and fillers. A negative count cuts."""
+        size, (least, most) = buffer.sizes[axis], self.domain.extremes(before)
+        filled = self.fill(buffer, [axis], filler)
+        if least == most >= 0:
+            if most:
+                moved = self.b.Concat(self.block(filled, axis, most, filler), filled.value, axis=axis)
+                filled = Buffer(moved, filled.sizes, min(filled.content, _content_of(filler)), _only(filled, filler))
+            result = self.resized(filled, axis, length, filler)
+        else:
+            spare = filled.shape[axis]
+            filled = self.resized(filled, axis, spare + 1, filler)
+            # The remainder sends each position before the start to the one filler that was just added.
+            result = self.take(
+                filled, axis, length, lambda at: remainder(clamp(at - before, -1, spare), spare + 1), length
+            )
+        return result._replace(sizes=replaced(buffer.sizes, axis, before + size))
+
+    def broadcast(self, buffer: Buffer, sizes: Sizes) -> Buffer:
+        """An operand, ready to be broadcast to a result of these sizes. A real size of 1 must repeat its element."""
+        for axis, (own, wanted) in enumerate(zip(buffer.sizes, sizes[len(sizes) - len(buffer.sizes) :])):
+            if own not in (1, wanted):
+                if buffer.shape[axis] > 1 and self.domain.is_possible(equal(own, 1), at_most(2, wanted)):
+                    buffer = self.take(buffer, axis, wanted, lambda position, own=own: minimum(position, own - 1))  # type: ignore[misc]
+                elif buffer.shape[axis] == 1:
+                    kept = buffer.holding_only([other for other in buffer.axes if other != axis])
+                    buffer = kept._replace(sizes=replaced(buffer.sizes, axis, 1))
+                else:
+                    buffer = self.fitted(buffer, replaced(buffer.sizes, axis, wanted))
+        return buffer
+
+    def _filled_by_arithmetic(self, buffer: Buffer, axes: list[int], filler: Any) -> Value:
+        b, mask = self.b, self.inside(buffer, axes)
+        if filler == 0:
+            made: Value = b.Mul(buffer.value, b.Cast(mask, to=buffer.dtype))
+        else:
+            made = b.Add(
+                buffer.value, b.Where(mask, self.constant(0, buffer.dtype), self.constant(filler, buffer.dtype))
+            )
+        return made
+
+    def _real(self, size: Size) -> Value:
+        self._note(size)
+        return self._sizes.of(size)
+
+    def _note(self, *sizes: Size) -> None:
+        self.bounds(sizes)
+        self.has_used_a_size |= not all(isinstance(size, int) for size in sizes)
+
+
+def _content_of(filler: float | Value) -> Content:
+    if isinstance(filler, Value):
+        return Content.UNKNOWN
+    if not math.isfinite(filler):
+        return Content.UNKNOWN
+    return Content.POSITIVE if filler > 0 else Content.NON_NEGATIVE if filler == 0 else Content.FINITE
+
+
+def _only(buffer: Buffer, filler: float | Value) -> Mapping[int, float]:
+    return {axis: number for axis, number in buffer.holds.items() if number == filler}
