@@ -1,0 +1,221 @@
+"""The walk that writes a symbolic graph as a static one, node by node, by each operator's mask rule."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from graphgear.core.graph import ABSENT, Constant, Graph, Node, Value
+from graphgear.core.op import FAIL
+from graphgear.core.types import UNKNOWN, Dim, TensorType, Type, is_static, map_dims, numpy_dtype
+from graphgear.errors import MaskError, ShapeError
+from graphgear.operators.call import AskKernel, AskOnnx, Clash
+from graphgear.operators.masks.buffers import Buffer, Content, NoMaskRule
+from graphgear.operators.masks.call import MaskCall, Masked, exact_but
+from graphgear.operators.masks.toolkit import Masks
+from graphgear.operators.record import Operator
+from graphgear.operators.table import is_known, operator_of
+from graphgear.passes.masking.analysis import Symbolic
+from graphgear.passes.masking.spelling import ElementwiseAxes
+from graphgear.passes.specialiser.emitter import Emitter
+from graphgear.passes.specialiser.walk import CANNOT_RUN
+from graphgear.sizes.domain import Domain
+from graphgear.sizes.expressions import Atom, Expr, symbols_in
+
+ControlRule = Callable[["Masker", Node], Sequence[Value]]
+
+_FLOATS = "fV"  # numpy's kinds for its own floats, and for those that it lacks.
+
+
+@dataclass
+class MaskState:
+    """What the walks over all graphs of one gear share."""
+
+    symbolic: Symbolic
+    domain: Domain
+    read: Callable[[Atom], Value]
+    """Gives a real size as a scalar."""
+    own: ElementwiseAxes
+    control: Mapping[str, ControlRule]
+    contents: dict[Constant, Content]
+    goes_on: bool = False
+    """Whether to note a node that has no rule and go on, which makes the result of no use but for what was noted."""
+    buffers: dict[Value, Buffer] = field(default_factory=dict)
+    seeing: dict[Node, None] = field(default_factory=dict)
+    """The nodes that would see the padding, or a bound in place of a real size."""
+    mixed: set[Atom] = field(default_factory=set)
+
+
+class Masker:
+    def __init__(self, out: Emitter, state: MaskState) -> None:
+        self.out = out
+        self.state = state
+        self.masks = Masks(out, out.knowledge.opset, state.domain, state.read)
+        self.masks.mixed = state.mixed
+        self._moves: dict[Type | None, bool] = {}
+
+    def copy(self, graph: Graph) -> None:
+        for node in graph.nodes:
+            if node.kind != FAIL and all(self._is_formula(value) for value in node.outputs):
+                continue  # It is written from the formula, if anything reads it as data.
+            self.masks.has_used_a_size = False
+            self.out.label = node.label.derived("mask")
+            try:
+                results = self._results(node)
+            except (NoMaskRule, AskOnnx, AskKernel, Clash) as error:
+                results = self._without_a_rule(node, error)
+            self.state.buffers.update(zip(node.outputs, results))
+            if self.masks.has_used_a_size:
+                self.state.seeing[node] = None
+
+    def buffer_of(self, value: Value) -> Buffer:
+        if (known := self.state.buffers.get(value)) is not None:
+            return known
+        type_: Any = value.type
+        if isinstance(value, Constant):
+            return Buffer(self.value_of(value), value.tensor.shape, Content.INFINITE)
+        return Buffer(self.masks.numbers(type_.elements, type_.dims, type_.dtype), type_.dims, Content.FINITE)
+
+    def content_of(self, value: Value) -> Content:
+        """A constant is read only now, so that the weights of products need never be."""
+        if not isinstance(value, Constant):
+            return self.state.buffers[value].content if value in self.state.buffers else Content.FINITE
+        if value not in self.state.contents:
+            self.state.contents[value] = _content_of(value)
+        return self.state.contents[value]
+
+    def value_of(self, value: Value) -> Value:
+        if isinstance(value, Constant):
+            return self.out.knowledge.canonical.get(value) or self.out.knowledge.intern(value)
+        return value if value is ABSENT else self.buffer_of(value).value
+
+    def bounded(self, type_: Type | None) -> Type:
+        """The type of the buffer for a value of this type."""
+        result = map_dims(type_, self._bound_or_unknown) or UNKNOWN
+        if not is_static(result) and self.is_padded(type_):
+            raise NoMaskRule("a padded value has a size that data decides, or is in a sequence")
+        return result
+
+    def is_padded(self, type_: Type | None) -> bool:
+        if type_ not in self._moves:
+            sizes: list[Dim] = []
+            map_dims(type_, sizes.append)
+            symbols = {atom for size in sizes if isinstance(size, Expr) for atom in symbols_in(size)}
+            self._moves[type_] = not symbols.isdisjoint(self.state.domain.values)
+        return self._moves[type_]
+
+    def adopt(self, old: Value, new: Value, content: Content = Content.UNKNOWN) -> Buffer:
+        """The buffer of a value of whose padding nothing is known."""
+        dims: Any = old.type.dims if isinstance(old.type, TensorType) else None
+        if isinstance(old.type, TensorType) and old.type.dtype and numpy_dtype(old.type.dtype).kind not in _FLOATS:
+            content = max(content, Content.FINITE)
+        elif content == Content.UNKNOWN and not self.is_padded(old.type):
+            content = Content.FINITE
+        return Buffer(new, dims or (), content)
+
+    def _results(self, node: Node) -> Sequence[Buffer]:
+        if node.kind in self.state.control:
+            return list(map(self.adopt, node.outputs, self.state.control[node.kind](self, node)))
+        operator, call = operator_of(node.op), MaskCall(node, self.out, self.buffer_of, self.content_of)
+        if node.op.bodies:
+            raise NoMaskRule("nothing is known of how it calls its body")
+        if not self._is_reached(node, operator):
+            made: Masked = self.out.apply(node.op, list(map(self.value_of, node.inputs)), node.label, node.outputs)
+        elif node.kind in self.state.own:
+            axes = self.state.own[node.kind]
+            made = exact_but(lambda call: {slot: _axes(call, slot, axes) for slot in call.slots})(call, self.masks)
+        elif operator.mask is None:
+            raise NoMaskRule
+        else:
+            made = operator.mask(call, self.masks)
+        results = [made] if isinstance(made, Buffer | Value) else made
+        content = self._content(operator, call)
+        return [self._finished(old, new, content, node) for old, new in zip(node.outputs, results)]
+
+    def _finished(self, old: Value, new: Buffer | Value, content: Content, node: Node) -> Buffer:
+        value = new.value if isinstance(new, Buffer) else new
+        if value.type is UNKNOWN and value.producer is not None:
+            value.type = self.bounded(old.type)
+        buffer = self.adopt(old, value, content)
+        is_omitted = bool(node.op.omitted) and node.outputs.index(old) in node.op.omitted
+        if is_omitted or not (self.is_padded(old.type) or is_static(old.type)):
+            return buffer
+        if not is_static(value.type):
+            if not self.is_padded(old.type):
+                return buffer
+            raise NoMaskRule("onnx and onnxruntime disagree on the size of its result at this gear")
+        if isinstance(new, Buffer):
+            buffer = buffer._replace(
+                holds=new.holds, content=max(buffer.content, new.content) if new.holds else buffer.content
+            )
+        return self.masks.fitted(buffer, buffer.sizes)
+
+    def _content(self, operator: Operator, call: MaskCall) -> Content:
+        first = call.node.outputs[0].type if call.node.outputs else None
+        if (
+            call.op.results == 1
+            and isinstance(first, TensorType)
+            and first.dtype
+            and numpy_dtype(first.dtype).kind not in _FLOATS
+        ):
+            return Content.FINITE
+        if operator.content is not None:
+            return operator.content(call)
+        moved = [slot for slot in call.slots if slot in operator.moves]
+        return call.least_content(moved) if moved else min(call.least_content(), Content.UNKNOWN)
+
+    def _is_reached(self, node: Node, operator: Operator) -> bool:
+        if any(self.is_padded(value.type) for value in (*node.outputs, *node.inputs)):
+            return True
+        sizing = [value for slot, value in enumerate(node.inputs) if slot in operator.sizing]
+        return any(value.graph is not None and self._is_formula(value) for value in sizing)
+
+    def _is_formula(self, value: Value) -> bool:
+        elements = value.type.elements if isinstance(value.type, TensorType) else None
+        return elements is not None and all(e is not None and self.state.domain.covers(e) for e in elements)
+
+    def _without_a_rule(self, node: Node, error: Exception) -> Sequence[Buffer]:
+        if self.state.goes_on:
+            self.state.seeing[node] = None
+            self.state.mixed.update(*(_symbols_of(value.type) for value in (*node.inputs, *node.outputs)))
+            types = [map_dims(value.type, self._bound_or_unknown) or UNKNOWN for value in node.outputs]
+            return list(map(self.adopt, node.outputs, self.out.append(node.op, [], node.label, node.outputs, types)))
+        if isinstance(error, Clash) and not any(self.is_padded(value.type) for value in node.inputs):
+            raise ShapeError(str(error), node=node.describe(), fix=CANNOT_RUN) from None
+        reason = str(error) if isinstance(error, NoMaskRule | Clash) else "an operand that sets its sizes is not known"
+        symbols = {atom for value in (*node.inputs, *node.outputs) for atom in _symbols_of(value.type)}
+        moving = ", ".join(sorted(atom.text for atom in symbols if atom in self.state.domain.values))
+        along = f" along {moving}" if moving else ""
+        declare = "" if is_known(node.op) else f" If it treats each position alone, add --elementwise {node.kind}."
+        raise MaskError(
+            f"{node.kind} cannot be masked{along}: {reason or 'it has no mask rule'}",
+            node=node.describe(),
+            fix="Give that axis as a number in --input-shape, cut the model before this node with --out-nodes, or "
+            f"use --on-miss pad or dynamic.{declare}",
+        ) from None
+
+    def _bound_or_unknown(self, size: Dim) -> Dim:
+        return self.masks.bound(size) if isinstance(size, int | Expr) and self.state.domain.covers(size) else None
+
+
+def _symbols_of(type_: Type | None) -> set[Atom]:
+    if not isinstance(type_, TensorType):
+        return set()
+    sizes = [*(type_.dims or ()), *(type_.elements or ())]
+    return {atom for size in sizes if isinstance(size, Expr) for atom in symbols_in(size)}
+
+
+def _axes(call: MaskCall, slot: int, declared: Any) -> list[int]:
+    rank = len(call.dims(slot))
+    return list(range(rank)) if declared is None else [axis % rank for axis in declared if -rank <= axis < rank]
+
+
+def _content_of(constant: Constant) -> Content:
+    if numpy_dtype(constant.tensor.dtype).kind not in _FLOATS or not constant.tensor.size:
+        return Content.FINITE
+    array = constant.numpy()
+    low, high = float(np.min(array)), float(np.max(array))
+    if not np.isfinite([low, high]).all():
+        return Content.INFINITE
+    return Content.POSITIVE if low > 0 else Content.NON_NEGATIVE if low == 0 else Content.FINITE
