@@ -14,6 +14,7 @@ from graphgear.compiler.gears import expand_dims, require_few_gears
 from graphgear.errors import GearError, UsageError
 
 _GEARS_FOR_TRAFFIC = 4
+_MAX_RANK = 64
 
 
 def compile_arguments(flags: SimpleNamespace, model: Path) -> dict[str, Any]:
@@ -33,6 +34,8 @@ def compile_arguments(flags: SimpleNamespace, model: Path) -> dict[str, Any]:
         "on_miss": flags.on_miss,
         "pad_values": parse_values(flags.pad_value, names.inputs, "--pad-value", "input_ids=1"),
         "pad_anyway": flags.pad_anyway,
+        "exact": _exact_axes(flags, names) if flags.on_miss == "mask" else [],
+        "elementwise": dict(map(_elementwise, flags.elementwise)),
         "dump": flags.dump and graphgear.DumpOptions(flags.dump, stages, *dump_limits),
     }
 
@@ -57,6 +60,17 @@ def _shapes(flags: SimpleNamespace, names: ModelNames) -> list[shape_flags.Templ
     return shape_flags.image_gears(template, derived, flags.dynamic_image_size, flags.input_format)
 
 
+def _exact_axes(flags: SimpleNamespace, names: ModelNames) -> list[str]:
+    """Those that --input-shape gives as numbers."""
+    template = shape_flags.parse_input_shape(flags.input_shape, names.inputs)
+    return [f"{name}:{axis}" for name, shape in template.items() for axis, size in enumerate(shape) if size != -1]
+
+
+def _elementwise(text: str) -> tuple[str, list[int] | None]:
+    operator, _, axes = text.replace("::", ".").partition(":")
+    return operator.strip(), shape_flags.parse_sizes(axes, "--elementwise", least=-_MAX_RANK) or None
+
+
 def _named_sizes(flags: SimpleNamespace, dimensions: Names) -> list[dict[str, int]]:
     """Every row of --gear or of the traffic's plan, with every combination of --dim."""
     if flags.gears and not flags.traffic:
@@ -78,5 +92,5 @@ def _named_sizes(flags: SimpleNamespace, dimensions: Names) -> list[dict[str, in
 def _planned_rows(flags: SimpleNamespace, dimensions: Names) -> list[dict[str, int]]:
     rows = graphgear.choose_gears(flags.traffic, flags.gears or _GEARS_FOR_TRAFFIC).gears
     if flags.on_miss == "error":
-        warn("requests between the planned gears will be refused. To serve them, add --on-miss pad")
+        warn("requests between the planned gears will be refused. To serve them, add --on-miss mask")
     return [{dimensions.find(column) or column: size for column, size in row.items()} for row in rows]

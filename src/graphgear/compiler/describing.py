@@ -2,14 +2,28 @@
 
 from collections.abc import Sequence
 
+from graphgear.compiler.describing_masks import describe_gear_masks, describe_masking, masked_nodes
 from graphgear.compiler.dimensions import confirmed_dimensions
 from graphgear.compiler.findings import Findings, count_operators
 from graphgear.compiler.gears import GearShapes
+from graphgear.compiler.masking import MaskCompiler
 from graphgear.core.graph import Graph
 from graphgear.core.program import Program
 from graphgear.core.types import Array, OptionalType, SequenceType, TensorType, Type, dtype_name, numpy_dtype
 from graphgear.plan.data import written_out
-from graphgear.plan.schema import FORMAT, Buffer, Endpoint, Gear, OnMiss, Padding, Plan, Report
+from graphgear.plan.routes import Place, sizes_by_place
+from graphgear.plan.schema import (
+    FORMAT,
+    FORMAT_WITHOUT_MASKS,
+    Buffer,
+    Endpoint,
+    Gear,
+    OnMiss,
+    Padding,
+    Plan,
+    Report,
+    gear_shapes,
+)
 from graphgear.sizes.dimension_names import is_placeholder
 
 
@@ -19,14 +33,15 @@ def describe_plan(
     programs: list[Program],
     on_miss: OnMiss,
     pins: dict[str, Array],
-    padding: Padding | None,
     report: Report,
+    padding: Padding | None = None,
+    masks: MaskCompiler | None = None,
 ) -> Plan:
     """`programs` ends with the fallback, if there is one."""
     findings, described = Findings(), []
     for index, program in enumerate(programs):
         graphs = program.graphs
-        described.append(describe_gear(program.main, sum(graph.node_count for graph in graphs)))
+        described.append(_gear(source.main, program.main, sum(graph.node_count for graph in graphs)))
         if index < len(gears):
             findings.add_gear(index, graphs)
         if index == 0:
@@ -35,9 +50,13 @@ def describe_plan(
     report.warnings += findings.warnings()
     failed = [axis for axis in padding.axes if axis.verdict == "failed"] if padding else []
     report.warnings += [f"padded although the test failed: {axis.finding}" for axis in failed]
-    inputs, outputs = describe_ports(source.main, [program.main for program in programs], padding)
+    if masks is not None:
+        report.masked = masked_nodes(masks.gears)
+        for entry, shapes, analysed in zip(described, gears, masks.gears):
+            entry.masks = describe_gear_masks(masks.bounds, shapes, analysed)
+    inputs, outputs = _ports(source.main, [program.main for program in programs], *_moving(padding, described))
     return Plan(
-        FORMAT,
+        FORMAT if masks else FORMAT_WITHOUT_MASKS,
         inputs,
         outputs,
         confirmed_dimensions(source.main, gears).independent,
@@ -47,20 +66,32 @@ def describe_plan(
         report,
         padding,
         described[-1] if on_miss == "dynamic" else None,
+        masking=describe_masking(masks.bounds, masks.gears) if masks else None,
     )
 
 
-def describe_gear(graph: Graph, nodes: int) -> Gear:
-    inputs = {parameter.name: _buffer(parameter.type) for parameter in graph.parameters}
+def _gear(source: Graph, graph: Graph, nodes: int) -> Gear:
+    inputs = {parameter.name: _buffer(parameter.type) for parameter in graph.parameters[: len(source.parameters)]}
     return Gear(inputs, {port.name: _buffer(port.type) for port in graph.ports}, nodes)
 
 
-def describe_ports(
-    source: Graph, gears: Sequence[Graph], padding: Padding | None
-) -> tuple[list[Endpoint], list[Endpoint]]:
-    """The inputs and the outputs."""
+def _moving(padding: Padding | None, gears: Sequence[Gear]) -> tuple[set[Place], set[Place]]:
+    """The axes of the inputs and of the outputs that need not have a gear's size."""
     axes = padding.axes if padding else []
     padded, cropped = {p for a in axes for p in a.places}, {(c.output, c.axis) for a in axes for c in a.crops}
+    for gear in gears:
+        if gear.masks is not None:
+            least = sizes_by_place(gear.masks.least)
+            padded |= {place for place, most in sizes_by_place(gear_shapes(gear)).items() if least[place] < most}
+            for name, shape in gear.masks.outputs.items():
+                cropped |= {(name, axis) for axis, size in enumerate(shape) if not isinstance(size, int)}
+    return padded, cropped
+
+
+def _ports(
+    source: Graph, gears: Sequence[Graph], padded: set[Place], cropped: set[Place]
+) -> tuple[list[Endpoint], list[Endpoint]]:
+    """The inputs and the outputs."""
     inputs = [
         _port(parameter.name, [gear.parameters[slot].type for gear in gears], parameter.type, padded)
         for slot, parameter in enumerate(source.parameters)

@@ -1,6 +1,6 @@
 """The plan's route table as nodes, with which a one-file output picks its gear, pads its inputs and crops its outputs.
 
-Without padding they use only what opset 7 has, and read the same in every later one.
+Without padding or masks they use only what opset 7 has, and read the same in every later one.
 """
 
 from collections.abc import Mapping, Sequence
@@ -12,9 +12,13 @@ from graphgear.core.graph import Value
 from graphgear.core.types import Array, TensorType, loosen, numpy_dtype
 from graphgear.errors import UsageError
 from graphgear.ir.builder import Builder
+from graphgear.operators.masks.size_nodes import SizeNodes, one_if_unmet
+from graphgear.plan.formulas import value_of
 from graphgear.plan.padding import filler
 from graphgear.plan.routes import Place, list_gears, route_table
-from graphgear.plan.schema import Crop, Plan
+from graphgear.plan.schema import Crop, MaskedDimension, Plan
+from graphgear.sizes.conditions import Comparison, Requirement
+from graphgear.sizes.expressions import Size, symbol
 
 _FIRST_OPSET_WITH_DYNAMIC_SLICE = 10
 _BEYOND_ANY_END = 1 << 30  # No more, as OpenVINO computes int64 in 32 bits.
@@ -26,7 +30,9 @@ class Dispatch:
     def __init__(self, builder: Builder, plan: Plan, opset: int) -> None:
         self._builder = b = builder
         self._table = table = route_table(plan)
-        if table.padded_axes and opset < _FIRST_OPSET_WITH_DYNAMIC_SLICE:
+        self._plan, self._opset = plan, opset
+        padded = [place for place in table.places if any(r.least[place] < r.most[place] for r in table.routes)]
+        if (table.padded_axes or plan.masking) and opset < _FIRST_OPSET_WITH_DYNAMIC_SLICE:
             raise UsageError(
                 f"padding inside one file needs opset {_FIRST_OPSET_WITH_DYNAMIC_SLICE}, and the model has {opset}",
                 fix="Write a bundle, or convert the model with onnx.version_converter.",
@@ -40,10 +46,11 @@ class Dispatch:
             self._position = self._first_fit()
             if not table.has_fallback:
                 self._position = self._refusing_a_miss(self._position, list_gears(plan))
-        for axis in table.padded_axes:
-            for name, index in axis.places:
-                inputs[name] = self._padded(inputs[name], (name, index))
+        for name, axis in padded:
+            inputs[name] = self._padded(inputs[name], (name, axis))
         self.inputs = list(inputs.values())
+        if plan.masking is not None:
+            self.inputs.append(b.Gather(self._sizes, self._slots(plan.masking.dimensions)))
 
     def is_chosen(self, gear: int) -> Value:
         """The fallback is the gear after the last."""
@@ -58,6 +65,43 @@ class Dispatch:
                     value = self._builder.Slice(value, [0], self._end_of(crop, axis.places[0]), [crop.axis])
         return value
 
+    def unmasked(self, branch: Builder, gear: int, outputs: Mapping[str, Value]) -> list[Value]:
+        """A masked gear's outputs at their real sizes. They fail where the model's requirements are not met."""
+        masks, b = self._plan.gears[gear].masks, branch
+        if masks is None:
+            return list(outputs.values())
+        symbols, nodes = self._real_sizes(b)
+        zero = None
+        for need in masks.requirements:
+            any_of = tuple(
+                Comparison(value_of(left, symbols), relation, value_of(right, symbols))
+                for left, relation, right in need.any_of
+            )
+            reason = f"the model cannot run on these input shapes: {need.message}, at {need.node}"
+            checked = b.Gather([0], nodes.of(one_if_unmet(Requirement(any_of, ""))), name=reason)
+            zero = checked if zero is None else b.Add(zero, checked)
+        results = []
+        for name, value in outputs.items():
+            shape = masks.outputs.get(name, [])
+            ends = {axis: value_of(size, symbols) for axis, size in enumerate(shape) if isinstance(size, str | list)}
+            if ends:
+                stops = nodes.vector(list(ends.values()))
+                value = b.Slice(value, [0] * len(ends), stops if zero is None else b.Add(stops, zero), list(ends))
+            elif zero is not None and isinstance(value.type, TensorType):
+                value = b.Reshape(value, b.Add(b.Shape(value), zero))
+            results.append(value)
+        return results
+
+    def _real_sizes(self, b: Builder) -> tuple[dict[str, Size], SizeNodes]:
+        """A symbol for each masked dimension, and what writes expressions of them."""
+        dimensions = self._plan.masking.dimensions if self._plan.masking else []
+        slots = {dimension.name: slot for dimension, slot in zip(dimensions, self._slots(dimensions))}
+        nodes = SizeNodes(b, self._opset, lambda atom: b.Gather(self._sizes, slots[atom.text]))
+        return {name: symbol(name) for name in slots}, nodes
+
+    def _slots(self, dimensions: Sequence[MaskedDimension]) -> list[int]:
+        return [self._table.places.index(dimension.places[0]) for dimension in dimensions]
+
     def _first_fit(self) -> Value:
         """Each route scores the places at which it takes the request. A miss scores just below a whole fit."""
         b, places = self._builder, len(self._table.places)
@@ -69,15 +113,26 @@ class Dispatch:
         """For each route and place, whether the route takes the request's size there."""
         b, table, sizes = self._builder, self._table, self._sizes
         most = self._matrix([route.most for route in table.routes])
-        if not table.padded_axes:
+        if not table.equal_places:
             is_equal: Value = b.Equal(most, sizes)
             return is_equal
         least = self._matrix([route.least for route in table.routes])
         is_outside = b.Or(b.Less(sizes, least), b.Greater(sizes, most))
-        first_on_its_axis = {place: axis.places[0] for axis in table.padded_axes for place in axis.places}
-        firsts = [table.places.index(first_on_its_axis.get(place, place)) for place in table.places]
-        fits: Value = b.And(b.Not(is_outside), b.Equal(sizes, b.Gather(sizes, firsts)))
+        fits: Value = b.And(b.Not(is_outside), b.Equal(sizes, self._expected_sizes()))
         return fits
+
+    def _expected_sizes(self) -> Value:
+        """For each place, the size that follows from the request's sizes at other places, or else its own."""
+        b, table = self._builder, self._table
+        sources = {place: slot for slot, place in enumerate(table.places)}
+        sources |= {place: sources[places[0]] for places in table.equal_places for place in places}
+        known = self._sizes
+        if self._plan.masking is not None and (derived := self._plan.masking.derived):
+            symbols, nodes = self._real_sizes(b)
+            known = b.Concat(known, nodes.vector([value_of(each.size, symbols) for each in derived]), axis=0)
+            sources |= {place: len(table.places) + slot for slot, each in enumerate(derived) for place in each.places}
+        expected: Value = b.Gather(known, list(sources.values()))
+        return expected
 
     def _refusing_a_miss(self, position: Value, gears: str) -> Value:
         """ONNX has no assert. This lookup fails for a miss, and runtimes print the name of a node that fails."""

@@ -28,7 +28,8 @@ _FIRST_OPSET_WITH_SEQUENCE_IDENTITY = 14
 
 
 def write_one_file(target: Path, plan: Plan, gears: Sequence[Program]) -> int:
-    program = clone(gears[0]) if len(gears) == 1 and plan.padding is None else _under_root(plan, gears)
+    is_one_exact_gear = len(gears) == 1 and plan.padding is None and plan.masking is None
+    program = clone(gears[0]) if is_one_exact_gear else _under_root(plan, gears)
     spell_failures(program)
     hoist_weights_of_float_products(program)
     hide_branch_sizes(program)
@@ -56,7 +57,7 @@ def _under_root(plan: Plan, gears: Sequence[Program]) -> Program:
         added = root.graph.add_parameter(parameter.name, _declared(parameter.type, entry.dims), parameter.notes)
         Edit().set_default(added, parameter.default)
     dispatch = Dispatch(root, plan, opset)
-    values = _bypassed(graphs, root.graph)
+    values = _bypassed(graphs, root.graph, are_masked=plan.masking is not None)
     routed = {port.name: slot for slot, port in enumerate(first.ports) if port.name not in values}
     results: list[Value] = []
     # Small outputs first, as each If that is not chosen copies the one before it.
@@ -64,8 +65,9 @@ def _under_root(plan: Plan, gears: Sequence[Program]) -> Program:
         chosen, other = Graph(f"gear{index + 1}", root.graph), root.nested(f"not_gear{index + 1}")
         outputs = append_body(graphs[index], chosen, _sized_inputs(chosen, dispatch.inputs, graphs[index]))
         ports = [graphs[index].ports[slot] for slot in routed.values()]
-        made_here = [outputs[slot] for slot in routed.values()]
-        types = [_without_claimed_rank(port.type, value) for port, value in zip(ports, made_here)]
+        whole = {name: outputs[slot] for name, slot in routed.items()}
+        made_here = dispatch.unmasked(Builder.extending(chosen), index, whole) if plan.masking else [*whole.values()]
+        types = [_result_type(port.type, old, new) for port, old, new in zip(ports, whole.values(), made_here)]
         chosen.finish(made_here, [Port(port.name, type_) for port, type_ in zip(ports, types)])
         passed = results or [_placeholder(other, port, opset) for port in ports]
         other.graph.finish(passed)
@@ -81,17 +83,18 @@ def _under_root(plan: Plan, gears: Sequence[Program]) -> Program:
     return dataclasses.replace(gears[0], main=root.graph)
 
 
-def _bypassed(graphs: Sequence[Graph], root: Graph) -> dict[str, Value]:
+def _bypassed(graphs: Sequence[Graph], root: Graph, *, are_masked: bool) -> dict[str, Value]:
     """The outputs that are just an input, or the same constant in every gear."""
+    inputs = {new: old for graph in graphs for new, old in zip(graph.parameters, root.parameters)}
     found: dict[str, Value] = {}
     for port, column in zip(graphs[0].ports, zip(*(graph.outputs for graph in graphs))):
-        sources = {root.parameters[v.graph.parameters.index(v)] if isinstance(v, Parameter) else v for v in column}
+        sources = {inputs.get(value, value) if isinstance(value, Parameter) else value for value in column}
         if len(sources) == 1 and isinstance(source := sources.pop(), Parameter | Constant):
             found[port.name] = source
-    if any(port.name not in found for port in graphs[0].ports):
+    if not are_masked and any(port.name not in found for port in graphs[0].ports):
         return found
-    # Something should depend on the choice of gear, or a runtime could drop the check for an unlisted shape. But an
-    # output that has an input's name can only be that input.
+    # Something should depend on the choice of gear, or a runtime could drop the check for an unlisted shape, and a
+    # masked output must be cropped. But an output that has an input's name can only be that input.
     return {name: value for name, value in found.items() if isinstance(value, Parameter) and value.name == name}
 
 
@@ -110,10 +113,15 @@ def _declared(type_: Type | None, dims: Sequence[int | str | None] | None) -> Ty
     return TensorType(type_.dtype, None if dims is None else tuple(dims)) if isinstance(type_, TensorType) else type_
 
 
-def _without_claimed_rank(declared: Type | None, value: Value) -> Type | None:
+def _result_type(declared: Type | None, whole: Value, cropped: Value) -> Type | None:
     """A rank that only the model's declaration gives need not hold for every request."""
-    has_rank = isinstance(value.type, TensorType) and value.type.dims is not None
-    return TensorType(declared.dtype) if isinstance(declared, TensorType) and not has_rank else declared
+    has_rank = isinstance(whole.type, TensorType) and whole.type.dims is not None
+    if isinstance(declared, TensorType) and not has_rank:
+        return TensorType(declared.dtype)
+    if cropped is not whole:
+        cropped.type = loosen(declared, keep_sizes=False)
+        return cropped.type
+    return declared
 
 
 def _output_dims(plan: Plan, slot: int) -> Sequence[int | str | None] | None:

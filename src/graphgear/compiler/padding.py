@@ -14,7 +14,7 @@ from graphgear.core.graph import Graph
 from graphgear.core.program import Program
 from graphgear.core.types import TensorType, numpy_dtype
 from graphgear.errors import PaddingError, RunError, UsageError
-from graphgear.plan.padding import crop_outputs, join_outputs, pad_feeds, split_feeds
+from graphgear.plan.padding import crop_outputs, join_outputs, pad_feeds, seams_of, split_feeds
 from graphgear.plan.routes import cheapest_first
 from graphgear.plan.schema import Crop, Dimension, PaddedAxis, Padding
 from graphgear.probing.comparing import Expected
@@ -104,14 +104,15 @@ class _Tester:
         """Whether a request above the largest gear may be served in parts, as a batch may and a sentence may not."""
         if axis.smallest > 1 or not axis.crops or any(crop != Crop(crop.output, crop.axis) for crop in axis.crops):
             return False
+        seams = seams_of(axis)
         part = max(min(size_on(dimension, gear) for gear in self.gears), 1)
         answers = list(self._answers(resized(self.gears[0], dimension, 2 * part + 1)))
         for expected in answers:
             try:
-                parts = [self.original(split_feeds(expected.feeds, axis, at, at + part)) for at in (0, part, 2 * part)]
+                parts = [self.original(split_feeds(expected.feeds, seams, at, at + part)) for at in (0, part, 2 * part)]
             except RunError:
                 return False
-            if not all(expected.compare(name, got).is_rounding for name, got in join_outputs(parts, axis).items()):
+            if not all(expected.compare(name, got).is_rounding for name, got in join_outputs(parts, seams).items()):
                 return False
         return bool(answers)
 

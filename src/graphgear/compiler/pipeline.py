@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, get_args
 
@@ -12,14 +12,21 @@ from graphgear.compiler.compiled import Compiled
 from graphgear.compiler.crops import measurer
 from graphgear.compiler.describing import describe_plan
 from graphgear.compiler.gears import GivenShapes, expand_dims, resolve_gears
+from graphgear.compiler.masking import Bounds, MaskCompiler
 from graphgear.compiler.overriding import follow_sizes, free_fixed_axes
 from graphgear.compiler.padding import PadOptions, check_padding
 from graphgear.compiler.preparing import Model, fold_options, own_copy, prepare, start_report
 from graphgear.compiler.specialising import OnProgress, Pass, exact_gear, make_gears, run_passes, share
 from graphgear.compiler.stages import DumpOptions, StageDumper
 from graphgear.errors import GearError, GraphgearWarning, UsageError
+from graphgear.passes.masking.spelling import elementwise_axes
 from graphgear.passes.specialiser import Specialiser
 from graphgear.plan.schema import OnMiss
+
+_NOTHING_TO_MASK = (
+    "no axis is masked, so only the gears' own shapes are served: an axis is exact where its size is 1, and where "
+    "--input-shape gives it as a number. Give the largest size with --dim, or write -1 there and use --dynamic-dims"
+)
 
 
 def compile(
@@ -37,6 +44,8 @@ def compile(
     on_miss: OnMiss = "error",
     pad_values: Mapping[str, int | float | str] | None = None,
     pad_anyway: bool = False,
+    exact: Collection[str] = (),
+    elementwise: Mapping[str, Collection[int] | None] | Collection[str] = (),
     sample: Mapping[str, Any] | None = None,
     passes: Sequence[Pass] = (),
     dump: DumpOptions | str | os.PathLike[str] | None = None,
@@ -51,6 +60,8 @@ def compile(
         raise UsageError(f'on_miss cannot be "{on_miss}"', fix=f"Choose from: {', '.join(get_args(OnMiss))}.")
     if on_miss != "pad" and (pad_values or pad_anyway):
         raise UsageError("pad values and --pad-anyway have no effect without padding", fix="Add --on-miss pad.")
+    if on_miss != "mask" and exact:
+        raise UsageError("exact dimensions have no effect without masks", fix="Add --on-miss mask.")
     given = list(gears) if gears is not None else [{}]
     if isinstance(gears, Mapping) or not all(isinstance(gear, Mapping) for gear in given):
         raise GearError("gears must be a list of mappings", fix='Give one such as [{"x": [1, 16]}].')
@@ -63,6 +74,7 @@ def compile(
     pins = interface.pin_inputs(source.main, pin or {}, given)
     gone = {*pins, *(interface.freeze_defaults(source.main) if freeze_defaults else ())}
     given, sample = [_without(gear, gone) for gear in given], sample and _without(sample, gone)
+    exact = [name for name in ([exact] if isinstance(exact, str) else exact) if name.rpartition(":")[0] not in gone]
     if outputs is not None:
         interface.choose_outputs(source.main, [outputs] if isinstance(outputs, str) else outputs)
     rows = [{}] if dims is None else expand_dims(dims) if isinstance(dims, Mapping) else dims
@@ -76,17 +88,23 @@ def compile(
         report.overridden = list(overridden)
     stage("prepared", source)
 
+    bounds = Bounds(source.main, shapes, exact) if on_miss == "mask" else None
+    if bounds is not None and not any(map(bounds.masked, shapes)):
+        report.warnings.append(_NOTHING_TO_MASK)
+        on_miss, bounds = "error", None
     shared, settled = share(source, shapes, specialiser, stage, only_the_gears=on_miss == "error")
     run_passes(shared, passes)
     stage("shared", shared)
-    programs = make_gears(shapes, partial(exact_gear, shared, None if passes else settled, specialiser), stage, step)
+    masks = MaskCompiler(shared, bounds, specialiser, elementwise_axes(elementwise)) if bounds else None
+    make = masks.make if masks else partial(exact_gear, shared, None if passes else settled, specialiser)
+    programs = make_gears(shapes, make, stage, step)
     if on_miss == "dynamic":
         programs.append(specialiser.run(shared, {}))
     padding = None
     if on_miss == "pad":
         pad_options = PadOptions(pad_values or {}, pad_anyway, sample)
         padding = check_padding(source, shapes, measurer(shared, specialiser), pad_options, step)
-    plan = describe_plan(source, shapes, programs, on_miss, pins, padding, report)
+    plan = describe_plan(source, shapes, programs, on_miss, pins, report, padding, masks)
     for warning in report.warnings:
         warnings.warn(warning, GraphgearWarning, 2)
     return Compiled(plan, programs)

@@ -11,7 +11,7 @@ from graphgear.compiler.stages import StageDumper
 from graphgear.core.analyses import is_recursive
 from graphgear.core.program import Program
 from graphgear.core.types import Dim, TensorType
-from graphgear.errors import InvariantError, LimitError, ShapeError
+from graphgear.errors import InvariantError, LimitError, MaskError, ShapeError
 from graphgear.ir.verifier import verify
 from graphgear.passes.conv_fusion import fuse_into_conv
 from graphgear.passes.specialiser import Specialiser
@@ -61,7 +61,7 @@ def make_gears(
         step("specialising gears", index, len(gears))
         try:
             programs.append(make(gear))
-        except ShapeError as error:
+        except (ShapeError, MaskError) as error:
             error.where["gear"] = name_gear(gears, index)
             raise
         if index == 0 and programs[0].node_count * len(gears) > MAX_TOTAL_NODES:

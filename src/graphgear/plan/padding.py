@@ -1,12 +1,19 @@
 """Padding a request up to a gear, splitting it, and cutting the results back. The compile tests this very code."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from graphgear.plan.data import Array
 from graphgear.plan.schema import Crop, PaddedAxis
+
+
+class Seams(NamedTuple):
+    """Where a request is cut into parts, and where the parts' outputs are joined."""
+
+    places: Sequence[tuple[str, int]]
+    output_axes: Mapping[str, int]
 
 
 def cropped_size(crop: Crop, size: int) -> int:
@@ -38,13 +45,26 @@ def crop_outputs(outputs: Mapping[str, Any], axes: Sequence[PaddedAxis], sizes: 
     return cut
 
 
-def split_feeds(feeds: Mapping[str, Any], axis: PaddedAxis, start: int, stop: int) -> dict[str, Any]:
-    return {**feeds, **{name: span(feeds[name], index, start, stop) for name, index in axis.places}}
+def leading_corner(array: Array, sizes: Mapping[int, int]) -> Array:
+    """An array cut to these sizes on some axes."""
+    corner = array[tuple(slice(sizes.get(axis)) for axis in range(array.ndim))] if sizes else array
+    return array if corner.shape == array.shape else np.ascontiguousarray(corner)
 
 
-def join_outputs(parts: Sequence[Mapping[str, Any]], axis: PaddedAxis) -> dict[str, Any]:
-    """An output that does not follow the axis is the same in every part."""
-    joined = {crop.output: np.concatenate([part[crop.output] for part in parts], crop.axis) for crop in axis.crops}
+def seams_of(axis: PaddedAxis) -> Seams:
+    return Seams(axis.places, {crop.output: crop.axis for crop in axis.crops})
+
+
+def split_feeds(feeds: Mapping[str, Any], seams: Seams, start: int, stop: int) -> dict[str, Any]:
+    part = dict(feeds)
+    for name, axis in seams.places:
+        part[name] = span(part[name], axis, start, stop)
+    return part
+
+
+def join_outputs(parts: Sequence[Mapping[str, Any]], seams: Seams) -> dict[str, Any]:
+    """An output that does not follow the dimension is the same in every part."""
+    joined = {name: np.concatenate([part[name] for part in parts], axis) for name, axis in seams.output_axes.items()}
     return {**parts[0], **joined}
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from graphgear.errors import BundleError
 from graphgear.files import wire
 from graphgear.files.paths import file_beside
+from graphgear.plan.formulas import number_of
 from graphgear.plan.host import HOST_OPS
 from graphgear.plan.metadata import read_metadata
 from graphgear.plan.schema import (
@@ -24,6 +25,7 @@ from graphgear.plan.schema import (
     Jump,
     Plan,
     Return,
+    code_inputs,
     gear_shapes,
 )
 
@@ -87,6 +89,7 @@ def _faults(plan: Plan, path: Path) -> Iterator[str]:
         yield "a dimension names an axis that no input has"
     if any(crop.output not in outputs for axis in axes for crop in axis.crops):
         yield "a padded axis names an unknown output"
+    yield from _mask_faults(plan, ranks)
     if path.is_dir():
         yield from _file_faults(plan, path)
         if plan.joined is not None and not _matches(plan.joined, plan.blocks):
@@ -95,6 +98,30 @@ def _faults(plan: Plan, path: Path) -> Iterator[str]:
             yield from _code_faults(gear.code, plan) if gear.code else ["a gear has no code"]
         for port in plan.inputs:
             yield from _data_faults(port.default, plan) if port.default else ()
+
+
+def _mask_faults(plan: Plan, ranks: dict[str, int]) -> Iterator[str]:
+    masking, masks = plan.masking, [gear.masks for gear in plan.gears if gear.masks is not None]
+    if len(masks) != (len(plan.gears) if masking else 0):
+        yield "only some of its gears are masked"
+    if masking is None:
+        return
+    places = [place for each in masking.dimensions for place in each.places]
+    places += [place for each in masking.derived for place in each.places]
+    if any(axis >= ranks.get(name, 0) for name, axis in places):
+        yield "a masked dimension names an axis that no input has"
+    formulas = [derived.size for derived in masking.derived]
+    for each in masks:
+        if {name: len(shape) for name, shape in each.least.items()} != ranks:
+            yield "a gear's masks do not match the plan's inputs"
+        formulas += [size for shape in each.outputs.values() for size in shape if size is not None]
+        formulas += [size for need in each.requirements for left, _, right in need.any_of for size in (left, right)]
+    ones = {dimension.name: 1 for dimension in masking.dimensions}
+    try:
+        for formula in formulas:
+            number_of(formula, ones)
+    except KeyError as error:
+        yield f"a formula uses {error}, which is no dimension and no operation"
 
 
 def _file_faults(plan: Plan, folder: Path) -> Iterator[str]:
@@ -124,7 +151,7 @@ def _is_whole_model(data: bytes) -> bool:
 
 
 def _code_faults(code: Code, plan: Plan) -> Iterator[str]:
-    if not code.segments or len(code.segments[0].parameters) != len(plan.inputs):
+    if not code.segments or len(code.segments[0].parameters) != len(code_inputs(plan)):
         yield "a gear's code does not take the plan's inputs"
     slots: list[int | None] = [*code.constants]
     for data in code.constants.values():

@@ -2,13 +2,14 @@
 
 A request goes to the first route that takes all its sizes. On each padded axis where it is smaller than that gear, the
 inputs are filled up at the end and the outputs are cropped. An axis that has the gear's size is left alone.
+Under masks, each output is cut to the shape that its formulas give, whatever the request.
 """
 
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from graphgear.plan.schema import PaddedAxis, Plan, gear_shapes, show_shapes
+from graphgear.plan.schema import DerivedSize, Gear, MaskedDimension, PaddedAxis, Plan, gear_shapes, show_shapes
 
 Place = tuple[str, int]
 """An input's name and one of its axes."""
@@ -31,8 +32,9 @@ class RouteTable:
     """Every axis of every tensor input, in the plan's order."""
     routes: list[Route]
     """In the order in which they are tried."""
+    equal_places: list[list[Place]]
+    """No route takes a request whose sizes differ within one of these."""
     padded_axes: list[PaddedAxis]
-    """No route takes a request whose sizes differ among the places of one of these."""
     pad_values: Mapping[str, int | float | str]
     has_fallback: bool
     """Whether a request that no route takes is run on the fallback. Otherwise it is refused."""
@@ -47,9 +49,15 @@ def route_table(plan: Plan) -> RouteTable:
         most = sizes_by_place(gears[index])
         # A gear always takes its own sizes, even one that is too small to be padded, such as an empty cache.
         least = {place: min(size, smallest.get(place, size)) for place, size in most.items()}
+        if (masks := plan.gears[index].masks) is not None:
+            least = sizes_by_place(masks.least)
         routes.append(Route(index, least, most))
+    masked: list[MaskedDimension | DerivedSize] = (
+        [*plan.masking.dimensions, *plan.masking.derived] if plan.masking else []
+    )
+    equal_places = [axis.places for axis in padded_axes] + [each.places for each in masked]
     pad_values = plan.padding.values if plan.padding else {}
-    return RouteTable(list(routes[0].most), routes, padded_axes, pad_values, plan.fallback is not None)
+    return RouteTable(list(routes[0].most), routes, equal_places, padded_axes, pad_values, plan.fallback is not None)
 
 
 def sizes_by_place(shapes: Mapping[str, Sequence[int]]) -> dict[Place, int]:
@@ -69,7 +77,21 @@ def cheapest_first(gears: Sequence[Mapping[str, Sequence[int]]]) -> list[int]:
 
 def list_gears(plan: Plan) -> str:
     """The gears' shapes, for the message with which a request is refused."""
-    listed = [show_shapes(gear_shapes(gear)) for gear in plan.gears[:_MAX_GEARS_SHOWN]]
+    listed = [show_gear(gear) for gear in plan.gears[:_MAX_GEARS_SHOWN]]
     if len(plan.gears) > len(listed):
         listed.append(f"and {len(plan.gears) - len(listed)} more")
     return "; ".join(listed)
+
+
+def show_gear(gear: Gear) -> str:
+    """Its input shapes. A masked axis is shown as a range, such as 1..128."""
+    shapes = gear_shapes(gear)
+    if gear.masks is None:
+        return show_shapes(shapes)
+    shown = []
+    for name, shape in shapes.items():
+        ranges = [
+            f"{least}..{most}" if least < most else str(most) for least, most in zip(gear.masks.least[name], shape)
+        ]
+        shown.append(f"{name}=[{', '.join(ranges)}]")
+    return ", ".join(shown)

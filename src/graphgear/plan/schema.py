@@ -4,14 +4,18 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
-FORMAT = 1
+FORMAT = 2
+FORMAT_WITHOUT_MASKS = 1
+"""What it can say is still written in it, so that the drivers in the field keep working."""
 PLAN_FILE = "plan.json"
 WEIGHTS_FILE = "weights.bin"
 METADATA_KEY = "graphgear.plan"
 """Where a one-file output keeps its plan, which has no blocks or code."""
 
 Count = Annotated[int, Meta(ge=0)]
-OnMiss = Literal["error", "pad", "dynamic"]
+OnMiss = Literal["error", "pad", "dynamic", "mask"]
+Formula = int | str | list[Any]
+"""A number, the name of a dimension, or [operation, formula, formula]."""
 
 
 class Data(Struct, omit_defaults=True):
@@ -98,11 +102,30 @@ class Code(Struct):
     segments: list[Segment]
 
 
+class Requirement(Struct):
+    """The model runs only if one of these comparisons holds."""
+
+    any_of: list[tuple[Formula, Literal["==", "<="], Formula]]
+    node: str
+    message: str
+
+
+class GearMasks(Struct):
+    """What a masked gear takes below its own shapes, and how much of each output is then real."""
+
+    least: dict[str, list[Count]]
+    """For each tensor input, the smallest size on each axis."""
+    outputs: dict[str, list[Formula | None]]
+    """An output that is not listed, and an axis that is None, are real as they come."""
+    requirements: list[Requirement]
+
+
 class Gear(Struct, omit_defaults=True):
     inputs: dict[str, Buffer]
     outputs: dict[str, Buffer]
     nodes: int
     code: Code | None = None
+    masks: GearMasks | None = None
 
 
 class Dimension(Struct):
@@ -140,6 +163,34 @@ class Padding(Struct):
     values: dict[str, int | float | str]
 
 
+class Splitting(Struct):
+    """A request that is too large on a dimension may be served in parts."""
+
+    output_axes: dict[str, Count]
+    """The axis on which each output's parts are joined."""
+    up_to: Count
+
+
+class MaskedDimension(Struct, omit_defaults=True):
+    name: str
+    places: Annotated[list[tuple[str, Count]], Meta(min_length=1)]
+    splitting: Splitting | None = None
+
+
+class DerivedSize(Struct):
+    """Input axes whose size follows from the dimensions."""
+
+    places: Annotated[list[tuple[str, Count]], Meta(min_length=1)]
+    size: Formula
+
+
+class Masking(Struct):
+    sizes_input: str
+    """Each gear takes one input after the model's: an int64 vector with the request's size on each dimension."""
+    dimensions: list[MaskedDimension]
+    derived: list[DerivedSize]
+
+
 class Dynamic(Struct):
     """A node from which on some size is not known."""
 
@@ -161,6 +212,8 @@ class Report(Struct, omit_defaults=True):
     warnings: list[str]
     overridden: list[tuple[str, Count]] = []
     """The input axes whose sizes the source fixes, and --override-shape changed."""
+    masked: dict[str, list[str]] = {}
+    """By operator, the nodes from which masks keep the padding."""
 
 
 class Plan(Struct, omit_defaults=True):
@@ -177,6 +230,7 @@ class Plan(Struct, omit_defaults=True):
     blocks: list[Block] = []
     weights_bytes: Count = 0
     joined: Joined | None = None
+    masking: Masking | None = None
 
 
 def show_shapes(shapes: dict[str, Any]) -> str:
@@ -186,3 +240,9 @@ def show_shapes(shapes: dict[str, Any]) -> str:
 def gear_shapes(gear: Gear) -> dict[str, tuple[int, ...]]:
     """The shapes of a gear's tensor inputs."""
     return {name: tuple(size or 0 for size in b.shape) for name, b in gear.inputs.items() if b.shape is not None}
+
+
+def code_inputs(plan: Plan) -> list[str]:
+    """The names of what a gear's code takes."""
+    names = [entry.name for entry in plan.inputs]
+    return [*names, plan.masking.sizes_input] if plan.masking else names

@@ -1,63 +1,122 @@
 """Following the plan's route table for one request."""
 
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import NamedTuple
 
+import numpy as np
+
+from graphgear.errors import NoGearError
+from graphgear.plan.data import Array
+from graphgear.plan.formulas import is_met, number_of
+from graphgear.plan.padding import Seams, cropped_size, seams_of
 from graphgear.plan.routes import Place, Route, route_table, sizes_by_place
-from graphgear.plan.schema import PaddedAxis, Plan, gear_shapes
+from graphgear.plan.schema import GearMasks, Masking, Plan, gear_shapes, show_shapes
 
 RequestShapes = tuple[tuple[int, ...], ...]
 """The shapes of the tensor inputs, in the plan's order."""
 
+_CHOICES_KEPT = 1024
+
 
 class Padded(NamedTuple):
-    """The request is padded up to a gear. It is smaller on `axes`, where it has `sizes`."""
+    """The request is padded up to a gear."""
 
     gear: int
-    axes: list[PaddedAxis]
-    sizes: list[int]
+    crops: dict[str, dict[int, int]]
+    """By output, the axes to cut back, each with its real size."""
+    more_feeds: dict[str, Array]
 
 
 class Split(NamedTuple):
-    """The request is too large on `axis`, and is served in parts, each from a start to a stop."""
+    """The request is too large on one dimension, and is served in parts, each from a start to a stop."""
 
-    axis: PaddedAxis
+    seams: Seams
     parts: list[tuple[int, int]]
 
 
 class Router:
     def __init__(self, plan: Plan) -> None:
+        self._plan = plan
         self.table = route_table(plan)
         self.gears = [gear_shapes(gear) for gear in plan.gears]
         self.names = list(self.gears[0])
         self.exact = {tuple(gear[name] for name in self.names): index for index, gear in enumerate(self.gears)}
         """A short cut: the first route that takes a gear's own shapes is that gear's."""
+        self.choose = lru_cache(_CHOICES_KEPT)(self._choose)
 
-    def choose(self, shapes: RequestShapes) -> Padded | Split | None:
-        """None if no gear serves these shapes."""
-        sizes, axes = sizes_by_place(dict(zip(self.names, shapes))), self.table.padded_axes
-        has_the_gears_ranks = list(sizes) == self.table.places
-        if not has_the_gears_ranks or any(len({sizes[place] for place in axis.places}) > 1 for axis in axes):
+    def _choose(self, shapes: RequestShapes) -> Padded | Split | None:
+        """None if no gear takes these shapes. Raise `NoGearError` if one does, but the model cannot run on them."""
+        sizes = sizes_by_place(dict(zip(self.names, shapes)))
+        if list(sizes) != self.table.places or not self._is_consistent(sizes):
             return None
-        for route in self.table.routes:
-            if _takes(route, sizes):
-                smaller = [axis for axis in axes if _size_on(axis, sizes) < _size_on(axis, route.most)]
-                return Padded(route.gear, smaller, [_size_on(axis, sizes) for axis in smaller])
-        for axis in axes:
-            size, part = _size_on(axis, sizes), self._largest_part(axis, sizes)
-            if axis.splits and 0 < part < size:
-                return Split(axis, [(start, start + part) for start in range(0, size, part)])
-        return None
+        route = next((route for route in self.table.routes if _takes(route, sizes)), None)
+        if route is None:
+            return self._split(sizes)
+        masking, masks = self._plan.masking, self._plan.gears[route.gear].masks
+        if masking is None or masks is None:
+            return self._padded(route, sizes)
+        real = _real_sizes(masking, sizes)
+        for requirement in masks.requirements:
+            if not is_met(requirement, real):
+                raise NoGearError(
+                    f"the model cannot run on {show_shapes(dict(zip(self.names, shapes)))}: {requirement.message}",
+                    node=requirement.node,
+                    fix="Give shapes that the original model takes.",
+                )
+        return _masked(route.gear, masking, masks, real)
 
-    def _largest_part(self, axis: PaddedAxis, sizes: Mapping[Place, int]) -> int:
-        """The most that a gear takes on one axis, given the request's sizes on the others."""
-        others = {place: size for place, size in sizes.items() if place not in axis.places}
-        return max((_size_on(axis, route.most) for route in self.table.routes if _takes(route, others)), default=0)
+    def _is_consistent(self, sizes: Mapping[Place, int]) -> bool:
+        if any(len({sizes[place] for place in places}) > 1 for places in self.table.equal_places):
+            return False
+        if (masking := self._plan.masking) is None:
+            return True
+        real = _real_sizes(masking, sizes)
+        return all(sizes[derived.places[0]] == number_of(derived.size, real) for derived in masking.derived)
+
+    def _padded(self, route: Route, sizes: Mapping[Place, int]) -> Padded:
+        crops: dict[str, dict[int, int]] = {}
+        for axis in self.table.padded_axes:
+            size = sizes[axis.places[0]]
+            for crop in axis.crops if size < route.most[axis.places[0]] else ():
+                on_output, end = crops.setdefault(crop.output, {}), cropped_size(crop, size)
+                on_output[crop.axis] = min(end, on_output.get(crop.axis, end))
+        return Padded(route.gear, crops, {})
+
+    def _split(self, sizes: Mapping[Place, int]) -> Split | None:
+        for axis in self.table.padded_axes:
+            if axis.splits and (parts := _parts(self.table.routes, axis.places, sizes)):
+                return Split(seams_of(axis), parts)
+        for dimension in self._plan.masking.dimensions if self._plan.masking else ():
+            first, splitting = dimension.places[0], dimension.splitting
+            if splitting is not None and sizes[first] <= splitting.up_to:
+                # Only where the dimension is masked has it been shown that its rows do not interact.
+                routes = [route for route in self.table.routes if route.least[first] < route.most[first]]
+                if parts := _parts(routes, dimension.places, sizes):
+                    return Split(Seams(dimension.places, splitting.output_axes), parts)
+        return None
 
 
 def _takes(route: Route, sizes: Mapping[Place, int]) -> bool:
     return all(route.least[place] <= size <= route.most[place] for place, size in sizes.items())
 
 
-def _size_on(axis: PaddedAxis, sizes: Mapping[Place, int]) -> int:
-    return sizes[axis.places[0]]
+def _parts(routes: list[Route], places: list[Place], sizes: Mapping[Place, int]) -> list[tuple[int, int]]:
+    """Each is as long as a gear takes on one dimension, given the request's sizes on the others."""
+    others, size = {place: size for place, size in sizes.items() if place not in places}, sizes[places[0]]
+    length = max((route.most[places[0]] for route in routes if _takes(route, others)), default=0)
+    return [(start, start + length) for start in range(0, size, length)] if 0 < length < size else []
+
+
+def _real_sizes(masking: Masking, sizes: Mapping[Place, int]) -> dict[str, int]:
+    return {dimension.name: sizes[dimension.places[0]] for dimension in masking.dimensions}
+
+
+def _masked(gear: int, masking: Masking, masks: GearMasks, real: dict[str, int]) -> Padded:
+    crops = {
+        name: {axis: number_of(size, real) for axis, size in enumerate(shape) if size is not None}
+        for name, shape in masks.outputs.items()
+    }
+    vector = np.array(list(real.values()), np.int64)
+    vector.flags.writeable = False
+    return Padded(gear, crops, {masking.sizes_input: vector})

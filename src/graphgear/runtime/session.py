@@ -13,10 +13,10 @@ import numpy as np
 from graphgear.errors import BundleError, GraphgearError, NoGearError, RunError, UsageError
 from graphgear.plan.data import to_array
 from graphgear.plan.metadata import ModelMetadata, read_metadata
-from graphgear.plan.padding import crop_outputs, join_outputs, pad_feeds, split_feeds
+from graphgear.plan.padding import join_outputs, leading_corner, pad_feeds, split_feeds
 from graphgear.plan.reading import read_plan
 from graphgear.plan.routes import list_gears
-from graphgear.plan.schema import METADATA_KEY, WEIGHTS_FILE, Endpoint, show_shapes
+from graphgear.plan.schema import METADATA_KEY, WEIGHTS_FILE, Endpoint, code_inputs, show_shapes
 from graphgear.runtime.backends import Backend, make_backend
 from graphgear.runtime.blocks import Blocks
 from graphgear.runtime.counts import Counts, Tally
@@ -66,6 +66,7 @@ class Session:
             p.name: tuple(p.default_shape) for p in plan.inputs if p.default_shape is not None
         }
         self._required = {p.name for p in plan.inputs if not p.overridable and not p.type.startswith("optional")}
+        self._file_masks_itself = plan.masking is not None and not location.is_dir()
         # The fallback, if there is one, comes last.
         self._gears = (
             self._open_bundle(location, max_trips) if location.is_dir() else self._open_file(location, max_trips)
@@ -78,7 +79,7 @@ class Session:
         feeds = self._checked(input_feed)
         shapes = self._shapes_of(feeds)
         try:
-            if (index := self._router.exact.get(shapes)) is not None:
+            if self._plan.masking is None and (index := self._router.exact.get(shapes)) is not None:
                 self._tally.add("hits", shapes)
                 outputs = self._gears[index](feeds, run_options)
             else:
@@ -169,37 +170,50 @@ class Session:
         return tuple([feeds[name].shape if name in feeds else unfed[name] for name in self._router.names])
 
     def _run_unlisted(self, feeds: dict[str, Any], shapes: RequestShapes, options: Any) -> list[Any]:
-        if (choice := self._router.choose(shapes)) is not None:
-            self._tally.add("padded", shapes)
+        choice = None
+        try:
+            choice = self._router.choose(shapes)
+        finally:
+            self._tally.add(
+                "misses" if choice is None else "hits" if shapes in self._router.exact else "padded", shapes
+            )
+        if choice is not None:
             outputs = self._run_padded(feeds, choice, options)
             return [outputs[name] for name in self._output_names]
-        self._tally.add("misses", shapes)
         if self._router.table.has_fallback:
             return self._gears[-1](feeds, options)
-        other_ways = "" if self._router.table.padded_axes else ", or compile with --on-miss pad or dynamic"
-        raise NoGearError(
+        raise self._no_gear(shapes)
+
+    def _no_gear(self, shapes: RequestShapes) -> NoGearError:
+        other_ways = ", or compile with --on-miss mask" if self._plan.on_miss == "error" else ""
+        return NoGearError(
             f"no gear takes {show_shapes(dict(zip(self._router.names, shapes)))}",
             gears=list_gears(self._plan),
             fix=f"Compile a gear for this shape{other_ways}.",
         )
 
     def _run_padded(self, feeds: dict[str, Any], choice: Padded | Split, options: Any) -> dict[str, Any]:
-        router = self._router
-        if isinstance(choice, Padded):
-            padded = pad_feeds(feeds, router.gears[choice.gear], router.table.pad_values)
-            outputs = self._gears[choice.gear](padded, options)
-            return crop_outputs(dict(zip(self._output_names, outputs)), choice.axes, choice.sizes)
+        if isinstance(choice, Split):
+            return self._run_in_parts(feeds, choice, options)
+        run = self._gears[choice.gear]
+        if self._file_masks_itself:
+            return dict(zip(self._output_names, run(feeds, options)))
+        padded = pad_feeds(feeds, self._router.gears[choice.gear], self._router.table.pad_values)
+        outputs = dict(zip(self._output_names, run(padded | choice.more_feeds, options)))
+        return outputs | {name: leading_corner(outputs[name], sizes) for name, sizes in choice.crops.items()}
+
+    def _run_in_parts(self, feeds: dict[str, Any], split: Split, options: Any) -> dict[str, Any]:
         answers = []
-        for start, stop in choice.parts:
-            part = split_feeds(feeds, choice.axis, start, stop)
-            for_part = router.choose(self._shapes_of(part))
-            assert for_part is not None  # Only an axis that is padded from a size of 1 up is split.
-            answers.append(self._run_padded(part, for_part, options))
-        return join_outputs(answers, choice.axis)
+        for start, stop in split.parts:
+            part = split_feeds(feeds, split.seams, start, stop)
+            choice = self._router.choose(self._shapes_of(part))
+            assert choice is not None  # Only a dimension that is served from a size of 1 up is split.
+            answers.append(self._run_padded(part, choice, options))
+        return join_outputs(answers, split.seams)
 
     def _open_bundle(self, folder: Path, max_trips: int | None) -> list[_Gear]:
         plan, blocks = self._plan, Blocks(folder, self._plan, self._backend)
-        names = [port.name for port in plan.inputs]
+        names = code_inputs(plan)
 
         def opened(trampoline: Trampoline) -> _Gear:
             return lambda feeds, options: trampoline([feeds.get(name) for name in names], options)
