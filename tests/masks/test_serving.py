@@ -95,7 +95,7 @@ def test_an_output_that_is_part_of_an_input_or_a_constant_is_cropped(tmp_path):
 def test_the_pass_keeps_out_whatever_the_padding_holds(tmp_path):
     program = graphgear.load(parse(SOFTMAX))
     real = graphgear.passes.mask_padding(program, {"batch": 1, "n": 8})
-    assert real == ("real_sizes", {"y": (1, "n")}, ["batch == 1"])
+    assert real == ("real_sizes", {"y": (1, "n")}, ["batch == 1"], [])
     graphgear.save(program, tmp_path / "static.onnx")
     padded = np.full((1, 8), np.nan, np.float32)
     padded[:, :5] = noise(1, 5)

@@ -1,5 +1,6 @@
 """From the flags of `graphgear compile` to the arguments of `graphgear.compile`."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import graphgear
 from graphgear.cli import shape_flags
 from graphgear.cli.model_names import ModelNames
-from graphgear.cli.names import Names
+from graphgear.cli.names import Names, bare
 from graphgear.cli.terminal import warn
 from graphgear.cli.value_flags import parse_values
 from graphgear.compiler.gears import expand_dims, require_few_gears
@@ -34,6 +35,8 @@ def compile_arguments(flags: SimpleNamespace, model: Path) -> dict[str, Any]:
         "on_miss": flags.on_miss,
         "pad_values": parse_values(flags.pad_value, names.inputs, "--pad-value", "input_ids=1"),
         "pad_anyway": flags.pad_anyway,
+        "inner_dims": _inner_gears(flags.inner_dim) or None,
+        "on_host": [name for text in flags.on_host for name in shape_flags.split_list(text.replace("::", "."), ",;")],
         "exact": _exact_axes(flags, names) if flags.on_miss == "mask" else [],
         "elementwise": dict(map(_elementwise, flags.elementwise)),
         "dump": flags.dump and graphgear.DumpOptions(flags.dump, stages, *dump_limits),
@@ -64,6 +67,17 @@ def _exact_axes(flags: SimpleNamespace, names: ModelNames) -> list[str]:
     """Those that --input-shape gives as numbers."""
     template = shape_flags.parse_input_shape(flags.input_shape, names.inputs)
     return [f"{name}:{axis}" for name, shape in template.items() for axis, size in enumerate(shape) if size != -1]
+
+
+def _inner_gears(texts: Sequence[str]) -> dict[str | None, list[int]]:
+    gears: dict[str | None, list[int]] = {}
+    for text in texts:
+        typed, _, sizes = text.rpartition("=")
+        name = bare(typed) or None
+        if name in gears:
+            raise GearError(f"--inner-dim is given twice for {name or 'all inner sizes'}", fix="List its sizes once.")
+        gears[name] = shape_flags.parse_sizes(sizes, "--inner-dim", least=1)
+    return gears
 
 
 def _elementwise(text: str) -> tuple[str, list[int] | None]:

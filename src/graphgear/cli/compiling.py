@@ -34,6 +34,9 @@ from graphgear.errors import UsageError
 @click.option("--out-nodes", multiple=True, metavar="NAME;NODE:0", help="Cut the graph at these outputs.")
 @click.option("--on-miss", type=click.Choice(["error", "mask", "pad", "dynamic"], False), default="error",
               show_default=True, help="What a request that matches no gear gets. With mask, the original's answer.")
+@click.option("--inner-dim", multiple=True, metavar="[NAME=]N,N",
+              help="For masks: gears of a size that data decides. Without a name, of each that has no bound.")
+@click.option("--on-host", multiple=True, metavar="OP", help="For masks: run an operator that has no rule on the CPU.")
 @click.option("--elementwise", multiple=True, metavar="DOMAIN.OP[:AXES]",
               help="For masks: an operator of your own treats each position alone, on these axes or on all.")
 @click.option("--pad-value", multiple=True, metavar="NAME=VALUE", help="Pad this input with a value other than 0.")

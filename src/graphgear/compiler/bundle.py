@@ -8,7 +8,9 @@ import msgspec
 from graphgear.compiler.cutting import cut_gear
 from graphgear.compiler.findings import count_operators
 from graphgear.compiler.joining import can_join, is_worth_joining, join_blocks
+from graphgear.compiler.linking import link_sections
 from graphgear.compiler.overwriting import require_replaceable
+from graphgear.compiler.placement import is_heavy, is_static_node
 from graphgear.core.graph import Constant, Graph
 from graphgear.core.program import Program
 from graphgear.core.types import numpy_dtype
@@ -16,18 +18,22 @@ from graphgear.errors import ModelError
 from graphgear.files.staging import staged
 from graphgear.onnx_io.encoder import EncodedGraph, Encoder
 from graphgear.onnx_io.writer import Pieces, WeightFile, interface_names, model_fields, model_pieces, write_pieces
+from graphgear.passes.masking.sections import Section
 from graphgear.plan.data import written_out
-from graphgear.plan.schema import PLAN_FILE, WEIGHTS_FILE, Block, Data, Joined, Plan
+from graphgear.plan.schema import PLAN_FILE, WEIGHTS_FILE, Block, Code, Data, Joined, Plan
 
 _MAX_WRITTEN_OUT = 16
 
 
-def write_bundle(target: Path, plan: Plan, gears: Sequence[Program]) -> int:
+def write_bundle(target: Path, plan: Plan, gears: Sequence[Program], sections: Sequence[Sequence[Section]]) -> int:
     """Write `gears`, which end with the fallback if the plan has one. Return the bytes written."""
     require_replaceable(target)
-    writer = _BundleWriter(gears[0])
+    writer = _BundleWriter(gears, with_host_blocks=plan.masking is not None)
     described = [*plan.gears, *filter(None, [plan.fallback])]
-    coded = [msgspec.structs.replace(entry, code=cut_gear(gear, writer)) for entry, gear in zip(described, gears)]
+    coded = [
+        msgspec.structs.replace(entry, code=writer.add_gear(gear, parts))
+        for entry, gear, parts in zip(described, gears, sections)
+    ]
     inputs = [
         msgspec.structs.replace(entry, default=writer.add_constant(parameter.default))
         if isinstance(parameter.default, Constant)
@@ -40,6 +46,7 @@ def write_bundle(target: Path, plan: Plan, gears: Sequence[Program]) -> int:
         gears=coded[: len(plan.gears)],
         fallback=coded[-1] if plan.fallback else None,
         blocks=writer.blocks,
+        sections=writer.sections,
         weights_bytes=writer.weights.size,
         joined=writer.join_blocks(plan, gears),
     )
@@ -51,22 +58,38 @@ def write_bundle(target: Path, plan: Plan, gears: Sequence[Program]) -> int:
 
 
 class _BundleWriter:
-    def __init__(self, program: Program) -> None:
-        self.program = program
-        self.encoder = Encoder(interface_names(program.main))
+    def __init__(self, gears: Sequence[Program], *, with_host_blocks: bool) -> None:
+        self.program = gears[0]
+        self.encoder = Encoder(name for gear in gears for name in interface_names(gear.main))
         self.weights = WeightFile(WEIGHTS_FILE)
         self.blocks: list[Block] = []
+        self.sections: list[Code] = []
         self.files: dict[str, Pieces] = {}
+        self._with_host_blocks = with_host_blocks
         self._encoded: list[EncodedGraph] = []
         self._fields: dict[frozenset[str], bytes] = {}
+        self._section_numbers: dict[Graph, int] = {}
+        self._block_numbers: dict[bytes, int] = {}
 
-    def add_block(self, graph: Graph, *, is_whole_gear: bool) -> int:
+    def add_gear(self, gear: Program, sections: Sequence[Section]) -> Code:
+        if len(sections) > 1:
+            return link_sections(gear, sections, self._add_section)
+        return cut_gear(gear, self, with_host_blocks=self._with_host_blocks)
+
+    def add_block(self, graph: Graph, *, is_whole_gear: bool, on_host: bool = False) -> int:
+        """Equal blocks are stored once. The encoder gives a weight the same name in all, so their nodes tell."""
         encoded = self.encoder.encode(graph, is_interface=is_whole_gear, with_defaults=False)
-        name = f"block-{len(self.blocks):03}.onnx"
-        self.files[name] = self._model(encoded)
-        self.blocks.append(Block(name, encoded.inputs, encoded.outputs, count_operators([graph])))
-        self._encoded.append(encoded)
-        return len(self.blocks) - 1
+        number = len(self.blocks) if is_whole_gear else self._block_numbers.setdefault(encoded.fields, len(self.blocks))
+        if number == len(self.blocks):
+            name = f"block-{number:03}.onnx"
+            self.files[name] = self._model(encoded)
+            is_host = on_host and not any(map(is_heavy, graph.nodes))
+            is_static = all(map(is_static_node, graph.nodes))
+            self.blocks.append(
+                Block(name, encoded.inputs, encoded.outputs, count_operators([graph]), is_static, is_host)
+            )
+            self._encoded.append(encoded)
+        return number
 
     def add_constant(self, constant: Constant) -> Data:
         tensor = constant.tensor
@@ -82,11 +105,17 @@ class _BundleWriter:
 
     def join_blocks(self, plan: Plan, gears: Sequence[Program]) -> Joined | None:
         """Add the joined model, if there is to be one."""
-        if not is_worth_joining(self.blocks, self.weights.size) or not can_join(plan, gears):
+        if self.sections or not is_worth_joining(self.blocks, self.weights.size) or not can_join(plan, gears):
             return None
         joined, graph = join_blocks(self._encoded, self.weights)
         self.files[joined.file] = self._model(graph)
         return joined
+
+    def _add_section(self, section: Program) -> int:
+        if section.main not in self._section_numbers:
+            self._section_numbers[section.main] = len(self.sections)
+            self.sections.append(cut_gear(section, self, with_host_blocks=self._with_host_blocks, is_section=True))
+        return self._section_numbers[section.main]
 
     def _model(self, graph: EncodedGraph) -> Pieces:
         domains = frozenset(graph.domains)

@@ -8,15 +8,17 @@ from graphgear.compiler.bundle import write_bundle
 from graphgear.compiler.one_file import write_one_file
 from graphgear.core.program import Program
 from graphgear.errors import OutputError
+from graphgear.passes.masking.sections import Section, in_one_section
 from graphgear.plan.schema import Plan, gear_shapes
 
 
 class Compiled:
     """A model's gears, ready to be saved in either form. Large weights are still in the source's files."""
 
-    def __init__(self, plan: Plan, programs: Sequence[Program]) -> None:
+    def __init__(self, plan: Plan, programs: Sequence[Program], sections: Sequence[Sequence[Section]] = ()) -> None:
         self._plan = plan
         self._programs = programs
+        self._sections = sections or [in_one_section(program) for program in programs]
 
     @property
     def gears(self) -> list[dict[str, tuple[int, ...]]]:
@@ -40,4 +42,4 @@ class Compiled:
         if is_one_file and target.is_dir():
             raise OutputError(f"{target} is a folder, and will not be overwritten", fix="Choose another output path.")
         write = write_one_file if is_one_file else write_bundle
-        return write(target, self._plan, self._programs)
+        return write(target, self._plan, self._programs, self._sections)

@@ -1,8 +1,9 @@
 """Cutting a gear into blocks and the code that runs them."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
+from graphgear.compiler.placement import Place, place_of, turns
 from graphgear.core.analyses import reachable_graphs, resolve_function
 from graphgear.core.graph import ABSENT, Constant, Graph, Node, Value
 from graphgear.core.op import CALL, PARTIAL, SWITCH
@@ -19,17 +20,10 @@ from graphgear.plan.schema import Branch, Code, Data, Jump, Return, Segment, Ste
 class Store(Protocol):
     """Takes the blocks and constants that a gear's code refers to."""
 
-    def add_block(self, graph: Graph, *, is_whole_gear: bool) -> int:
+    def add_block(self, graph: Graph, *, is_whole_gear: bool, on_host: bool = False) -> int:
         """Return the block's number. A whole gear keeps the model's names for its inputs and outputs."""
 
     def add_constant(self, constant: Constant) -> Data: ...
-
-
-class _Round(NamedTuple):
-    """Nodes that run on the host, and then those of one block."""
-
-    host_nodes: list[Node]
-    block_nodes: list[Node]
 
 
 def lowered(gear: Program) -> Program:
@@ -38,14 +32,16 @@ def lowered(gear: Program) -> Program:
     return copy
 
 
-def is_straight(gear: Program) -> bool:
+def is_straight(gear: Program, *, with_host_blocks: bool = False) -> bool:
     """Whether a gear is one block as it stands."""
-    return not any(is_host(op) or op.bodies for op in {node.op for node in gear.main.nodes})
+    if any(is_host(op) or op.bodies for op in {node.op for node in gear.main.nodes}):
+        return False
+    return not with_host_blocks or all(place_of(node, with_host_blocks=True) is Place.BLOCK for node in gear.main.nodes)
 
 
-def cut_gear(gear: Program, store: Store) -> Code:
-    if not is_straight(gear):
-        return _Cutter(lowered(gear).main, store).run()
+def cut_gear(gear: Program, store: Store, *, with_host_blocks: bool, is_section: bool = False) -> Code:
+    if is_section or not is_straight(gear, with_host_blocks=with_host_blocks):
+        return _Cutter((gear if is_straight(gear) else lowered(gear)).main, store, with_host_blocks).run()
     inputs = list(range(len(gear.main.parameters)))
     outputs = [len(inputs) + slot for slot in range(len(gear.main.outputs))]
     step = Step("Run", [*inputs], outputs, store.add_block(gear.main, is_whole_gear=True))
@@ -55,7 +51,8 @@ def cut_gear(gear: Program, store: Store) -> Code:
 class _Cutter:
     """Each value gets one slot. So one that only passes through a branch or a loop is never touched."""
 
-    def __init__(self, entry: Graph, store: Store) -> None:
+    def __init__(self, entry: Graph, store: Store, with_host_blocks: bool) -> None:
+        self.with_host_blocks = with_host_blocks
         self.numbers = {graph: number for number, graph in enumerate(reachable_graphs(entry))}
         self.store = store
         self.slots: dict[Value, int] = {}
@@ -68,10 +65,13 @@ class _Cutter:
     def _segment(self, graph: Graph) -> Segment:
         parameters = self._slots(graph.parameters)
         steps: list[Step] = []
-        for host_nodes, block_nodes in _rounds([n for n in graph.nodes if n.kind not in (CALL, PARTIAL, SWITCH)]):
-            steps += map(self._host_step, host_nodes)
-            if (run := self._block_step(graph.name, block_nodes)) is not None:
-                steps.append(run)
+        nodes = [node for node in graph.nodes if node.kind not in (CALL, PARTIAL, SWITCH)]
+        for place, group in turns(nodes, with_host_blocks=self.with_host_blocks):
+            if place is Place.STEP:
+                steps += map(self._host_step, group)
+                continue
+            for block in [[node] for node in group] if place is Place.GENERATOR else [group]:
+                steps += filter(None, [self._block_step(graph.name, block, on_host=place is not Place.BLOCK)])
         return Segment(graph.name, parameters, steps, self._exit(graph))
 
     def _host_step(self, node: Node) -> Step:
@@ -80,7 +80,7 @@ class _Cutter:
         inputs = [None if value is ABSENT else self._slots([value])[0] for value in node.inputs]
         return Step(name, inputs, self._slots(node.outputs), attrs=attrs | extra)
 
-    def _block_step(self, name: str, nodes: list[Node]) -> Step | None:
+    def _block_step(self, name: str, nodes: list[Node], *, on_host: bool) -> Step | None:
         """None if nothing outside the nodes reads their results."""
         block, inside, inputs = Graph(name), set(nodes), []
         if with_bodies := [node for node in nodes if node.op.bodies]:
@@ -107,7 +107,7 @@ class _Cutter:
         if not outputs:
             return None
         block.finish([copier.values[value] for value in outputs])
-        number = self.store.add_block(block, is_whole_gear=False)
+        number = self.store.add_block(block, is_whole_gear=False, on_host=on_host)
         return Step("Run", [*self._slots(inputs)], self._slots(outputs), number)
 
     def _exit(self, graph: Graph) -> Return | Jump | Branch:
@@ -132,25 +132,3 @@ class _Cutter:
                 if isinstance(value, Constant):
                     self.constants[self.slots[value]] = self.store.add_constant(value)
         return [self.slots[value] for value in values]
-
-
-def _rounds(nodes: list[Node]) -> list[_Round]:
-    """Nodes in as few rounds as their edges allow. Only a host step that follows a block starts a later one."""
-    host_round: dict[Node | None, int] = {}  # The first round in which a host step may follow a node.
-    block_round: dict[Node | None, int] = {}  # The same for a block.
-    rounds: list[_Round] = []
-    for node in nodes:
-        on_host = is_host(node.op)
-        earliest = host_round if on_host else block_round
-        earlier = [*(value.producer for value in node.inputs), *node.after]
-        number = max((earliest.get(first, 0) for first in earlier), default=0)
-        if number == len(rounds):
-            rounds.append(_Round([], []))
-        block_round[node] = number
-        if on_host:
-            rounds[number].host_nodes.append(node)
-            host_round[node] = number
-        else:
-            rounds[number].block_nodes.append(node)
-            host_round[node] = number + 1
-    return rounds

@@ -2,7 +2,13 @@
 
 from collections.abc import Sequence
 
-from graphgear.compiler.describing_masks import describe_gear_masks, describe_masking, masked_nodes
+from graphgear.compiler.describing_masks import (
+    describe_gear_masks,
+    describe_masking,
+    heavy_and_dynamic,
+    inner_findings,
+    masked_nodes,
+)
 from graphgear.compiler.dimensions import confirmed_dimensions
 from graphgear.compiler.findings import Findings, count_operators
 from graphgear.compiler.gears import GearShapes
@@ -51,7 +57,9 @@ def describe_plan(
     failed = [axis for axis in padding.axes if axis.verdict == "failed"] if padding else []
     report.warnings += [f"padded although the test failed: {axis.finding}" for axis in failed]
     if masks is not None:
-        report.masked = masked_nodes(masks.gears)
+        report.masked, report.inner = masked_nodes(masks.gears), inner_findings(masks.gears)
+        report.dynamic = heavy_and_dynamic(masks.gears)
+        report.warnings += [f"{entry.node} is not static: {entry.cause}" for entry in report.dynamic]
         for entry, shapes, analysed in zip(described, gears, masks.gears):
             entry.masks = describe_gear_masks(masks.bounds, shapes, analysed)
     inputs, outputs = _ports(source.main, [program.main for program in programs], *_moving(padding, described))
@@ -72,7 +80,7 @@ def describe_plan(
 
 def _gear(source: Graph, graph: Graph, nodes: int) -> Gear:
     inputs = {parameter.name: _buffer(parameter.type) for parameter in graph.parameters[: len(source.parameters)]}
-    return Gear(inputs, {port.name: _buffer(port.type) for port in graph.ports}, nodes)
+    return Gear(inputs, {port.name: _buffer(port.type) for port in graph.ports[: len(source.ports)]}, nodes)
 
 
 def _moving(padding: Padding | None, gears: Sequence[Gear]) -> tuple[set[Place], set[Place]]:

@@ -1,12 +1,29 @@
 """The part of the plan that tells a driver how to serve any size from masked gears."""
 
+import shlex
 from collections.abc import Sequence
 
 from graphgear.compiler.gears import GearShapes
 from graphgear.compiler.masking import AnalysedGear, Bounds, independent_rows
+from graphgear.compiler.placement import is_heavy
+from graphgear.core.analyses import all_nodes
+from graphgear.core.graph import ABSENT
+from graphgear.core.types import is_static
+from graphgear.passes.masking.analysis import Symbolic, symbols_of
+from graphgear.passes.masking.masker import buffer_type
 from graphgear.plan.formulas import as_formula
-from graphgear.plan.schema import DerivedSize, GearMasks, MaskedDimension, Masking, Requirement, Splitting
-from graphgear.sizes.expressions import Size, polynomial, symbol
+from graphgear.plan.schema import (
+    DerivedSize,
+    Dynamic,
+    GearMasks,
+    InnerFinding,
+    InnerSize,
+    MaskedDimension,
+    Masking,
+    Requirement,
+    Splitting,
+)
+from graphgear.sizes.expressions import Atom, Size, polynomial, symbol
 from graphgear.sizes.formulas import evaluate_formula
 
 
@@ -41,11 +58,45 @@ def describe_gear_masks(bounds: Bounds, shapes: GearShapes, gear: AnalysedGear) 
         for port, shape in zip(masked.program.main.ports, masked.output_shapes)
         if shape is not None
     }
-    requirements = [
-        Requirement([(as_formula(left), relation, as_formula(right)) for left, relation, right in each.any_of], *demand)
-        for each, demand in masked.requirements.items()
-    ]
-    return GearMasks(least, outputs, requirements)
+    before: list[Requirement] = []
+    after: list[Requirement] = []
+    for each, demand in masked.requirements.items():
+        any_of = [(as_formula(left), relation, as_formula(right)) for left, relation, right in each.any_of]
+        (before if each.symbols.isdisjoint(masked.reported) else after).append(Requirement(any_of, *demand))
+    known = gear.symbolic.inner
+    inner = [InnerSize(atom.text, list(known[atom].gears) if atom in known else []) for atom in masked.reported]
+    return GearMasks(least, outputs, before, inner, after)
+
+
+def inner_findings(gears: Sequence[AnalysedGear]) -> list[InnerFinding]:
+    found: dict[str, InnerFinding] = {}
+    for symbolic, masked in gears:
+        for atom, inner in symbolic.inner.items():
+            entry = found.setdefault(atom.text, InnerFinding(atom.text, inner.node.describe(), list(inner.gears), None))
+            if atom in masked.domain.values:
+                entry.bound = max(entry.bound or 0, int(masked.domain.values[atom][-1]))
+    return list(found.values())
+
+
+def heavy_and_dynamic(gears: Sequence[AnalysedGear]) -> list[Dynamic]:
+    """What is light may run on the host. So only a heavy node that is not static is a finding, once for each cause."""
+    found: dict[str, Dynamic] = {}
+    for index, (symbolic, masked) in enumerate(gears):
+        for node in filter(is_heavy, all_nodes(symbolic.program.main)):
+            for value in (*node.arguments, *node.outputs):
+                if value is not ABSENT and value.is_used and not is_static(buffer_type(value.type, masked.domain)):
+                    cause = _why_unbounded(symbolic, symbols_of(value.type) - masked.domain.values.keys())
+                    entry = found.setdefault(cause, Dynamic(node.describe(), cause, str(value.type), []))
+                    entry.gears += [] if index in entry.gears else [index]
+    return list(found.values())
+
+
+def _why_unbounded(symbolic: Symbolic, symbols: set[Atom]) -> str:
+    names = [atom.text for atom in symbolic.inner if atom in symbols]
+    if not names:
+        return "the shape of an operand is not known"
+    flag = shlex.join(["--inner-dim", f"{names[0]}=64,256"])
+    return f'data decides the size "{names[0]}", which has no bound. Give it gears, as in {flag}'
 
 
 def masked_nodes(gears: Sequence[AnalysedGear]) -> dict[str, list[str]]:

@@ -12,16 +12,15 @@ from graphgear.core.graph import Value
 from graphgear.core.types import Array, TensorType, loosen, numpy_dtype
 from graphgear.errors import UsageError
 from graphgear.ir.builder import Builder
-from graphgear.operators.masks.size_nodes import SizeNodes, one_if_unmet
+from graphgear.operators.masks.size_nodes import SizeNodes
 from graphgear.plan.formulas import value_of
 from graphgear.plan.padding import filler
 from graphgear.plan.routes import Place, list_gears, route_table
-from graphgear.plan.schema import Crop, MaskedDimension, Plan
-from graphgear.sizes.conditions import Comparison, Requirement
-from graphgear.sizes.expressions import Size, symbol
+from graphgear.plan.schema import Crop, Plan
+from graphgear.sizes.expressions import symbol
 
 _FIRST_OPSET_WITH_DYNAMIC_SLICE = 10
-_BEYOND_ANY_END = 1 << 30  # No more, as OpenVINO computes int64 in 32 bits.
+BEYOND_ANY_END = 1 << 30  # No more, as OpenVINO computes int64 in 32 bits.
 
 
 class Dispatch:
@@ -29,28 +28,29 @@ class Dispatch:
 
     def __init__(self, builder: Builder, plan: Plan, opset: int) -> None:
         self._builder = b = builder
-        self._table = table = route_table(plan)
         self._plan, self._opset = plan, opset
-        padded = [place for place in table.places if any(r.least[place] < r.most[place] for r in table.routes)]
+        self._table = table = route_table(plan)
         if (table.padded_axes or plan.masking) and opset < _FIRST_OPSET_WITH_DYNAMIC_SLICE:
             raise UsageError(
                 f"padding inside one file needs opset {_FIRST_OPSET_WITH_DYNAMIC_SLICE}, and the model has {opset}",
                 fix="Write a bundle, or convert the model with onnx.version_converter.",
             )
-        inputs: dict[str, Value] = {parameter.name: parameter for parameter in b.graph.parameters}
+        self.inputs: dict[str, Value] = {parameter.name: parameter for parameter in b.graph.parameters}
+        self._dimensions = {each.name: each.places[0] for each in (plan.masking.dimensions if plan.masking else ())}
         # The position of the chosen route. The fallback's is the one after the last.
         self._position = b.value(0)
         if table.places:
             measured = dict.fromkeys(name for name, _ in table.places)
-            self._sizes = b.Concat(*(b.Shape(inputs[name]) for name in measured), axis=0)
+            self._sizes = b.Concat(*(b.Shape(self.inputs[name]) for name in measured), axis=0)
             self._position = self._first_fit()
             if not table.has_fallback:
                 self._position = self._refusing_a_miss(self._position, list_gears(plan))
-        for name, axis in padded:
-            inputs[name] = self._padded(inputs[name], (name, axis))
-        self.inputs = list(inputs.values())
+        for name, axis in table.places:
+            if any(route.least[name, axis] < route.most[name, axis] for route in table.routes):
+                self.inputs[name] = self._padded(self.inputs[name], (name, axis))
         if plan.masking is not None:
-            self.inputs.append(b.Gather(self._sizes, self._slots(plan.masking.dimensions)))
+            slots = np.array([table.places.index(place) for place in self._dimensions.values()], np.int64)
+            self.inputs[plan.masking.sizes_input] = b.Gather(self._sizes, slots) if table.places else b.value(slots)
 
     def is_chosen(self, gear: int) -> Value:
         """The fallback is the gear after the last."""
@@ -58,49 +58,35 @@ class Dispatch:
         chosen: Value = self._builder.Equal(self._position, [*gears, len(gears)].index(gear))
         return chosen
 
+    def for_chosen(self, choices: Value) -> Value:
+        """The chosen gear's entry of a vector that has one for each gear."""
+        gear = self._builder.Gather([route.gear for route in self._table.routes], self._position)
+        entry: Value = self._builder.Gather(choices, gear)
+        return entry
+
+    def real_size(self, dimension: str) -> Value:
+        size: Value = self._builder.Gather(self._sizes, self._table.places.index(self._dimensions[dimension]))
+        return size
+
+    def inner_gear(self, size: Value, name: str, gears: Sequence[int]) -> Value:
+        """The position of the first gear that an inner size fits in."""
+        b = self._builder
+        is_past = b.Cast(b.Less(list(gears), self.checked_inner_size(size, name, gears[-1])), to=TensorProto.FLOAT)
+        position: Value = b.ArgMin(is_past, axis=0, keepdims=0)
+        return position
+
+    def checked_inner_size(self, size: Value, name: str, largest: int) -> Value:
+        """The error of the lookup gives its index, and so the size that was needed."""
+        b, reason = self._builder, f'the inner size "{name}" is past its largest gear, {largest}. It is the index'
+        checked: Value = b.Add(size, b.Gather(b.Expand(0, [largest + 1]), size, name=reason))
+        return checked
+
     def cropped(self, value: Value, output: str) -> Value:
         for axis in self._table.padded_axes:
             for crop in axis.crops:
                 if crop.output == output:
                     value = self._builder.Slice(value, [0], self._end_of(crop, axis.places[0]), [crop.axis])
         return value
-
-    def unmasked(self, branch: Builder, gear: int, outputs: Mapping[str, Value]) -> list[Value]:
-        """A masked gear's outputs at their real sizes. They fail where the model's requirements are not met."""
-        masks, b = self._plan.gears[gear].masks, branch
-        if masks is None:
-            return list(outputs.values())
-        symbols, nodes = self._real_sizes(b)
-        zero = None
-        for need in masks.requirements:
-            any_of = tuple(
-                Comparison(value_of(left, symbols), relation, value_of(right, symbols))
-                for left, relation, right in need.any_of
-            )
-            reason = f"the model cannot run on these input shapes: {need.message}, at {need.node}"
-            checked = b.Gather([0], nodes.of(one_if_unmet(Requirement(any_of, ""))), name=reason)
-            zero = checked if zero is None else b.Add(zero, checked)
-        results = []
-        for name, value in outputs.items():
-            shape = masks.outputs.get(name, [])
-            ends = {axis: value_of(size, symbols) for axis, size in enumerate(shape) if isinstance(size, str | list)}
-            if ends:
-                stops = nodes.vector(list(ends.values()))
-                value = b.Slice(value, [0] * len(ends), stops if zero is None else b.Add(stops, zero), list(ends))
-            elif zero is not None and isinstance(value.type, TensorType):
-                value = b.Reshape(value, b.Add(b.Shape(value), zero))
-            results.append(value)
-        return results
-
-    def _real_sizes(self, b: Builder) -> tuple[dict[str, Size], SizeNodes]:
-        """A symbol for each masked dimension, and what writes expressions of them."""
-        dimensions = self._plan.masking.dimensions if self._plan.masking else []
-        slots = {dimension.name: slot for dimension, slot in zip(dimensions, self._slots(dimensions))}
-        nodes = SizeNodes(b, self._opset, lambda atom: b.Gather(self._sizes, slots[atom.text]))
-        return {name: symbol(name) for name in slots}, nodes
-
-    def _slots(self, dimensions: Sequence[MaskedDimension]) -> list[int]:
-        return [self._table.places.index(dimension.places[0]) for dimension in dimensions]
 
     def _first_fit(self) -> Value:
         """Each route scores the places at which it takes the request. A miss scores just below a whole fit."""
@@ -128,7 +114,8 @@ class Dispatch:
         sources |= {place: sources[places[0]] for places in table.equal_places for place in places}
         known = self._sizes
         if self._plan.masking is not None and (derived := self._plan.masking.derived):
-            symbols, nodes = self._real_sizes(b)
+            symbols = {name: symbol(name) for name in self._dimensions}
+            nodes = SizeNodes(b, self._opset, lambda atom: self.real_size(atom.text))
             known = b.Concat(known, nodes.vector([value_of(each.size, symbols) for each in derived]), axis=0)
             sources |= {place: len(table.places) + slot for slot, each in enumerate(derived) for place in each.places}
         expected: Value = b.Gather(known, list(sources.values()))
@@ -159,7 +146,7 @@ class Dispatch:
         by_rule = b.Div(b.Add(b.Mul(size, crop.scale), crop.offset), crop.divisor)
         # An axis that was not padded is not cropped. By arithmetic, as early runtimes lack Where for integers.
         is_whole = b.Cast(b.Equal(size, self._gear_size(place)), to=TensorProto.INT64)
-        end: Value = b.Add(by_rule, b.Mul(is_whole, _BEYOND_ANY_END))
+        end: Value = b.Add(by_rule, b.Mul(is_whole, BEYOND_ANY_END))
         return end
 
     def _gear_size(self, place: Place) -> Value:

@@ -64,6 +64,18 @@ def resolve_gears(graph: Graph, given: Sequence[GivenShapes], named: Sequence[Ma
     return gears
 
 
+def inner_gears(given: Sequence[int] | Mapping[str | None, Sequence[int]] | None) -> dict[str | None, list[int]]:
+    """By name. A plain list goes under None."""
+    gears = {}
+    for name, sizes in (given if isinstance(given, Mapping) else {} if given is None else {None: given}).items():
+        owner = name or "an inner size"
+        gears[name] = sorted({_size(size, owner) for size in (sizes if isinstance(sizes, Iterable) else [sizes])})
+        if not gears[name] or gears[name][0] == 0:
+            raise GearError(f"the gears of {owner} must be sizes above 0", fix="Give some, such as 64,256.")
+        require_few_gears(len(gears[name]))
+    return gears
+
+
 def require_few_gears(count: int) -> None:
     if count > MAX_GEARS:
         raise LimitError(

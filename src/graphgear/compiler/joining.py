@@ -50,7 +50,8 @@ def can_join(plan: Plan, gears: Sequence[Program]) -> bool:
         and len({entry.name for entry in interface}) == len(interface)
         and all(entry.dtype for entry in interface)
         and all(is_static(value.type) for gear in gears[: len(plan.gears)] for value in gear.main.outputs)
-        and all(is_straight(gear) and not dequantised_weights(gear.main) for gear in gears)
+        and all(is_straight(gear, with_host_blocks=plan.masking is not None) for gear in gears)
+        and not any(dequantised_weights(gear.main) for gear in gears)
     )
 
 

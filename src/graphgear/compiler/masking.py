@@ -12,9 +12,10 @@ from graphgear.compiler.specialising import input_types
 from graphgear.core.graph import Graph
 from graphgear.core.program import Program
 from graphgear.core.types import TensorType
-from graphgear.errors import MaskError
+from graphgear.errors import GearError, MaskError
 from graphgear.passes.masking.analysis import Symbolic, analyse
 from graphgear.passes.masking.gear import GearMasker, MaskedGear
+from graphgear.passes.masking.inner_sizes import InnerGears
 from graphgear.passes.masking.spelling import ElementwiseAxes
 from graphgear.passes.specialiser import Specialiser
 from graphgear.plan.routes import sizes_by_place
@@ -65,12 +66,21 @@ class AnalysedGear(NamedTuple):
 
 
 class MaskCompiler:
-    def __init__(self, shared: Program, bounds: Bounds, specialiser: Specialiser, own: ElementwiseAxes) -> None:
+    def __init__(
+        self,
+        shared: Program,
+        bounds: Bounds,
+        specialiser: Specialiser,
+        own: ElementwiseAxes,
+        inner_gears: InnerGears | None = None,
+        on_host: Collection[str] = (),
+    ) -> None:
         self._shared = shared
         self.bounds = bounds
         self._options = specialiser.knowledge.options
         self._own = own
-        self._masker = GearMasker(specialiser.knowledge, own)
+        self._masker = GearMasker(specialiser.knowledge, own, on_host)
+        self._inner_gears = inner_gears or {}
         self._analyses: dict[object, Symbolic] = {}
         self.gears: list[AnalysedGear] = []
         """What is known of each gear that was made so far."""
@@ -86,6 +96,15 @@ class MaskCompiler:
             self.gears.append(self._analysed(gear, fillers, may_split=False))
         return self.gears[-1].masked.program
 
+    def require_inner_gears_used(self) -> None:
+        inner = {atom.text: each for gear in self.gears for atom, each in gear.symbolic.inner.items()}
+        listed = f"Its inner sizes are: {', '.join(inner)}." if inner else "It has none, so leave --inner-dim out."
+        for name, gears in self._inner_gears.items():
+            if name is None and not any(each.gears == tuple(gears) for each in inner.values()):
+                raise GearError("no inner size of the model lacks a bound, so --inner-dim needs a name", fix=listed)
+            if name is not None and not any(name in (text, text.rpartition(":")[0]) for text in inner):
+                raise GearError(f'the model has no inner size "{name}"', fix=listed)
+
     def _analysed(self, gear: GearShapes, fillers: Mapping[str, float] | None, *, may_split: bool) -> AnalysedGear:
         bounds, family = self.bounds, self.bounds.family(gear)
         if (family, may_split) not in self._analyses:
@@ -97,7 +116,9 @@ class MaskCompiler:
                 for dimension in bounds.masked(gear)
             }
             inputs_for = partial(self._input_types, gear)
-            self._analyses[family, may_split] = analyse(self._shared, inputs_for, largest, self._options, self._own)
+            self._analyses[family, may_split] = analyse(
+                self._shared, inputs_for, largest, self._options, self._own, self._inner_gears
+            )
         symbolic = self._analyses[family, may_split]
         return AnalysedGear(symbolic, self._masker.run(symbolic, bounds.sizes(gear), gear, fillers))
 

@@ -11,7 +11,7 @@ from graphgear.compiler import interface
 from graphgear.compiler.compiled import Compiled
 from graphgear.compiler.crops import measurer
 from graphgear.compiler.describing import describe_plan
-from graphgear.compiler.gears import GivenShapes, expand_dims, resolve_gears
+from graphgear.compiler.gears import GivenShapes, expand_dims, inner_gears, resolve_gears
 from graphgear.compiler.masking import Bounds, MaskCompiler
 from graphgear.compiler.overriding import follow_sizes, free_fixed_axes
 from graphgear.compiler.padding import PadOptions, check_padding
@@ -44,7 +44,9 @@ def compile(
     on_miss: OnMiss = "error",
     pad_values: Mapping[str, int | float | str] | None = None,
     pad_anyway: bool = False,
+    inner_dims: Sequence[int] | Mapping[str | None, Sequence[int]] | None = None,
     exact: Collection[str] = (),
+    on_host: Collection[str] = (),
     elementwise: Mapping[str, Collection[int] | None] | Collection[str] = (),
     sample: Mapping[str, Any] | None = None,
     passes: Sequence[Pass] = (),
@@ -60,8 +62,10 @@ def compile(
         raise UsageError(f'on_miss cannot be "{on_miss}"', fix=f"Choose from: {', '.join(get_args(OnMiss))}.")
     if on_miss != "pad" and (pad_values or pad_anyway):
         raise UsageError("pad values and --pad-anyway have no effect without padding", fix="Add --on-miss pad.")
-    if on_miss != "mask" and exact:
-        raise UsageError("exact dimensions have no effect without masks", fix="Add --on-miss mask.")
+    if on_miss != "mask" and (exact or on_host or inner_dims is not None):
+        raise UsageError(
+            "--inner-dim, --on-host and exact dimensions have no effect without masks", fix="Add --on-miss mask."
+        )
     given = list(gears) if gears is not None else [{}]
     if isinstance(gears, Mapping) or not all(isinstance(gear, Mapping) for gear in given):
         raise GearError("gears must be a list of mappings", fix='Give one such as [{"x": [1, 16]}].')
@@ -88,16 +92,24 @@ def compile(
         report.overridden = list(overridden)
     stage("prepared", source)
 
-    bounds = Bounds(source.main, shapes, exact) if on_miss == "mask" else None
-    if bounds is not None and not any(map(bounds.masked, shapes)):
-        report.warnings.append(_NOTHING_TO_MASK)
-        on_miss, bounds = "error", None
     shared, settled = share(source, shapes, specialiser, stage, only_the_gears=on_miss == "error")
     run_passes(shared, passes)
     stage("shared", shared)
-    masks = MaskCompiler(shared, bounds, specialiser, elementwise_axes(elementwise)) if bounds else None
-    make = masks.make if masks else partial(exact_gear, shared, None if passes else settled, specialiser)
-    programs = make_gears(shapes, make, stage, step)
+    masks = None
+    if on_miss == "mask":
+        own, hosted = elementwise_axes(elementwise), [on_host] if isinstance(on_host, str) else on_host
+        masks = MaskCompiler(
+            shared, Bounds(source.main, shapes, exact), specialiser, own, inner_gears(inner_dims), hosted
+        )
+        programs = make_gears(shapes, masks.make, stage, step)
+        masks.require_inner_gears_used()
+        if not any(gear.symbolic.symbols or gear.symbolic.inner for gear in masks.gears):
+            report.warnings.append(_NOTHING_TO_MASK)
+            on_miss, masks = "error", None
+    if masks is None:
+        programs = make_gears(
+            shapes, partial(exact_gear, shared, None if passes else settled, specialiser), stage, step
+        )
     if on_miss == "dynamic":
         programs.append(specialiser.run(shared, {}))
     padding = None
@@ -107,7 +119,7 @@ def compile(
     plan = describe_plan(source, shapes, programs, on_miss, pins, report, padding, masks)
     for warning in report.warnings:
         warnings.warn(warning, GraphgearWarning, 2)
-    return Compiled(plan, programs)
+    return Compiled(plan, programs, [gear.masked.sections for gear in masks.gears] if masks else ())
 
 
 def _without(by_input: Mapping[str, Any], gone: set[str]) -> dict[str, Any]:

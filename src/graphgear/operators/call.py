@@ -77,6 +77,10 @@ class OpCall:
         """The same, with None for an expression that may overflow."""
         return tuple([fitting(element, self.dtype(slot)) for element in self.wrapping_elements(slot)])
 
+    def size_elements(self, slot: int) -> Elements:
+        """Those of an operand that sets sizes. Where sizes may be assumed, so is that x[k:k + 3] does not overflow."""
+        return self.wrapping_elements(slot) if self.may_assume else self.elements(slot)
+
     def integers(self, name: str, slot: int) -> tuple[int, ...] | None:
         """A list that old opsets give as an attribute and new ones as an input. None if it is left out."""
         if not self.has(slot):
@@ -187,3 +191,8 @@ def with_elements(type_: TensorType, elements: Iterable[Size | None]) -> TensorT
 
 def like_first(call: OpCall) -> TensorType:
     return call.result(call.dims())
+
+
+def no_longer(call: OpCall, axis: int) -> Size:
+    """For an operator that takes a part of its first operand."""
+    return call.dims()[axis]

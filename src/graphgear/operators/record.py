@@ -7,8 +7,9 @@ from typing import Any, TypeAlias
 from graphgear.core.graph import Value
 from graphgear.core.op import Op
 from graphgear.core.types import Array, Type
-from graphgear.operators.call import OpCall
+from graphgear.operators.call import OpCall, Sizes
 from graphgear.operators.masks.call import ContentRule, MaskRule
+from graphgear.sizes.expressions import Size
 
 TypeRule: TypeAlias = Callable[[OpCall], Type | list[Type] | None]
 """It gives the result's type or a list of types, of which those that the node does not ask for are dropped.
@@ -47,10 +48,15 @@ class Operator:
     """The operands whose values, and not just their shapes, set the result's sizes."""
     sized_by_data: bool = False
     """Whether the values that it works on set them."""
+    at_most: Callable[[OpCall, int], Size] | None = None
+    """A limit for the size that data may give an axis of its results."""
     measurable: bool = False
     """Whether one run on zeros, with the real `sizing` operands, tells the results' shapes."""
     distrusts_onnx: bool = False
     """Whether onnx's inference is known to be wrong about it, or to accept inputs that cannot run."""
+
+    multiply_adds: Callable[[OpCall, Sizes], Size] | None = None
+    """Given the sizes of its first result. Only the heavy operators have it, which are what an accelerator is for."""
 
     is_random: Callable[[Sequence[Type | None]], bool] = never
     """Given the inputs' types, with None for an absent one."""

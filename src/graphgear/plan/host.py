@@ -3,14 +3,24 @@
 Each takes its inputs by position, None for an absent one, and its attributes by keyword. An empty optional is None.
 """
 
+from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from typing import Any
 
 import numpy as np
 
-from graphgear.errors import RunError
+from graphgear.errors import NoGearError, RunError
 from graphgear.plan.data import Array
+
+
+class PastLastGear(NoGearError):
+    def __init__(self, name: str, size: int, largest: int) -> None:
+        super().__init__(
+            f'this request needs {size} for the inner size "{name}", and its largest gear is {largest}',
+            fix=f"Compile with a gear of at least {size} in --inner-dim, or send a shorter request.",
+        )
+        self.needed = {name: size}
 
 
 class GrowingList(Sequence[Any]):
@@ -90,6 +100,13 @@ def _content(optional: Any) -> Any:
     return optional
 
 
+def choose_gear(size: Array, name: str, gears: Sequence[int]) -> int:
+    """The position of the first gear that an inner size fits in."""
+    if size > gears[-1]:
+        raise PastLastGear(name, int(size), gears[-1])
+    return bisect_left(gears, size)
+
+
 def _fail(trigger: Any, message: str, node: str) -> None:
     raise RunError(
         f"the request took a branch that cannot run at this gear: {message}",
@@ -99,6 +116,7 @@ def _fail(trigger: Any, message: str, node: str) -> None:
 
 
 HOST_OPS: dict[str, Callable[..., Any]] = {
+    "Choose": choose_gear,
     "ConcatFromSequence": _concat,
     "Continues": _continues,
     "Fail": _fail,

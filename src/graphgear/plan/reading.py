@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -25,11 +26,17 @@ from graphgear.plan.schema import (
     Jump,
     Plan,
     Return,
+    Step,
     code_inputs,
     gear_shapes,
 )
 
 RECOMPILE = "Copy it again in full, or compile the model again."
+
+
+class _Signature(NamedTuple):
+    parameters: int
+    results: int
 
 
 class _Version(msgspec.Struct):
@@ -95,7 +102,9 @@ def _faults(plan: Plan, path: Path) -> Iterator[str]:
         if plan.joined is not None and not _matches(plan.joined, plan.blocks):
             yield "the joined model does not match the blocks"
         for gear in [*plan.gears, *filter(None, [plan.fallback])]:
-            yield from _code_faults(gear.code, plan) if gear.code else ["a gear has no code"]
+            results = len(plan.outputs) + (len(gear.masks.inner) if gear.masks else 0)
+            signature = _Signature(len(code_inputs(plan)), results)
+            yield from _code_faults(gear.code, signature, plan) if gear.code else ["a gear has no code"]
         for port in plan.inputs:
             yield from _data_faults(port.default, plan) if port.default else ()
 
@@ -115,8 +124,14 @@ def _mask_faults(plan: Plan, ranks: dict[str, int]) -> Iterator[str]:
         if {name: len(shape) for name, shape in each.least.items()} != ranks:
             yield "a gear's masks do not match the plan's inputs"
         formulas += [size for shape in each.outputs.values() for size in shape if size is not None]
-        formulas += [size for need in each.requirements for left, _, right in need.any_of for size in (left, right)]
+        formulas += [
+            size
+            for need in each.requirements + each.inner_requirements
+            for left, _, right in need.any_of
+            for size in (left, right)
+        ]
     ones = {dimension.name: 1 for dimension in masking.dimensions}
+    ones |= {inner.name: 1 for each in masks for inner in each.inner}
     try:
         for formula in formulas:
             number_of(formula, ones)
@@ -150,8 +165,8 @@ def _is_whole_model(data: bytes) -> bool:
         return False
 
 
-def _code_faults(code: Code, plan: Plan) -> Iterator[str]:
-    if not code.segments or len(code.segments[0].parameters) != len(code_inputs(plan)):
+def _code_faults(code: Code, signature: _Signature, plan: Plan) -> Iterator[str]:
+    if not code.segments or len(code.segments[0].parameters) != signature.parameters:
         yield "a gear's code does not take the plan's inputs"
     slots: list[int | None] = [*code.constants]
     for data in code.constants.values():
@@ -162,12 +177,14 @@ def _code_faults(code: Code, plan: Plan) -> Iterator[str]:
             slots += [*step.inputs, *step.outputs]
             block = plan.blocks[step.block] if step.block is not None and step.block < len(plan.blocks) else None
             fits = block and (len(block.inputs), len(block.outputs)) == (len(step.inputs), len(step.outputs))
-            if not (fits if step.op == "Run" else step.op in HOST_OPS):
+            if step.op == "Call":
+                yield from _call_faults(step, step.section, len(step.inputs), plan)
+            elif not (fits if step.op == "Run" else step.op in HOST_OPS):
                 yield f'a step "{step.op}" is unknown, or does not match its block'
         match segment.exit:
             case Return(values):
                 slots += values
-                is_sound = len(values) == len(plan.outputs)
+                is_sound = len(values) == signature.results
             case Jump(target, values):
                 slots += values
                 is_sound = target < len(code.segments) and len(values) == len(code.segments[target].parameters)
@@ -178,6 +195,18 @@ def _code_faults(code: Code, plan: Plan) -> Iterator[str]:
             yield f'the segment "{segment.name}" ends wrongly'
     if code.slots > len(slots) or any(slot is not None and not 0 <= slot < code.slots for slot in slots):
         yield "a slot is out of range"
+
+
+def _call_faults(step: Step, section: Any, arguments: int, plan: Plan) -> Iterator[str]:
+    if isinstance(section, list) and section:
+        for choice in section:
+            yield from _call_faults(step, choice, arguments - 1, plan)
+    elif not isinstance(section, int) or not 0 <= section < len(plan.sections):
+        yield "a step calls a section that is not there"
+    elif any(inner.op == "Call" for segment in plan.sections[section].segments for inner in segment.steps):
+        yield "a section calls another"
+    else:
+        yield from _code_faults(plan.sections[section], _Signature(arguments, len(step.outputs)), plan)
 
 
 def _data_faults(data: Data, plan: Plan) -> Iterator[str]:

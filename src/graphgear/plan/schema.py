@@ -47,11 +47,15 @@ class Buffer(Struct):
     bytes: int | None
 
 
-class Block(Struct):
+class Block(Struct, omit_defaults=True):
     file: str
     inputs: list[str]
     outputs: list[str]
     operators: dict[str, int]
+    static: bool = True
+    """Whether it declares every shape, and each operand that sets a size is a constant."""
+    host: bool = False
+    """Whether it is meant for the CPU. Then it holds no convolution, matrix product or recurrent layer."""
 
 
 class Joined(Struct):
@@ -70,6 +74,8 @@ class Step(Struct, omit_defaults=True):
     outputs: list[Count]
     block: Count | None = None
     attrs: dict[str, Any] = {}
+    section: Count | list[Any] | None = None
+    """What a Call runs. While it is a list, the next of the step's first inputs is an index into it."""
 
 
 class Return(Struct, tag="return", tag_field="kind"):
@@ -110,7 +116,15 @@ class Requirement(Struct):
     message: str
 
 
-class GearMasks(Struct):
+class InnerSize(Struct, omit_defaults=True):
+    """A number that data decides."""
+
+    name: str
+    gears: list[Count] = []
+    """A request is refused past the last of these, if there are any."""
+
+
+class GearMasks(Struct, omit_defaults=True):
     """What a masked gear takes below its own shapes, and how much of each output is then real."""
 
     least: dict[str, list[Count]]
@@ -118,6 +132,10 @@ class GearMasks(Struct):
     outputs: dict[str, list[Formula | None]]
     """An output that is not listed, and an axis that is None, are real as they come."""
     requirements: list[Requirement]
+    inner: list[InnerSize] = []
+    """What the gear's code returns after the model's outputs. Formulas may use these names too."""
+    inner_requirements: list[Requirement] = []
+    """Those that can be checked only after the run."""
 
 
 class Gear(Struct, omit_defaults=True):
@@ -200,6 +218,16 @@ class Dynamic(Struct):
     gears: list[int]
 
 
+class InnerFinding(Struct):
+    """A size that data decides."""
+
+    name: str
+    node: str
+    gears: list[Count]
+    bound: Count | None
+    """The most that any gear has room for. None if it has no bound, and what depends on it is not static."""
+
+
 class Report(Struct, omit_defaults=True):
     """Facts for people. Running needs none of them."""
 
@@ -212,6 +240,7 @@ class Report(Struct, omit_defaults=True):
     warnings: list[str]
     overridden: list[tuple[str, Count]] = []
     """The input axes whose sizes the source fixes, and --override-shape changed."""
+    inner: list[InnerFinding] = []
     masked: dict[str, list[str]] = {}
     """By operator, the nodes from which masks keep the padding."""
 
@@ -231,6 +260,7 @@ class Plan(Struct, omit_defaults=True):
     weights_bytes: Count = 0
     joined: Joined | None = None
     masking: Masking | None = None
+    sections: list[Code] = []
 
 
 def show_shapes(shapes: dict[str, Any]) -> str:

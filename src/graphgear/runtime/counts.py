@@ -5,6 +5,7 @@ import io
 import os
 import threading
 from collections import Counter
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -16,12 +17,17 @@ from graphgear.runtime.routing import RequestShapes
 Outcome = Literal["hits", "padded", "misses"]
 
 
-class Counts(NamedTuple):
-    """Requests by their input shapes. A miss was refused, or was run on the dynamic fallback."""
-
+class _ByOutcome(NamedTuple):
     hits: Counter[RequestShapes]
     padded: Counter[RequestShapes]
     misses: Counter[RequestShapes]
+
+
+class Counts(_ByOutcome):
+    """Requests by their input shapes. A miss was refused, or was run on the dynamic fallback."""
+
+    inner: dict[str, Counter[int]]
+    """For each inner size that has gears, the sizes that requests needed. It is no item of the tuple."""
 
 
 class Tally:
@@ -33,27 +39,43 @@ class Tally:
             "padded": Counter(),
             "misses": Counter(),
         }
+        self._inner: Counter[tuple[RequestShapes, tuple[tuple[str, int], ...]]] = Counter()
         self._lock = threading.Lock()
 
-    def add(self, outcome: Outcome, shapes: RequestShapes) -> None:
+    def add(self, outcome: Outcome, shapes: RequestShapes, inner_sizes: Mapping[str, int] | None = None) -> None:
         with self._lock:
             self._counts[outcome][shapes] += 1
+            if inner_sizes:
+                self._inner[shapes, tuple(inner_sizes.items())] += 1
 
     def snapshot(self) -> Counts:
         with self._lock:
-            return Counts(*(counter.copy() for counter in self._counts.values()))
+            counts = Counts(*(counter.copy() for counter in self._counts.values()))
+            counts.inner = {}
+            for (_, inner_sizes), count in self._inner.items():
+                for name, size in inner_sizes:
+                    counts.inner.setdefault(name, Counter())[size] += count
+        return counts
 
     def write_traffic(self, path: str | os.PathLike[str]) -> None:
-        if not self._dimensions:
+        """A request that was refused before an inner size was known has 0 for it."""
+        counts = self.snapshot()
+        if not self._dimensions and not counts.inner:
             raise UsageError("the model has no free dimension, so there is no traffic to plan for")
+        with self._lock:
+            requests = self._inner.copy()
+        without_inner = counts.hits + counts.padded + counts.misses
+        for (shapes, _), count in requests.items():
+            without_inner[shapes] -= count
+        requests.update({(shapes, ()): count for shapes, count in without_inner.items() if count > 0})
         places = [(self._names.index(dimension.places[0][0]), dimension.places[0][1]) for dimension in self._dimensions]
         rows: Counter[tuple[int, ...]] = Counter()
-        for counter in self.snapshot():
-            for shapes, count in counter.items():
-                if all(axis < len(shapes[slot]) for slot, axis in places):  # No gear could serve a wrong rank.
-                    rows[tuple(shapes[slot][axis] for slot, axis in places)] += count
+        for (shapes, inner_sizes), count in requests.items():
+            if all(axis < len(shapes[slot]) for slot, axis in places):  # No gear could serve a wrong rank.
+                inner = [dict(inner_sizes).get(name, 0) for name in counts.inner]
+                rows[(*(shapes[slot][axis] for slot, axis in places), *inner)] += count
         text = io.StringIO()
         writer = csv.writer(text, lineterminator="\n")
-        writer.writerow([*(dimension.name for dimension in self._dimensions), "count"])
+        writer.writerow([*(dimension.name for dimension in self._dimensions), *counts.inner, "count"])
         writer.writerows([*sizes, count] for sizes, count in sorted(rows.items()))
         write_text(Path(path), text.getvalue())

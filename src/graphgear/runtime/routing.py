@@ -1,7 +1,8 @@
 """Following the plan's route table for one request."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
+from types import MappingProxyType
 from typing import NamedTuple
 
 import numpy as np
@@ -9,9 +10,10 @@ import numpy as np
 from graphgear.errors import NoGearError
 from graphgear.plan.data import Array
 from graphgear.plan.formulas import is_met, number_of
+from graphgear.plan.host import choose_gear
 from graphgear.plan.padding import Seams, cropped_size, seams_of
 from graphgear.plan.routes import Place, Route, route_table, sizes_by_place
-from graphgear.plan.schema import GearMasks, Masking, Plan, gear_shapes, show_shapes
+from graphgear.plan.schema import GearMasks, Masking, Plan, Requirement, gear_shapes, show_shapes
 
 RequestShapes = tuple[tuple[int, ...], ...]
 """The shapes of the tensor inputs, in the plan's order."""
@@ -26,6 +28,8 @@ class Padded(NamedTuple):
     crops: dict[str, dict[int, int]]
     """By output, the axes to cut back, each with its real size."""
     more_feeds: dict[str, Array]
+    real: Mapping[str, int] = MappingProxyType({})
+    """Under masks, the request's size on each dimension."""
 
 
 class Split(NamedTuple):
@@ -57,14 +61,10 @@ class Router:
         if masking is None or masks is None:
             return self._padded(route, sizes)
         real = _real_sizes(masking, sizes)
-        for requirement in masks.requirements:
-            if not is_met(requirement, real):
-                raise NoGearError(
-                    f"the model cannot run on {show_shapes(dict(zip(self.names, shapes)))}: {requirement.message}",
-                    node=requirement.node,
-                    fix="Give shapes that the original model takes.",
-                )
-        return _masked(route.gear, masking, masks, real)
+        _require(masks.requirements, real, show_shapes(dict(zip(self.names, shapes))))
+        vector = np.array(list(real.values()), np.int64)
+        vector.flags.writeable = False
+        return Padded(route.gear, {} if masks.inner else _crops(masks, real), {masking.sizes_input: vector}, real)
 
     def _is_consistent(self, sizes: Mapping[Place, int]) -> bool:
         if any(len({sizes[place] for place in places}) > 1 for places in self.table.equal_places):
@@ -112,11 +112,28 @@ def _real_sizes(masking: Masking, sizes: Mapping[Place, int]) -> dict[str, int]:
     return {dimension.name: sizes[dimension.places[0]] for dimension in masking.dimensions}
 
 
-def _masked(gear: int, masking: Masking, masks: GearMasks, real: dict[str, int]) -> Padded:
-    crops = {
+def crops_after_run(masks: GearMasks, choice: Padded, found: Mapping[str, Array]) -> dict[str, dict[int, int]]:
+    """For a gear that has found inner sizes. Raise `NoGearError` if its outputs mean nothing at those."""
+    for inner in masks.inner:
+        if inner.gears:
+            choose_gear(found[inner.name], inner.name, inner.gears)
+    real = {**choice.real, **{name: int(size) for name, size in found.items()}}
+    _require(masks.inner_requirements, real, "this request")
+    return _crops(masks, real)
+
+
+def _require(requirements: Sequence[Requirement], real: Mapping[str, int], request: str) -> None:
+    for requirement in requirements:
+        if not is_met(requirement, real):
+            raise NoGearError(
+                f"the model cannot run on {request}: {requirement.message}",
+                node=requirement.node,
+                fix="Give inputs that the original model takes.",
+            )
+
+
+def _crops(masks: GearMasks, real: Mapping[str, int]) -> dict[str, dict[int, int]]:
+    return {
         name: {axis: number_of(size, real) for axis, size in enumerate(shape) if size is not None}
         for name, shape in masks.outputs.items()
     }
-    vector = np.array(list(real.values()), np.int64)
-    vector.flags.writeable = False
-    return Padded(gear, crops, {masking.sizes_input: vector})

@@ -12,6 +12,7 @@ import numpy as np
 
 from graphgear.errors import BundleError, GraphgearError, NoGearError, RunError, UsageError
 from graphgear.plan.data import to_array
+from graphgear.plan.host import PastLastGear
 from graphgear.plan.metadata import ModelMetadata, read_metadata
 from graphgear.plan.padding import join_outputs, leading_corner, pad_feeds, split_feeds
 from graphgear.plan.reading import read_plan
@@ -19,8 +20,8 @@ from graphgear.plan.routes import list_gears
 from graphgear.plan.schema import METADATA_KEY, WEIGHTS_FILE, Endpoint, code_inputs, show_shapes
 from graphgear.runtime.backends import Backend, make_backend
 from graphgear.runtime.blocks import Blocks
-from graphgear.runtime.counts import Counts, Tally
-from graphgear.runtime.routing import Padded, RequestShapes, Router, Split
+from graphgear.runtime.counts import Counts, Outcome, Tally
+from graphgear.runtime.routing import Padded, RequestShapes, Router, Split, crops_after_run
 from graphgear.runtime.streaming import read_ahead
 from graphgear.runtime.trampoline import Trampoline
 
@@ -170,19 +171,21 @@ class Session:
         return tuple([feeds[name].shape if name in feeds else unfed[name] for name in self._router.names])
 
     def _run_unlisted(self, feeds: dict[str, Any], shapes: RequestShapes, options: Any) -> list[Any]:
-        choice = None
+        outcome: Outcome = "misses"
+        inner_sizes: dict[str, int] = {}
         try:
-            choice = self._router.choose(shapes)
-        finally:
-            self._tally.add(
-                "misses" if choice is None else "hits" if shapes in self._router.exact else "padded", shapes
-            )
-        if choice is not None:
-            outputs = self._run_padded(feeds, choice, options)
+            if (choice := self._router.choose(shapes)) is None:
+                if self._router.table.has_fallback:
+                    return self._gears[-1](feeds, options)
+                raise self._no_gear(shapes)
+            outcome = "hits" if shapes in self._router.exact else "padded"
+            outputs = self._run_padded(feeds, choice, options, inner_sizes)
             return [outputs[name] for name in self._output_names]
-        if self._router.table.has_fallback:
-            return self._gears[-1](feeds, options)
-        raise self._no_gear(shapes)
+        except PastLastGear as error:
+            outcome, inner_sizes = "misses", inner_sizes | error.needed
+            raise
+        finally:
+            self._tally.add(outcome, shapes, inner_sizes)
 
     def _no_gear(self, shapes: RequestShapes) -> NoGearError:
         other_ways = ", or compile with --on-miss mask" if self._plan.on_miss == "error" else ""
@@ -192,23 +195,33 @@ class Session:
             fix=f"Compile a gear for this shape{other_ways}.",
         )
 
-    def _run_padded(self, feeds: dict[str, Any], choice: Padded | Split, options: Any) -> dict[str, Any]:
+    def _run_padded(
+        self, feeds: dict[str, Any], choice: Padded | Split, options: Any, inner_sizes: dict[str, int]
+    ) -> dict[str, Any]:
+        """It notes in `inner_sizes` what the request needed of each that has gears."""
         if isinstance(choice, Split):
-            return self._run_in_parts(feeds, choice, options)
+            return self._run_in_parts(feeds, choice, options, inner_sizes)
         run = self._gears[choice.gear]
         if self._file_masks_itself:
             return dict(zip(self._output_names, run(feeds, options)))
         padded = pad_feeds(feeds, self._router.gears[choice.gear], self._router.table.pad_values)
-        outputs = dict(zip(self._output_names, run(padded | choice.more_feeds, options)))
-        return outputs | {name: leading_corner(outputs[name], sizes) for name, sizes in choice.crops.items()}
+        results, crops = run(padded | choice.more_feeds, options), choice.crops
+        outputs, masks = dict(zip(self._output_names, results)), self._plan.gears[choice.gear].masks
+        if masks is not None and masks.inner:
+            found = {inner.name: size for inner, size in zip(masks.inner, results[len(outputs) :])}
+            inner_sizes.update({inner.name: int(found[inner.name]) for inner in masks.inner if inner.gears})
+            crops = crops_after_run(masks, choice, found)
+        return outputs | {name: leading_corner(outputs[name], sizes) for name, sizes in crops.items()}
 
-    def _run_in_parts(self, feeds: dict[str, Any], split: Split, options: Any) -> dict[str, Any]:
+    def _run_in_parts(
+        self, feeds: dict[str, Any], split: Split, options: Any, inner_sizes: dict[str, int]
+    ) -> dict[str, Any]:
         answers = []
         for start, stop in split.parts:
             part = split_feeds(feeds, split.seams, start, stop)
             choice = self._router.choose(self._shapes_of(part))
             assert choice is not None  # Only a dimension that is served from a size of 1 up is split.
-            answers.append(self._run_padded(part, choice, options))
+            answers.append(self._run_padded(part, choice, options, inner_sizes))
         return join_outputs(answers, split.seams)
 
     def _open_bundle(self, folder: Path, max_trips: int | None) -> list[_Gear]:

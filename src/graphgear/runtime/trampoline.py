@@ -1,7 +1,7 @@
 """Following a gear's code: one loop from segment to segment, so that stack and memory do not grow with trips."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -24,13 +24,13 @@ class Trampoline:
         self._start: list[Any] = [None] * (code.slots + 2)
         for slot, data in code.constants.items():
             self._start[slot] = to_array(data, weights)
-        self._actions = [
-            [
-                _host(step, max_trips) if step.block is None else _run(step, step.block, plan, blocks)
-                for step in segment.steps
-            ]
-            for segment in code.segments
-        ]
+
+        def action(step: Step) -> _Action:
+            if step.op == "Call":
+                return _call(step, lambda number: Trampoline(plan.sections[number], plan, blocks, weights, max_trips))
+            return _host(step, max_trips) if step.block is None else _run(step, step.block, plan, blocks)
+
+        self._actions = [list(map(action, segment.steps)) for segment in code.segments]
 
     def __call__(self, inputs: Sequence[Any], run_options: Any) -> list[Any]:
         segments, actions, slots = self._segments, self._actions, self._start.copy()
@@ -60,6 +60,20 @@ def _run(step: Step, index: int, plan: Plan, blocks: Blocks) -> _Action:
     def run(slots: list[Any]) -> None:
         results = blocks[index](names, {name: slots[slot] for name, slot in sources}, slots[_OPTIONS])
         for slot, value in zip(targets, results):
+            slots[slot] = value
+
+    return run
+
+
+def _call(step: Step, opened: Callable[[int], Trampoline]) -> _Action:
+    sources, section_at = _input_slots(step), cache(opened)
+
+    def run(slots: list[Any]) -> None:
+        section: Any = step.section
+        arguments = [slots[slot] for slot in sources]
+        while isinstance(section, list):
+            section = section[arguments.pop(0)]
+        for slot, value in zip(step.outputs, section_at(section)(arguments, slots[_OPTIONS])):
             slots[slot] = value
 
     return run

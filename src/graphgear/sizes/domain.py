@@ -22,6 +22,10 @@ class Domain:
         self._possible: dict[tuple[Comparison, ...], bool] = {}
         self._covered: dict[Size, bool] = {}
 
+    @classmethod
+    def up_to(cls, bounds: Mapping[Atom, int]) -> "Domain":
+        return cls({symbol: np.arange(symbol.low, bound + 1) for symbol, bound in bounds.items()})
+
     def covers(self, size: Size) -> bool:
         if size not in self._covered:
             self._covered[size] = symbols_in(size) <= self.values.keys()
@@ -63,7 +67,7 @@ class Domain:
     def under(self, requirement: Requirement) -> "Domain":
         """Without the values that fail a requirement on one symbol. One on several leaves the domain as it is."""
         symbols = requirement.symbols
-        if len(symbols) != 1:
+        if len(symbols) != 1 or not self.decides(requirement):
             return self
         (symbol,) = symbols
         values = self.values[symbol]
@@ -74,7 +78,10 @@ class Domain:
         return not all(values.size for values in self.values.values())
 
     def _grid(self, symbols: Iterable[Atom]) -> dict[Atom, Any] | None:
-        columns = {symbol: self.values[symbol] for symbol in symbols}
+        """None if there are too many combinations, or if the values of a symbol are not known."""
+        if not self.values.keys() >= (wanted := set(symbols)):
+            return None
+        columns = {symbol: self.values[symbol] for symbol in wanted}
         if len(columns) > 1 and math.prod(column.size for column in columns.values()) > _MAX_COMBINATIONS:
             return None
         return dict(zip(columns, np.ix_(*columns.values())))
@@ -96,6 +103,8 @@ class Domain:
         alone = polynomial({(atom,): 1})
         if self._grid(symbols_in(alone)) is not None:
             return self.extremes(alone)
+        if atom.kind == "symbol":
+            return atom.low, atom.high
         (left_low, left_high), (right_low, right_high) = map(self.extremes, atom.operands)
         if atom.kind in ("min", "max"):
             choose = min if atom.kind == "min" else max

@@ -6,7 +6,7 @@ from onnx import TensorProto
 
 from graphgear.core.graph import Value
 from graphgear.core.types import TensorType
-from graphgear.operators.call import AskKernel, OpCall
+from graphgear.operators.call import AskKernel, OpCall, Sizes
 from graphgear.operators.families.products import zero_point
 from graphgear.operators.families.windows import Window, auto_pad, pads_to_same_size, under_windows, windows
 from graphgear.operators.masks.buffers import Buffer
@@ -15,7 +15,7 @@ from graphgear.operators.masks.toolkit import Masks
 from graphgear.operators.record import Operator
 from graphgear.sizes.arithmetic import floor_div, minimum
 from graphgear.sizes.conditions import at_most, equal
-from graphgear.sizes.expressions import Size
+from graphgear.sizes.expressions import Size, product
 from graphgear.sizes.ordering import is_at_most, is_less
 
 
@@ -42,7 +42,10 @@ def _conv(*, weight_slot: int = 1, zero_slot: int | None = None, dtype: int = 0,
         image, weight = _with_channels_filled(call, m, image, call.buffer(weight_slot), 1, zero)
         return call.native({0: image, weight_slot: weight}, op)
 
-    return Operator(infer, measurable=True, mask=mask, content=finite_by_weights)
+    def multiply_adds(call: OpCall, result: Sizes) -> Size:
+        return product(result) * product(call.dims(weight_slot)[1:])
+
+    return Operator(infer, multiply_adds=multiply_adds, measurable=True, mask=mask, content=finite_by_weights)
 
 
 def _with_channels_filled(
@@ -110,7 +113,13 @@ OPERATORS = {
     **dict.fromkeys(("Conv", "com.microsoft.FusedConv"), _conv()),
     "ConvInteger": _conv(zero_slot=2, dtype=TensorProto.INT32),
     **dict.fromkeys(("QLinearConv", "com.microsoft.QLinearConv"), _conv(weight_slot=3, zero_slot=2, dtype_slot=7)),
-    "ConvTranspose": Operator(_conv_transpose, measurable=True, mask=_mask_conv_transpose, content=finite_by_weights),
+    "ConvTranspose": Operator(
+        _conv_transpose,
+        measurable=True,
+        multiply_adds=lambda call, _: product(call.dims()) * product(call.dims(1)[1:]),
+        mask=_mask_conv_transpose,
+        content=finite_by_weights,
+    ),
     "com.microsoft.ConvTransposeWithDynamicPads": Operator(sizing=(2,), measurable=True),
     **dict.fromkeys(
         ("com.microsoft.CausalConvWithState", "com.microsoft.WordConvEmbedding"), Operator(measurable=True)

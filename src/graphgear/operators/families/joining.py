@@ -76,7 +76,7 @@ def _drop_empty_parts(op: Op, inputs: list[Value], result: Type) -> Rewritten:
 
 def asked_sizes(call: OpCall, slot: int) -> list[Size | None]:
     """The sizes in an operand that is a shape."""
-    sizes = call.elements(slot)
+    sizes = call.size_elements(slot)
     for size in sizes:
         if isinstance(size, int) and size < 0:
             raise Clash(f"{show_dims(sizes)} is not a shape")

@@ -20,6 +20,7 @@ from graphgear.operators.masks.call import (
 from graphgear.operators.masks.toolkit import Masks
 from graphgear.operators.record import Operator
 from graphgear.sizes.conditions import equal
+from graphgear.sizes.expressions import Size, product
 
 _MISMATCH = "cannot multiply the matrices {0} and {%d}"
 
@@ -32,12 +33,17 @@ def _product_dims(call: OpCall, left: Sizes, right: Sizes, right_slot: int = 1) 
     return call.broadcast(left[:-2], right[:-2]) + left[-2:-1] + (() if is_vector else right[-1:])
 
 
+def _product_work(call: OpCall, result: Sizes) -> Size:
+    dims = call.dims()
+    return product(result) * dims[-2 if call.attrs.get("transA") and len(dims) > 1 else -1]
+
+
 def _matmul(mask: MaskRule, *, right_slot: int = 1, dtype: int = 0, dtype_slot: int = 0) -> Operator:
     def infer(call: OpCall) -> TensorType:
         dims = _product_dims(call, call.dims(), call.dims(right_slot), right_slot)
         return call.result(dims, dtype or call.dtype(dtype_slot))
 
-    return Operator(infer, mask=mask, content=finite_by_weights)
+    return Operator(infer, multiply_adds=_product_work, mask=mask, content=finite_by_weights)
 
 
 def _transposed_if(call: OpCall, flag: str, slot: int) -> Sizes:
@@ -179,17 +185,26 @@ OPERATORS = {
     "com.microsoft.MatMulIntegerToFloat": _matmul(_quantised_product(4), dtype_slot=2),
     **dict.fromkeys(
         ("com.microsoft.FusedMatMul", "com.microsoft.TransposeMatMul"),
-        Operator(_fused_matmul, measurable=True, mask=_mask_product, content=finite_by_weights),
+        Operator(
+            _fused_matmul, measurable=True, multiply_adds=_product_work, mask=_mask_product, content=finite_by_weights
+        ),
     ),
     **dict.fromkeys(
         ("Gemm", "com.microsoft.FusedGemm"),
-        Operator(_gemm, measurable=True, mask=_mask_product, content=finite_by_weights),
+        Operator(_gemm, measurable=True, multiply_adds=_product_work, mask=_mask_product, content=finite_by_weights),
     ),
     **dict.fromkeys(
         ("com.microsoft.MatMulBnb4", "com.microsoft.MatMulNBits"),
-        Operator(_by_packed_weights, mask=by_rows, content=finite_by_weights),
+        Operator(_by_packed_weights, multiply_adds=_product_work, mask=by_rows, content=finite_by_weights),
     ),
-    "Einsum": Operator(_einsum, measurable=True, distrusts_onnx=True, mask=_mask_einsum, content=finite_by_weights),
+    "Einsum": Operator(
+        _einsum,
+        measurable=True,
+        distrusts_onnx=True,
+        multiply_adds=lambda call, _: product(_label_sizes(call).values()),
+        mask=_mask_einsum,
+        content=finite_by_weights,
+    ),
     "Det": Operator(mask=_by_matrices),
     "com.microsoft.Inverse": Operator(like_first, mask=_by_matrices),
     **dict.fromkeys(("com.microsoft.MoE", "com.microsoft.QMoE"), Operator(like_first)),

@@ -5,7 +5,7 @@ from typing import Any
 from onnx import TensorProto
 
 from graphgear.core.types import Type
-from graphgear.operators.call import OpCall, replaced
+from graphgear.operators.call import OpCall, Sizes, replaced
 from graphgear.operators.masks.buffers import NoMaskRule
 from graphgear.operators.masks.call import (
     MaskCall,
@@ -15,6 +15,7 @@ from graphgear.operators.masks.call import (
 from graphgear.operators.masks.toolkit import Masks
 from graphgear.operators.record import Operator
 from graphgear.sizes.conditions import equal
+from graphgear.sizes.expressions import Size, product
 from graphgear.sizes.ordering import differ
 
 _LENGTHS = 4
@@ -68,11 +69,23 @@ def _mask_recurrent(call: MaskCall, m: Masks) -> Masked:
     return call.native(operands)
 
 
+def _work(call: OpCall, _: Sizes) -> Size:
+    """Each weight is used once a step and a row."""
+    return product(call.dims()[:2]) * (product(call.dims(1)) + product(call.dims(2)))
+
+
 OPERATORS = {
     **dict.fromkeys(
         ("GRU", "LSTM", "RNN"),
-        Operator(_recurrent, measurable=True, distrusts_onnx=True, mask=_mask_recurrent, content=finite_by_weights),
+        Operator(
+            _recurrent,
+            measurable=True,
+            distrusts_onnx=True,
+            multiply_adds=_work,
+            mask=_mask_recurrent,
+            content=finite_by_weights,
+        ),
     ),
-    "com.microsoft.DynamicQuantizeLSTM": Operator(_quantised_lstm, mask=_mask_recurrent),
+    "com.microsoft.DynamicQuantizeLSTM": Operator(_quantised_lstm, multiply_adds=_work, mask=_mask_recurrent),
     "com.microsoft.AttnLSTM": Operator(measurable=True),
 }

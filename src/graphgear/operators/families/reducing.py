@@ -8,7 +8,16 @@ from onnx import TensorProto
 
 from graphgear.core.graph import Value
 from graphgear.core.types import TensorType, Type, is_tracked, numpy_dtype
-from graphgear.operators.call import AskKernel, OpCall, axis_in, element_array, like_first, replaced, with_elements
+from graphgear.operators.call import (
+    AskKernel,
+    OpCall,
+    axis_in,
+    element_array,
+    like_first,
+    no_longer,
+    replaced,
+    with_elements,
+)
 from graphgear.operators.families.integer_arithmetic import greatest, least
 from graphgear.operators.masks.buffers import Buffer, Content
 from graphgear.operators.masks.call import (
@@ -206,7 +215,7 @@ OPERATORS = {
     "ReduceLogSum": _reduction(_filling(0)),
     "ReduceLogSumExp": _reduction(_filling(-math.inf), content=_extreme_content),
     **dict.fromkeys(("ArgMax", "ArgMin"), Operator(_arg_extreme, mask=_mask_arg_extreme)),
-    "TopK": Operator(_top_k, sizing=(1,), mask=_mask_top_k),
+    "TopK": Operator(_top_k, sizing=(1,), at_most=no_longer, mask=_mask_top_k),
     "CumSum": Operator(like_first, mask=_accumulating(0), content=_total_content),
     "CumProd": Operator(like_first, mask=_accumulating(1)),
     "LogCumSumExp": Operator(like_first, mask=_accumulating(-math.inf)),

@@ -7,7 +7,7 @@ import numpy as np
 
 from graphgear.core.op import Op
 from graphgear.core.types import Array, Dim, TensorType, Type
-from graphgear.operators.call import AskOnnx, Clash, OpCall, axis_in, replaced
+from graphgear.operators.call import AskOnnx, Clash, OpCall, axis_in, no_longer, replaced
 from graphgear.operators.families.reshaping import keeps_dims
 from graphgear.operators.masks.buffers import Buffer, NoMaskRule
 from graphgear.operators.masks.call import MaskCall, Masked, as_first, by_batch
@@ -32,7 +32,7 @@ class Span(NamedTuple):
 
 def spans(call: OpCall) -> dict[int, Span | None]:
     """For each axis that a Slice names, what it takes, if that is known."""
-    starts, ends = map(call.elements, (1, 2)) if call.has(1) else (call.attrs["starts"], call.attrs["ends"])
+    starts, ends = map(call.size_elements, (1, 2)) if call.has(1) else (call.attrs["starts"], call.attrs["ends"])
     return _spans(call.dims(), starts, ends, call.integers("axes", 3), call.integers("steps", 4))
 
 
@@ -128,6 +128,8 @@ def _taken(m: Masks, buffer: Buffer, axis: int, span: Span) -> Buffer:
     if span == (0, 1, buffer.sizes[axis]):
         return buffer
     m.works_along(buffer.sizes[axis], start, length)
+    if not m.domain.covers(start):
+        return m.take(buffer, axis, length, lambda position: start + step * position)
     first, count = m.bound(start), m.bound(length)
     if step < 0 or m.domain.is_possible(at_most(start + 1, first), at_most(1, length)):
         return m.take(buffer, axis, length, lambda position: start + step * position)
@@ -141,7 +143,7 @@ def _mask_slice(call: MaskCall, m: Masks) -> Masked:
     for axis, span in spans(call).items():
         if span is None:
             raise NoMaskRule("data decides what it takes")
-        buffer = _taken(m, buffer, axis, span)
+        buffer = _taken(m, buffer, axis, span._replace(length=call.result_sizes()[axis]))
     return buffer
 
 
@@ -156,11 +158,24 @@ def _mask_split(call: MaskCall, m: Masks) -> Masked:
 
 OPERATORS = {
     "Slice": Operator(
-        _slice, sizing=(1, 2, 3, 4), fold=_fold_slice, moves=FIRST, is_identity=_takes_everything, mask=_mask_slice
+        _slice,
+        sizing=(1, 2, 3, 4),
+        at_most=no_longer,
+        fold=_fold_slice,
+        moves=FIRST,
+        is_identity=_takes_everything,
+        mask=_mask_slice,
     ),
     "DynamicSlice": Operator(_slice, sizing=(1, 2, 3), mask=_mask_slice, content=as_first),
     "Split": Operator(
-        _split, sizing=(1,), measurable=True, fold=_fold_split, moves=FIRST, is_identity=keeps_dims, mask=_mask_split
+        _split,
+        sizing=(1,),
+        at_most=no_longer,
+        measurable=True,
+        fold=_fold_split,
+        moves=FIRST,
+        is_identity=keeps_dims,
+        mask=_mask_split,
     ),
     "Crop": Operator(measurable=True, mask=by_batch),
     "CenterCropPad": Operator(sizing=(1,)),

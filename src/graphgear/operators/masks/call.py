@@ -24,7 +24,7 @@ class MaskCall(OpCall):
     def __init__(
         self, node: Node, builder: Any, buffer_of: Callable[[Value], Buffer], content_of: Callable[[Value], Content]
     ) -> None:
-        super().__init__(node.op, node.inputs)
+        super().__init__(node.op, node.inputs, may_assume=True)
         self.node = node
         self._builder = builder
         self._buffer_of = buffer_of

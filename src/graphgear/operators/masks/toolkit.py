@@ -36,6 +36,8 @@ class Masks:
         """Whether anything written since this was last reset depends on a real size."""
         self.mixed: set[Atom] = set()
         """The symbols of the axes along which elements were combined or moved, or that served as numbers."""
+        self.found: dict[Size, Value] = {}
+        """Each size that a rule had to compute from the data, as a scalar of int64."""
         self._read = read
         self._sizes = SizeNodes(builder, opset, read)
 

@@ -1,26 +1,23 @@
 """The symbolic program that masking starts from: each size is a formula of the request's, and its limits are known."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
-import numpy as np
-
-from graphgear.core.analyses import all_nodes
-from graphgear.core.graph import Graph
+from graphgear.core.analyses import all_nodes, reachable_graphs
+from graphgear.core.graph import Graph, Value
 from graphgear.core.program import Program
-from graphgear.core.types import Type
-from graphgear.errors import ShapeError, UsageError
+from graphgear.core.types import TensorType, Type
+from graphgear.errors import UsageError
 from graphgear.passes.masking import float_sizes
+from graphgear.passes.masking.inner_sizes import InnerGears, InnerSize, InnerSymbols
 from graphgear.passes.masking.spelling import ElementwiseAxes, by_definition, declared_elementwise
 from graphgear.passes.specialiser import FoldOptions, Specialiser
-from graphgear.passes.specialiser.symbols import Demand, Symbols
-from graphgear.passes.specialiser.walk import CANNOT_RUN
+from graphgear.passes.specialiser.symbols import Demand
 from graphgear.sizes.conditions import Requirement
 from graphgear.sizes.domain import Domain
-from graphgear.sizes.expressions import Atom, Size, symbol, symbols_in
+from graphgear.sizes.expressions import Atom, Expr, Size, symbol, symbols_in
 
 OLDEST_OPSET = 9
-_MAX_FORMULA_LENGTH = 400
 
 Requirements = Mapping[Requirement, Demand]
 InputsFor = Callable[[Mapping[str, Size]], Mapping[str, Type]]
@@ -32,10 +29,19 @@ class Symbolic(NamedTuple):
     symbols: dict[str, Atom]
     """By dimension. None of them is below its `low` in a request that can run."""
     requirements: Mapping[Graph, Requirements]
+    inner: dict[Atom, InnerSize]
+    """The inner sizes that the program has, each after those that its limit mentions."""
+    elements: dict[Atom, tuple[Value, int]]
+    """For each symbol that stands for an element of a tensor, the first such tensor and the element's index."""
 
 
 def analyse(
-    program: Program, inputs_for: InputsFor, largest: Mapping[str, int], options: FoldOptions, own: ElementwiseAxes
+    program: Program,
+    inputs_for: InputsFor,
+    largest: Mapping[str, int],
+    options: FoldOptions,
+    own: ElementwiseAxes,
+    inner_gears: InnerGears | None = None,
 ) -> Symbolic:
     """The result holds for sizes up to `largest`, each of which is at least 2."""
     opset = program.opsets.get("", 0)
@@ -47,41 +53,53 @@ def analyse(
     handlers = {**by_definition(kinds, opset), **float_sizes.HANDLERS, **declared_elementwise(own)}
     specialiser = Specialiser(program.opsets, options, may_assume=True)
 
-    def walk(least: Mapping[str, int]) -> Symbolic:
-        sizes, symbols = (
-            {name: symbol(name, least[name], largest[name]) for name in largest},
-            Symbols(_MAX_FORMULA_LENGTH),
-        )
+    def walk(least: Mapping[str, int], gears: InnerGears) -> Symbolic:
+        sizes = {name: symbol(name, least[name], largest[name]) for name in largest}
+        atoms = {name: atom for name in sizes for atom in symbols_in(sizes[name])}
+        symbols = InnerSymbols(atoms.values(), gears)
         result = specialiser.run_symbolically(program, inputs_for(sizes), symbols, handlers)
-        return Symbolic(
-            result, {name: atom for name in sizes for atom in symbols_in(sizes[name])}, symbols.requirements
-        )
+        return Symbolic(result, atoms, symbols.requirements, *_in_use(result, symbols))
 
-    first = walk(dict.fromkeys(largest, 0))
+    gears = inner_gears or {}
+    first = walk(dict.fromkeys(largest, 0), gears)
     # Formulas are much simpler once it is known that, say, an image is not empty.
-    domain, _ = narrowed(first, largest)
-    least = {name: min(int(domain.values[atom][0]), largest[name] - 1) for name, atom in first.symbols.items()}
-    return walk(least) if any(least.values()) else first
+    least = {name: min(size, largest[name] - 1) for name, size in _least_sizes(first).items()}
+    if None in gears and len(first.inner) == 1 and not next(iter(first.inner.values())).gears:
+        return walk(least, {next(iter(first.inner)).text: gears[None]})  # The gears can only be meant for that one.
+    return walk(least, gears) if any(least.values()) else first
 
 
-def narrowed(symbolic: Symbolic, bounds: Mapping[str, int]) -> tuple[Domain, dict[Requirement, Demand]]:
-    """The sizes up to `bounds` that may run, and the requirements that a request must be checked against."""
-    domain = Domain({atom: np.arange(atom.low, bounds[name] + 1) for name, atom in symbolic.symbols.items()})
-    if domain.is_empty:
-        raise ShapeError("the model runs at no size up to this gear", fix=CANNOT_RUN)
-    kept = {}
-    for requirement, demand in open_requirements(symbolic.requirements.get(symbolic.program.main, {}), domain).items():
-        if not domain.proves(requirement):
-            domain, kept[requirement] = domain.under(requirement), demand
-            if domain.is_empty:
-                raise ShapeError(f"at every size up to this gear, {demand.message}", node=demand.node, fix=CANNOT_RUN)
-    return domain, kept
+def symbols_of(type_: Type | None, *, with_elements: bool = True) -> set[Atom]:
+    if not isinstance(type_, TensorType):
+        return set()
+    sizes = [*(type_.dims or ()), *((type_.elements or ()) if with_elements else ())]
+    return {atom for size in sizes if isinstance(size, Expr) for atom in symbols_in(size)}
 
 
-def open_requirements(requirements: Requirements, domain: Domain) -> dict[Requirement, Demand]:
-    """Those that some request may fail. One on a size that data decides is left to the operator."""
-    return {
-        requirement: demand
-        for requirement, demand in requirements.items()
-        if domain.decides(requirement) and not domain.proves(requirement)
-    }
+def _least_sizes(symbolic: Symbolic) -> dict[str, int]:
+    domain = Domain.up_to({atom: atom.high for atom in symbolic.symbols.values()})
+    for requirement in symbolic.requirements.get(symbolic.program.main, {}):
+        narrower = domain.under(requirement)
+        domain = domain if narrower.is_empty else narrower  # Each gear will say why it cannot run.
+    return {name: int(domain.values[atom][0]) for name, atom in symbolic.symbols.items()}
+
+
+def _in_use(program: Program, symbols: InnerSymbols) -> tuple[dict[Atom, InnerSize], dict[Atom, tuple[Value, int]]]:
+    elements: dict[Atom, tuple[Value, int]] = {}
+    types: set[Type | None] = set()
+    for graph in reachable_graphs(program.main):
+        for value in _defined_in(graph):
+            if value.type not in types and isinstance(value.type, TensorType):
+                types.add(value.type)
+                for index, element in enumerate(value.type.elements or ()):
+                    if isinstance(element, Expr) and element.atom is not None and symbols.is_element(element.atom):
+                        elements.setdefault(element.atom, (value, index))
+    used = set[Atom]().union(*map(symbols_of, types)) if symbols.inner else set()
+    for atom, inner in reversed(symbols.inner.items()):
+        if atom in used:
+            used |= symbols_in(inner.limit or 0) | symbols_in(inner.formula or 0)
+    return {atom: inner for atom, inner in symbols.inner.items() if atom in used}, elements
+
+
+def _defined_in(graph: Graph) -> Sequence[Value]:
+    return [*graph.parameters, *(value for node in graph.nodes for value in node.outputs)]

@@ -15,14 +15,19 @@ from graphgear.errors import ShapeError
 from graphgear.operators.bodies import scan_layout
 from graphgear.operators.call import axis_in
 from graphgear.operators.masks.buffers import Buffer, NoMaskRule
-from graphgear.operators.masks.size_nodes import one_if_unmet
-from graphgear.passes.masking.analysis import open_requirements
+from graphgear.operators.masks.size_nodes import SizeNodes, one_if_unmet
+from graphgear.passes.masking.domains import open_requirements
+from graphgear.passes.masking.hosting import real_value
+from graphgear.passes.masking.inner_sizes import InnerSize
 from graphgear.passes.masking.masker import ControlRule, Masker
+from graphgear.passes.specialiser.symbols import Demand
 from graphgear.passes.specialiser.virtual import only_element
 from graphgear.passes.specialiser.walk import CANNOT_RUN
-from graphgear.sizes.expressions import Size
+from graphgear.sizes.conditions import Requirement, at_most
+from graphgear.sizes.expressions import Atom, Size, symbol
 
 _Arm = Callable[[Masker], Sequence[Value]]
+_Check = tuple[Requirement, Demand]
 
 
 def _if(masker: Masker, node: Node) -> Sequence[Value]:
@@ -38,34 +43,58 @@ def _if(masker: Masker, node: Node) -> Sequence[Value]:
 
 
 def _run(body: Any, wanted: Sequence[Type | None]) -> _Arm:
-    """A body that first checks what its nodes require of the sizes, and gives buffers for results of these types."""
-
-    @may_nest_deeply
-    def checked(masker: Masker, remaining: list[Any]) -> Sequence[Value]:
-        if not remaining:
-            masker.copy(body)
-            return [_as_buffer_for(masker, value, type_) for value, type_ in zip(body.outputs, wanted)]
-        (requirement, demand), types = remaining[0], [masker.bounded(type_) for type_ in wanted]
-        fails = masker.out.Cast(masker.masks.number(one_if_unmet(requirement)), to=TensorProto.BOOL)
-        failure = Op(FAIL, {"message": demand.message, "node": demand.node}, len(types))
-
-        def failing(inner: Masker) -> Sequence[Value]:
-            return inner.out.append(failure, [fails], masker.out.label, (), types)
-
-        return _branch(masker, fails, [failing, lambda inner: checked(inner, remaining[1:])], types, masker.out.label)
+    """A body that checks what its nodes require of the sizes, and gives what holds results of these types."""
 
     def arm(masker: Masker) -> Sequence[Value]:
-        required = masker.state.symbolic.requirements.get(body, {}) if not body.find(FAIL) else {}
-        return checked(masker, list(open_requirements(required, masker.state.domain).items()))
+        symbolic, types = masker.state.symbolic, [masker.bounded(type_) for type_ in wanted]
+        required = symbolic.requirements.get(body, {}) if not body.find(FAIL) else {}
+        inner = {atom: each for atom, each in symbolic.inner.items() if each.node.graph is body}
+        own = {*inner, *(atom for atom, (value, _) in symbolic.elements.items() if value.graph is body)}
+        before: list[_Check] = []
+        after = [_within_gears(atom, each) for atom, each in inner.items() if each.gears and not masker.state.goes_on]
+        for requirement, demand in open_requirements(symbolic, required, masker.state.domain).items():
+            (before if own.isdisjoint(requirement.symbols) else after).append((requirement, demand))
+
+        def results(each: Masker) -> Sequence[Value]:
+            each.copy(body.nodes)
+            held = [_as_buffer_for(each, value, type_) for value, type_ in zip(body.outputs, wanted)]
+            return _checked(each, after, lambda _: held, types)
+
+        return _checked(masker, before, results, types)
 
     return arm
 
 
+def _within_gears(atom: Atom, inner: InnerSize) -> _Check:
+    """In a body, an inner size has only its largest gear."""
+    message = f'the inner size "{atom.text}" is past its largest gear, {inner.gears[-1]}'
+    return Requirement((at_most(symbol(atom.text), inner.gears[-1]),), message), Demand(inner.node.describe(), message)
+
+
+@may_nest_deeply
+def _checked(masker: Masker, checks: Sequence[_Check], then: _Arm, types: Sequence[Type]) -> Sequence[Value]:
+    if not checks:
+        return then(masker)
+    (requirement, demand), m = checks[0], masker.masks
+    inner = {atom.text: atom for atom in masker.state.symbolic.inner}
+    m.works_along(*(size for left, _, right in requirement.any_of for size in (left, right)))
+    m.has_used_a_size = True
+    nodes = SizeNodes(masker.out, m.opset, lambda atom: masker.needed(inner.get(atom.text, atom)))
+    fails = masker.out.Cast(nodes.of(one_if_unmet(requirement)), to=TensorProto.BOOL)
+    failure = Op(FAIL, {"message": demand.message, "node": demand.node}, len(types))
+
+    def failing(each: Masker) -> Sequence[Value]:
+        return each.out.append(failure, [fails], masker.out.label, (), types)
+
+    arms = [failing, lambda each: _checked(each, checks[1:], then, types)]
+    return _branch(masker, fails, arms, types, masker.out.label)
+
+
 def _as_buffer_for(masker: Masker, value: Value, type_: Any) -> Value:
-    if not is_static(masker.bounded(type_)) or not is_static(masker.bounded(value.type)):
-        if masker.is_padded(value.type):
-            raise NoMaskRule("data decides a size of one of its results")
-        return masker.value_of(value)
+    if not masker.has_buffer(type_):
+        return real_value(masker, value)
+    if not masker.has_buffer(value.type):
+        raise NoMaskRule("data decides a size of one of its results")
     return masker.masks.fitted(masker.buffer_of(value), type_.dims).value
 
 
@@ -151,7 +180,7 @@ def _moving_count(masker: Masker, gathered: Sequence[Value], axes: Sequence[int]
     """The trips of a loop that gathers items, if a real size decides them."""
     dims: Any = gathered[0].type.dims if gathered and isinstance(gathered[0].type, TensorType) else None
     count = dims[axes[0]] if dims else 0
-    return count if not isinstance(count, int) and masker.state.domain.covers(count) else None
+    return count if not isinstance(count, int) and masker.has_buffer(TensorType(0, (count,))) else None
 
 
 def _scan(masker: Masker, node: Node) -> Sequence[Value]:

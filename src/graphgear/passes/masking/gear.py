@@ -1,36 +1,45 @@
 """Masking a whole program for one set of bounds."""
 
 import dataclasses
+import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from onnx import TensorProto
 
-from graphgear.core.graph import Constant, Graph, Node, Value
+from graphgear.core.graph import Constant, Graph, Node, Parameter, Value
+from graphgear.core.labels import Port
 from graphgear.core.naming import NamePool
 from graphgear.core.program import Program
-from graphgear.core.types import TensorType, is_static, without_symbols
-from graphgear.errors import MaskError
+from graphgear.core.types import TensorType, Type, is_static, without_symbols
 from graphgear.ir.edits import Edit
-from graphgear.operators.masks.buffers import Buffer, Content, NoMaskRule
+from graphgear.operators.masks.buffers import Buffer, Content
 from graphgear.passes.dead_code import remove_dead_code
-from graphgear.passes.masking.analysis import Requirements, Symbolic, narrowed
+from graphgear.passes.masking.analysis import Requirements, Symbolic, symbols_of
 from graphgear.passes.masking.control import CONTROL_RULES
-from graphgear.passes.masking.masker import Masker, MaskState
+from graphgear.passes.masking.cuts import Cut, Cutter, Passed
+from graphgear.passes.masking.domains import at_inner_gears, gear_domain
+from graphgear.passes.masking.masker import Masker, MaskState, buffer_type, is_formula
+from graphgear.passes.masking.sections import Found, Section, joined
 from graphgear.passes.masking.spelling import ElementwiseAxes
 from graphgear.passes.specialiser.emitter import Emitter
 from graphgear.passes.specialiser.knowledge import Knowledge
 from graphgear.passes.specialiser.symbols import Symbols
 from graphgear.sizes.domain import Domain
-from graphgear.sizes.expressions import Atom, Expr, Size
+from graphgear.sizes.expressions import Atom, Expr, Size, symbols_in
 
 _SIZES_INPUT = "real_sizes"
+_SCALAR = TensorType(TensorProto.INT64, ())
 
 
 class MaskedGear(NamedTuple):
     program: Program
-    """It has one more input, the last: the request's size on each dimension."""
+    """It has one more input, the last: the request's size on each dimension. Each inner size has its largest gear."""
+    sections: list[Section]
+    """The same, with every gear of the inner sizes."""
+    reported: list[Atom]
+    """The numbers that data decides and the caller needs. The program gives them after the model's outputs."""
     output_shapes: list[tuple[Size | None, ...] | None]
     """The real sizes of the outputs. What is None here is not padded."""
     domain: Domain
@@ -42,13 +51,23 @@ class MaskedGear(NamedTuple):
     """The symbols of the axes along which one position may depend on another, or on how many there are."""
 
 
-class GearMasker:
-    """Keeps what it learns of constants, for all gears."""
+class _Variant(NamedTuple):
+    """A section at one set of bounds."""
 
-    def __init__(self, knowledge: Knowledge, own: ElementwiseAxes) -> None:
-        self._knowledge = knowledge
-        self._own = own
-        self._contents: dict[Constant, Content] = {}
+    program: Program
+    state: MaskState
+
+
+@dataclasses.dataclass
+class GearMasker:
+    """Keeps what the gears can share."""
+
+    knowledge: Knowledge
+    own: ElementwiseAxes
+    on_host: Collection[str] = ()
+    """Operators that are to run on the host if they have no mask rule."""
+    contents: dict[Constant, Content] = dataclasses.field(default_factory=dict)
+    variants: dict[object, _Variant] = dataclasses.field(default_factory=dict)
 
     def run(
         self,
@@ -61,39 +80,142 @@ class GearMasker:
 
         With `fillers`, the inputs' padding is known to hold those, and the run is only an analysis of who sees it.
         """
-        source, symbols = symbolic.program.main, Symbols()
-        domain, requirements = narrowed(symbolic, bounds)
-        out = Emitter(Graph(source.name), self._knowledge, symbols)
-        out.graph.flags, out.graph.notes = dict(source.flags), source.notes
-        given = [out.graph.add_parameter(old.name, None, old.notes) for old in source.parameters]
-        taken = NamePool()
-        taken.taken.update([value.name for value in source.parameters], [port.name for port in source.ports])
-        sizes = out.graph.add_parameter(taken.fresh(_SIZES_INPUT), TensorType(TensorProto.INT64, (len(bounds),)))
-        slots = {symbolic.symbols[name]: slot for slot, name in enumerate(bounds) if name in symbolic.symbols}
-        read = {atom: out.Gather(sizes, slot) for atom, slot in slots.items()}
-        state = MaskState(
-            symbolic, domain, read.__getitem__, self._own, CONTROL_RULES, self._contents, fillers is not None
+        return _GearWriter(self, symbolic, bounds, shapes, fillers).write()
+
+
+class _GearWriter:
+    def __init__(
+        self,
+        shared: GearMasker,
+        symbolic: Symbolic,
+        bounds: Mapping[str, int],
+        shapes: Mapping[str, tuple[int, ...]],
+        fillers: Mapping[str, float] | None,
+    ) -> None:
+        self._shared, self._symbolic, self._shapes, self._fillers = shared, symbolic, shapes, fillers
+        self._source = source = symbolic.program.main
+        self._domain, self._requirements = gear_domain(symbolic, bounds, with_inner=fillers is None)
+        self._slots = {symbolic.symbols[name]: slot for slot, name in enumerate(bounds) if name in symbolic.symbols}
+        self._sizes_type = TensorType(TensorProto.INT64, (len(bounds),))
+        self._reported = self._numbers_to_report()
+        self._cuts = Cutter(symbolic, self._domain.values.keys(), lambda value: is_formula(value, self._domain)).cut(
+            self._reported
         )
-        masker = Masker(out, state)
-        for old, new in zip(source.parameters, given):
-            type_: Any = old.type
-            new.type = TensorType(type_.dtype, shapes[old.name]) if old.name in shapes else masker.bounded(type_)
-            state.buffers[old] = _input_buffer(masker, masker.adopt(old, new), (fillers or {}).get(old.name))
-            if isinstance(old.default, Constant):
-                Edit().set_default(new, old.default)
-        masker.copy(source)
-        outputs = [_output(masker, value, port.name) for value, port in zip(source.outputs, source.ports)]
-        ports = [port._replace(type=_port_type(value, port.type)) for value, port in zip(outputs, source.ports)]
+        pool = NamePool()
+        pool.taken.update([value.name for value in source.parameters], [port.name for port in source.ports])
+        self._sizes_name = pool.fresh(_SIZES_INPUT)
+        self._names: dict[Passed, str] = {parameter: parameter.name for parameter in source.parameters}
+        for passed in (passed for cut in self._cuts for passed in cut.gives):
+            self._names[passed] = pool.fresh(passed.text if isinstance(passed, Atom) else passed.name or "value")
+        self._used: list[_Variant] = []
+
+    def write(self) -> MaskedGear:
+        sections = [self._section(index) for index in range(len(self._cuts))]
+        results = [*(port.name for port in self._source.ports), *(self._names[atom] for atom in self._reported)]
+        return MaskedGear(
+            joined(sections, results) if len(sections) > 1 else self._used[0].program,
+            sections,
+            self._reported,
+            [_real_shape(value, self._domain) for value in self._source.outputs],
+            self._domain,
+            self._requirements,
+            list({node: None for variant in self._used for node in variant.state.seeing}),
+            {atom for variant in self._used for atom in variant.state.mixed},
+        )
+
+    def _numbers_to_report(self) -> list[Atom]:
+        inner, needed = self._symbolic.inner, {atom for each in self._requirements for atom in each.symbols}
+        needed.update(*(symbols_of(value.type, with_elements=False) for value in self._source.outputs))
+        needed.update(atom for atom in inner if inner[atom].gears and inner[atom].node.graph is self._source)
+        bounded = [atom for atom in inner if atom in self._domain.values]
+        return [atom for atom in (*bounded, *self._symbolic.elements) if atom in needed]
+
+    def _section(self, index: int) -> Section:
+        cut, inner = self._cuts[index], self._symbolic.inner
+        choosers = [atom for earlier in self._cuts[:index] for atom in earlier.finds if atom in self._sizing(cut)]
+        variants = {}
+        for gears in itertools.product(*(inner[atom].gears for atom in choosers)):
+            self._used.append(self._variant(index, dict(zip(choosers, gears))))
+            variants[gears] = self._used[-1].program
+        finds = {self._names[atom]: Found(atom.text, inner[atom].gears) for atom in cut.finds}
+        return Section([self._names[atom] for atom in choosers], variants, finds)
+
+    def _sizing(self, cut: Cut) -> set[Atom]:
+        """The symbols whose bounds decide a cut's shapes."""
+        symbols = set(cut.symbols)
+        for atom, inner in reversed(self._symbolic.inner.items()):
+            symbols |= symbols_in(inner.limit or 0) if atom in symbols else set()
+        return symbols
+
+    def _variant(self, index: int, chosen: Mapping[Atom, int]) -> _Variant:
+        cut, domain = self._cuts[index], at_inner_gears(self._symbolic, self._domain, chosen)
+        taken: Sequence[Passed] = [*cut.takes] if index else self._source.parameters
+        types = {passed: self._type_of(passed, chosen) for passed in taken}
+        if index == 0:
+            return self._masked(cut, domain, types, takes_sizes=True)
+        ranges = frozenset((atom, *domain.values[atom][[0, -1]]) for atom in cut.symbols if atom in domain.values)
+        names = tuple(self._names[passed] for passed in (*cut.takes, *cut.gives))
+        key = (tuple(cut.nodes), tuple(cut.outputs), names, tuple(types.items()), ranges)
+        if key not in self._shared.variants:
+            takes_sizes = not cut.symbols.isdisjoint(self._slots)
+            self._shared.variants[key] = self._masked(cut, domain, types, takes_sizes=takes_sizes)
+        return self._shared.variants[key]
+
+    def _type_of(self, passed: Passed, chosen: Mapping[Atom, int]) -> Type:
+        """As the section that gives it has it, which may be before some of these gears are chosen."""
+        if isinstance(passed, Atom):
+            return _SCALAR
+        if isinstance(passed, Parameter) and passed.name in self._shapes:
+            return TensorType(Buffer(passed, ()).dtype, self._shapes[passed.name])
+        before = itertools.takewhile(lambda cut: passed not in cut.gives, self._cuts)
+        then = {atom: chosen[atom] for cut in before for atom in cut.finds if atom in chosen}
+        return buffer_type(passed.type, at_inner_gears(self._symbolic, self._domain, then))
+
+    def _masked(self, cut: Cut, domain: Domain, types: Mapping[Passed, Type], *, takes_sizes: bool) -> _Variant:
+        source, shared, symbols = self._source, self._shared, Symbols()
+        out = Emitter(Graph(source.name), shared.knowledge, symbols)
+        out.graph.flags, out.graph.notes = dict(source.flags), source.notes
+        state = MaskState(
+            self._symbolic,
+            domain,
+            shared.own,
+            shared.on_host,
+            CONTROL_RULES,
+            shared.contents,
+            self._fillers is not None,
+        )
+        masker, given = Masker(out, state), {passed: self._parameter(out, passed, types[passed]) for passed in types}
+        if takes_sizes:
+            sizes = out.graph.add_parameter(self._sizes_name, self._sizes_type)
+            state.scalars |= {atom: out.Gather(sizes, slot) for atom, slot in self._slots.items()}
+        state.scalars |= {passed: value for passed, value in given.items() if isinstance(passed, Atom)}
+        for passed, value in given.items():
+            if isinstance(passed, Value):
+                filler = (self._fillers or {}).get(passed.name)
+                state.buffers[passed] = _input_buffer(masker, masker.adopt(passed, value), filler)
+        masker.copy(cut.nodes)
+        outputs = [_output(masker, source.outputs[slot]) for slot in cut.outputs]
+        ports = [_port(source.ports[slot], value) for slot, value in zip(cut.outputs, outputs)]
+        for passed in cut.gives:
+            outputs.append(masker.needed(passed) if isinstance(passed, Atom) else masker.value_of(passed))
+            ports.append(_port(Port(self._names[passed]), outputs[-1]))
         out.graph.finish(outputs, ports)
-        program = dataclasses.replace(symbolic.program, main=out.graph)
+        program = dataclasses.replace(self._symbolic.program, main=out.graph)
         remove_dead_code(program)
         symbols.spell_out(program.graphs if symbols.are_in_use else [])
-        output_shapes = [_real_shape(value, domain) for value in source.outputs]
-        return MaskedGear(program, output_shapes, domain, requirements, list(state.seeing), state.mixed)
+        return _Variant(program, state)
+
+    def _parameter(self, out: Emitter, passed: Passed, type_: Type) -> Parameter:
+        parameter = out.add_parameter(self._names[passed], type_)
+        if isinstance(passed, Parameter):
+            parameter.notes = passed.notes
+            if isinstance(passed.default, Constant):
+                Edit().set_default(parameter, passed.default)
+        return parameter
 
 
 def _input_buffer(masker: Masker, buffer: Buffer, filler: float | None) -> Buffer:
-    if not is_static(buffer.value.type):
+    if not is_static(buffer.value.type) or not all(map(masker.state.domain.covers, buffer.sizes)):
         return buffer
     if filler is not None:
         content = Content.FINITE if math.isfinite(filler) else buffer.content
@@ -101,22 +223,17 @@ def _input_buffer(masker: Masker, buffer: Buffer, filler: float | None) -> Buffe
     return masker.masks.fitted(buffer, buffer.sizes)
 
 
-def _output(masker: Masker, value: Any, name: str) -> Any:
+def _output(masker: Masker, value: Value) -> Value:
     masker.masks.has_used_a_size = False
-    try:
-        masker.bounded(value.type)
-    except NoMaskRule as error:
-        if not masker.state.goes_on:
-            raise MaskError(f'the output "{name}" cannot be masked: {error}', fix="Use --on-miss dynamic.") from None
     result = masker.value_of(value)
     if masker.masks.has_used_a_size and value.producer is not None:
         masker.state.seeing[value.producer] = None
     return result
 
 
-def _port_type(value: Any, declared: Any) -> Any:
+def _port(declared: Port, value: Any) -> Port:
     has_rank = isinstance(value.type, TensorType) and value.type.dims is not None
-    return without_symbols(value.type if has_rank else declared)
+    return declared._replace(type=without_symbols(value.type if has_rank else declared.type or value.type))
 
 
 def _real_shape(value: Value, domain: Domain) -> tuple[Size | None, ...] | None:

@@ -27,6 +27,8 @@ class RealSizes(NamedTuple):
     """The real shape of each output, which is its leading corner. What is None is not padded."""
     requirements: list[str]
     """The results mean nothing unless all of these hold."""
+    inner: list[str]
+    """The numbers that data decides and the formulas use. The program gives them after its own outputs."""
 
 
 def mask_padding(
@@ -56,7 +58,7 @@ def mask_padding(
     requirements = [f"{atom.low} <= {name}" for name, atom in symbolic.symbols.items() if atom.low]
     requirements += [f"{name} == {size}" for name, size in bounds.items() if name not in symbolic.symbols]
     requirements += [" or ".join(" ".join(map(str, each)) for each in need.any_of) for need in gear.requirements]
-    return RealSizes(program.main.parameters[-1].name, outputs, requirements)
+    return RealSizes(program.main.parameters[-1].name, outputs, requirements, [atom.text for atom in gear.reported])
 
 
 def _input_types(main: Graph, sizes: Mapping[str, Size]) -> dict[str, TensorType]:

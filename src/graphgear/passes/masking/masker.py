@@ -1,27 +1,31 @@
 """The walk that writes a symbolic graph as a static one, node by node, by each operator's mask rule."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from onnx import TensorProto
 
-from graphgear.core.graph import ABSENT, Constant, Graph, Node, Value
+from graphgear.core.graph import ABSENT, Constant, Node, Value
 from graphgear.core.op import FAIL
-from graphgear.core.types import UNKNOWN, Dim, TensorType, Type, is_static, map_dims, numpy_dtype
+from graphgear.core.types import UNKNOWN, Dim, TensorType, Type, is_static, map_dims, numpy_dtype, without_symbols
 from graphgear.errors import MaskError, ShapeError
 from graphgear.operators.call import AskKernel, AskOnnx, Clash
 from graphgear.operators.masks.buffers import Buffer, Content, NoMaskRule
 from graphgear.operators.masks.call import MaskCall, Masked, exact_but
+from graphgear.operators.masks.size_nodes import SizeNodes
 from graphgear.operators.masks.toolkit import Masks
 from graphgear.operators.record import Operator
-from graphgear.operators.table import is_known, operator_of
-from graphgear.passes.masking.analysis import Symbolic
+from graphgear.operators.table import has_own_stream, is_known, operator_of
+from graphgear.passes.masking.analysis import Symbolic, symbols_of
+from graphgear.passes.masking.hosting import on_host, received
 from graphgear.passes.masking.spelling import ElementwiseAxes
 from graphgear.passes.specialiser.emitter import Emitter
 from graphgear.passes.specialiser.walk import CANNOT_RUN
+from graphgear.sizes.arithmetic import maximum, minimum
 from graphgear.sizes.domain import Domain
-from graphgear.sizes.expressions import Atom, Expr, symbols_in
+from graphgear.sizes.expressions import LARGEST_SIZE, Atom, Expr, symbols_in
 
 ControlRule = Callable[["Masker", Node], Sequence[Value]]
 
@@ -34,14 +38,15 @@ class MaskState:
 
     symbolic: Symbolic
     domain: Domain
-    read: Callable[[Atom], Value]
-    """Gives a real size as a scalar."""
     own: ElementwiseAxes
+    on_host: Collection[str]
     control: Mapping[str, ControlRule]
     contents: dict[Constant, Content]
     goes_on: bool = False
     """Whether to note a node that has no rule and go on, which makes the result of no use but for what was noted."""
     buffers: dict[Value, Buffer] = field(default_factory=dict)
+    scalars: dict[Atom, Value] = field(default_factory=dict)
+    """The real sizes that were given or measured."""
     seeing: dict[Node, None] = field(default_factory=dict)
     """The nodes that would see the padding, or a bound in place of a real size."""
     mixed: set[Atom] = field(default_factory=set)
@@ -51,12 +56,12 @@ class Masker:
     def __init__(self, out: Emitter, state: MaskState) -> None:
         self.out = out
         self.state = state
-        self.masks = Masks(out, out.knowledge.opset, state.domain, state.read)
+        self.masks = Masks(out, out.knowledge.opset, state.domain, self._read)
         self.masks.mixed = state.mixed
         self._moves: dict[Type | None, bool] = {}
 
-    def copy(self, graph: Graph) -> None:
-        for node in graph.nodes:
+    def copy(self, nodes: Sequence[Node]) -> None:
+        for node in nodes:
             if node.kind != FAIL and all(self._is_formula(value) for value in node.outputs):
                 continue  # It is written from the formula, if anything reads it as data.
             self.masks.has_used_a_size = False
@@ -90,12 +95,34 @@ class Masker:
             return self.out.knowledge.canonical.get(value) or self.out.knowledge.intern(value)
         return value if value is ABSENT else self.buffer_of(value).value
 
+    def needed(self, atom: Atom) -> Value:
+        """A symbol's real value as a scalar. That of an inner size may be past its gears."""
+        symbolic = self.state.symbolic
+        if atom in self.state.scalars:
+            return self.state.scalars[atom]
+        if atom in symbolic.inner and (formula := symbolic.inner[atom].formula) is not None:
+            return SizeNodes(self.out, self.masks.opset, self._read).of(maximum(formula, 0))
+        if atom not in symbolic.elements or symbolic.elements[atom][0] not in self.state.buffers:
+            raise NoMaskRule("data decides one of its sizes")
+        source, index = symbolic.elements[atom]
+        vector = self.out.Reshape(self.value_of(source), [-1])
+        element: Value = self.out.Cast(self.out.Gather(vector, index), to=TensorProto.INT64)
+        return element
+
+    def is_unmeasured(self, atom: Atom) -> bool:
+        inner = self.state.symbolic.inner.get(atom)
+        return inner is not None and inner.formula is None and atom not in self.state.scalars
+
+    def has_buffer(self, type_: Type | None) -> bool:
+        """Whether a value of this type is held in a static buffer. Any other is held at its real size."""
+        if is_static(type_):
+            return True
+        is_bounded = is_static(buffer_type(type_, self.state.domain))
+        return is_bounded and not any(map(self.is_unmeasured, symbols_of(type_, with_elements=False)))
+
     def bounded(self, type_: Type | None) -> Type:
-        """The type of the buffer for a value of this type."""
-        result = map_dims(type_, self._bound_or_unknown) or UNKNOWN
-        if not is_static(result) and self.is_padded(type_):
-            raise NoMaskRule("a padded value has a size that data decides, or is in a sequence")
-        return result
+        """The type of what holds a value of this type."""
+        return buffer_type(type_, self.state.domain) if self.has_buffer(type_) else without_symbols(type_) or UNKNOWN
 
     def is_padded(self, type_: Type | None) -> bool:
         if type_ not in self._moves:
@@ -114,12 +141,56 @@ class Masker:
             content = Content.FINITE
         return Buffer(new, dims or (), content)
 
+    def _read(self, atom: Atom) -> Value:
+        """An inner size is kept within its bound, so that no node fails before the request is refused for it."""
+        inner, needed = self.state.symbolic.inner.get(atom), self.needed(atom)
+        if inner is None or (inner.formula is None and not inner.gears):
+            return needed
+        bound = int(self.state.domain.values[atom][-1])
+        return self.masks.computed(needed, lambda size: minimum(size, bound), 0, LARGEST_SIZE)
+
     def _results(self, node: Node) -> Sequence[Buffer]:
         if node.kind in self.state.control:
-            return list(map(self.adopt, node.outputs, self.state.control[node.kind](self, node)))
-        operator, call = operator_of(node.op), MaskCall(node, self.out, self.buffer_of, self.content_of)
+            results = self.state.control[node.kind](self, node)
+            return [received(self, old, new) for old, new in zip(node.outputs, results)]
         if node.op.bodies:
             raise NoMaskRule("nothing is known of how it calls its body")
+        if has_own_stream(node.op) and not self.state.goes_on:
+            return on_host(self, node)
+        try:
+            return self._by_rule(node)
+        except (NoMaskRule, AskOnnx, AskKernel):
+            if not self._may_run_on_host(node):
+                raise
+            return on_host(self, node)
+
+    def _may_run_on_host(self, node: Node) -> bool:
+        """Whether a node cannot be static for a reason of its own, and not just for want of a mask rule."""
+        operator, values = operator_of(node.op), [*self._operands(node), *(v for v in node.outputs if v.is_used)]
+        if node.kind in self.state.on_host or not any(self.is_padded(value.type) for value in self._operands(node)):
+            return True
+        sizing = [value for slot, value in enumerate(node.inputs) if slot in operator.sizing and value.graph]
+        return is_known(node.op) and (
+            operator.sized_by_data
+            or operator.is_random([value.type for value in node.inputs])
+            or not all(map(self._is_formula, sizing))
+            or not all(self.has_buffer(value.type) for value in self._operands(node))
+            or any(not isinstance(v.type, TensorType) or v.type.dtype == TensorProto.STRING for v in values)
+        )
+
+    def _operands(self, node: Node) -> list[Value]:
+        return [value for value in node.inputs if value is not ABSENT]
+
+    def _by_rule(self, node: Node) -> Sequence[Buffer]:
+        operator, call = operator_of(node.op), MaskCall(node, self.out, self.buffer_of, self.content_of)
+        finds_its_size = operator.sized_by_data and operator.mask is not None
+        for value in (*self._operands(node), *(value for value in node.outputs if value.is_used)):
+            is_found = (
+                finds_its_size and value.producer is node and is_static(buffer_type(value.type, self.masks.domain))
+            )
+            if not is_found and not self.has_buffer(value.type):
+                has_no_rule = operator.mask is None and node.kind not in self.state.own
+                raise NoMaskRule("" if has_no_rule else "the shape of an operand or of its result is not known")
         if not self._is_reached(node, operator):
             made: Masked = self.out.apply(node.op, list(map(self.value_of, node.inputs)), node.label, node.outputs)
         elif node.kind in self.state.own:
@@ -129,6 +200,7 @@ class Masker:
             raise NoMaskRule
         else:
             made = operator.mask(call, self.masks)
+        self.state.scalars |= {atom: value for size, value in self.masks.found.items() for atom in symbols_in(size)}
         results = [made] if isinstance(made, Buffer | Value) else made
         content = self._content(operator, call)
         return [self._finished(old, new, content, node) for old, new in zip(node.outputs, results)]
@@ -172,38 +244,48 @@ class Masker:
         return any(value.graph is not None and self._is_formula(value) for value in sizing)
 
     def _is_formula(self, value: Value) -> bool:
-        elements = value.type.elements if isinstance(value.type, TensorType) else None
-        return elements is not None and all(e is not None and self.state.domain.covers(e) for e in elements)
+        return is_formula(value, self.state.domain)
 
     def _without_a_rule(self, node: Node, error: Exception) -> Sequence[Buffer]:
         if self.state.goes_on:
             self.state.seeing[node] = None
-            self.state.mixed.update(*(_symbols_of(value.type) for value in (*node.inputs, *node.outputs)))
+            self.state.mixed.update(*(symbols_of(value.type) for value in (*node.inputs, *node.outputs)))
             types = [map_dims(value.type, self._bound_or_unknown) or UNKNOWN for value in node.outputs]
             return list(map(self.adopt, node.outputs, self.out.append(node.op, [], node.label, node.outputs, types)))
         if isinstance(error, Clash) and not any(self.is_padded(value.type) for value in node.inputs):
             raise ShapeError(str(error), node=node.describe(), fix=CANNOT_RUN) from None
         reason = str(error) if isinstance(error, NoMaskRule | Clash) else "an operand that sets its sizes is not known"
-        symbols = {atom for value in (*node.inputs, *node.outputs) for atom in _symbols_of(value.type)}
+        symbols = {atom for value in (*node.inputs, *node.outputs) for atom in symbols_of(value.type)}
         moving = ", ".join(sorted(atom.text for atom in symbols if atom in self.state.domain.values))
         along = f" along {moving}" if moving else ""
         declare = "" if is_known(node.op) else f" If it treats each position alone, add --elementwise {node.kind}."
         raise MaskError(
             f"{node.kind} cannot be masked{along}: {reason or 'it has no mask rule'}",
             node=node.describe(),
-            fix="Give that axis as a number in --input-shape, cut the model before this node with --out-nodes, or "
-            f"use --on-miss pad or dynamic.{declare}",
+            fix=f"Run it at its real size with --on-host {node.kind}, give that axis as a number in --input-shape, or "
+            f"cut the model before this node with --out-nodes.{declare}",
         ) from None
 
     def _bound_or_unknown(self, size: Dim) -> Dim:
         return self.masks.bound(size) if isinstance(size, int | Expr) and self.state.domain.covers(size) else None
 
 
-def _symbols_of(type_: Type | None) -> set[Atom]:
-    if not isinstance(type_, TensorType):
-        return set()
-    sizes = [*(type_.dims or ()), *(type_.elements or ())]
-    return {atom for size in sizes if isinstance(size, Expr) for atom in symbols_in(size)}
+def is_formula(value: Value, domain: Domain) -> bool:
+    """Whether the sizes give every element."""
+    elements = value.type.elements if isinstance(value.type, TensorType) else None
+    return elements is not None and all(element is not None and domain.covers(element) for element in elements)
+
+
+def buffer_type(type_: Type | None, domain: Domain) -> Type:
+    """A tensor's type at its bounds, if all its sizes have one. Otherwise the type at its real size."""
+    dims: Any = type_.dims if isinstance(type_, TensorType) else None
+    if (
+        not isinstance(type_, TensorType)
+        or dims is None
+        or not all(size is not None and domain.covers(size) for size in dims)
+    ):
+        return without_symbols(type_) or UNKNOWN
+    return TensorType(type_.dtype, tuple(max(domain.extremes(size)[1], 0) for size in dims))
 
 
 def _axes(call: MaskCall, slot: int, declared: Any) -> list[int]:

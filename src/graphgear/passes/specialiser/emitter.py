@@ -81,10 +81,10 @@ class Emitter(Builder):
         self, op: Op, inputs: list[Value], label: Label, like: Sequence[Value], types: Sequence[Type]
     ) -> Sequence[Value]:
         """Add a node whose types the caller has worked out."""
-        results = self.graph.append(op, inputs, label, like).outputs
-        for value, type_ in zip(results, types):
+        node = self.graph.append(op, inputs, label, like)
+        for value, type_ in zip(node.outputs, self.symbols.of_results(node, types)):
             value.type = self.symbols.completed(type_, value.name or op.name)
-        return results
+        return node.outputs
 
     def add_parameter(self, name: str, type_: Type) -> Parameter:
         return self.graph.add_parameter(name, self.symbols.completed(type_, name))

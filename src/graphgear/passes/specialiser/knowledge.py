@@ -65,7 +65,13 @@ class Knowledge:
         """Raise `Clash` if the node cannot run. A constant that this makes is called `name`."""
         call = OpCall(op, inputs, may_assume=self.may_assume)
         types = self._inference.output_types(call)
-        inferred = (types, not all(map(is_complete, types)), call.requirements, call.holds_for_numbers)
+        may_have_inner_sizes = self.may_assume and bool(operator_of(op).sizing)
+        inferred = (
+            types,
+            may_have_inner_sizes or not all(map(is_complete, types)),
+            call.requirements,
+            call.holds_for_numbers,
+        )
         if effect_of(op, call.types) is not Effect.PURE or not types:
             return Outcome(*inferred)
         if len(types) == 1 and _is_identity(call, types[0]):

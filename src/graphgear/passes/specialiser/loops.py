@@ -51,7 +51,7 @@ def _loop(walk: Walk, node: Node, inputs: list[Value]) -> list[Value]:
             walk.state.uncounted_loops.add(node)
         elif most is not None:
             count = min(count, most)
-    stacked = [stacked_type(walk, type_, 0, count) for type_ in rolled.item_types]
+    stacked = [stacked_type(walk, type_, 0, count, makes_a_trip=is_decided) for type_ in rolled.item_types]
     if count == 0 and all(type_.shape is not None for type_ in stacked):
         Edit().discard(rolled.body)
         return initial + [walk.out.constant(np.empty(t.shape or ()), numpy_dtype(t.dtype)) for t in stacked]

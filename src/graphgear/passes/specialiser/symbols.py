@@ -8,12 +8,12 @@ from typing import NamedTuple, TypeVar
 
 from onnx import TensorProto
 
-from graphgear.core.graph import Graph, Value
+from graphgear.core.graph import Graph, Node, Value
 from graphgear.core.naming import NamePool
-from graphgear.core.types import Dim, TensorType, Type, spelled_out
+from graphgear.core.types import UNKNOWN, Dim, TensorType, Type, spelled_out
 from graphgear.operators.call import RANGES, fitting
 from graphgear.sizes.conditions import Requirement
-from graphgear.sizes.expressions import LARGEST_SIZE, Expr, Size, bounds, symbol, symbols_in
+from graphgear.sizes.expressions import LARGEST_SIZE, Atom, Expr, Size, bounds, symbol, symbols_in
 from graphgear.sizes.formulas import evaluate_formula
 
 _Known = TypeVar("_Known")
@@ -35,6 +35,8 @@ class Symbols:
     def __init__(self, max_length: int = _MAX_LENGTH) -> None:
         self.requirements: defaultdict[Graph, dict[Requirement, Demand]] = defaultdict(dict)
         """What the nodes of each graph ask of the symbols, if the walk may assume. Dropped nodes count too."""
+        self.unbounded: set[Atom] = set()
+        """The symbols of the axes of which nothing is known, such as those of what a loop makes longer."""
         self._max_length = max_length
         self._pool = NamePool()
         self._public: set[str] = set()
@@ -76,12 +78,20 @@ class Symbols:
             )
 
         dims = None if declared.dims is None else tuple(map(resolved, declared.dims))
-        value.type = self.completed(TensorType(declared.dtype, dims), value.name)
+        type_: Type = TensorType(declared.dtype, dims)
+        if (node := value.producer) is not None:
+            slot = node.outputs.index(value)
+            type_ = self.of_results(node, [*[UNKNOWN] * slot, type_])[slot]
+        value.type = self.completed(type_, value.name)
         self.keep_names(value, declared)
 
     def keep_names(self, value: Value, declared: Type | None) -> None:
         if declared is not None:
             self._declared[value] = declared
+
+    def of_results(self, node: Node, types: Sequence[Type]) -> Sequence[Type]:
+        """A chance to name the sizes of a new node's results, before `completed` does."""
+        return types
 
     def completed(self, type_: Type, hint: str) -> Type:
         """The type with a new symbol for each size, and each element of a short vector, that it leaves open."""
@@ -113,8 +123,13 @@ class Symbols:
 
     def _short_size(self, size: Dim, hint: str) -> Dim:
         if isinstance(size, Expr) and size.length > self._max_length:
-            return self.fresh(hint, max(size.low, 0), size.high)
-        return self.fresh(hint) if size is None else size
+            return self._fresh_axis(hint, max(size.low, 0), size.high)
+        return self._fresh_axis(hint, 0, LARGEST_SIZE) if size is None else size
+
+    def _fresh_axis(self, hint: str, low: int, high: int) -> Size:
+        size = self.fresh(hint, low, high)
+        self.unbounded |= symbols_in(size)
+        return size
 
 
 def is_complete(type_: Type) -> bool:

@@ -1,0 +1,76 @@
+"""Where each node of a gear runs, and in what order: on the accelerator, in a host block, or as a step of the plan."""
+
+import math
+from collections.abc import Iterable
+from enum import IntEnum
+
+from onnx import TensorProto
+
+from graphgear.core.graph import ABSENT, Node, Value
+from graphgear.core.types import TensorType, is_static, is_tracked
+from graphgear.interpreting.host import is_host
+from graphgear.operators.table import has_own_stream, is_known, operator_of
+
+_MAX_BOOKKEEPING_ELEMENTS = 8
+
+
+class Place(IntEnum):
+    """In the order in which they take turns."""
+
+    STEP = 0
+    BLOCK = 1
+    HOST_BLOCK = 2
+    GENERATOR = 3
+    """A seeded random operator has a block to itself."""
+
+
+def is_static_node(node: Node) -> bool:
+    """Whether all its shapes are known, and each operand that sets a size is a constant."""
+    sizing = operator_of(node.op).sizing
+    if any(value.graph is not None for slot, value in enumerate(node.inputs) if slot in sizing):
+        return False
+    return all(is_static(value.type) for value in _values(node))
+
+
+def is_heavy(node: Node) -> bool:
+    return operator_of(node.op).multiply_adds is not None
+
+
+def place_of(node: Node, *, with_host_blocks: bool) -> Place:
+    if is_host(node.op):
+        return Place.STEP
+    if not with_host_blocks:
+        return Place.BLOCK
+    if has_own_stream(node.op):
+        return Place.GENERATOR
+    has_text = any(isinstance(v.type, TensorType) and v.type.dtype == TensorProto.STRING for v in _values(node))
+    return Place.HOST_BLOCK if has_text or not is_known(node.op) or not is_static_node(node) else Place.BLOCK
+
+
+def turns(nodes: Iterable[Node], *, with_host_blocks: bool) -> list[tuple[Place, list[Node]]]:
+    """The nodes in as few turns as their edges allow. Each runs in the first turn of its place that can have it."""
+    turn_of: dict[Node | None, int] = {}
+    groups: dict[int, list[Node]] = {}
+    for node in nodes:
+        place = place_of(node, with_host_blocks=with_host_blocks)
+        earlier = [*(value.producer for value in node.inputs), *node.after]
+        latest = max((turn_of.get(first, 0) for first in earlier), default=0)
+        if place is Place.BLOCK and latest % len(Place) == Place.HOST_BLOCK and _is_bookkeeping(node):
+            place = Place.HOST_BLOCK
+        turn_of[node] = turn = latest + (place - latest) % len(Place)
+        groups.setdefault(turn, []).append(node)
+    return [(Place(turn % len(Place)), groups[turn]) for turn in sorted(groups)]
+
+
+def _is_bookkeeping(node: Node) -> bool:
+    """Arithmetic on a shape is not worth a trip to the accelerator and back."""
+    return all(
+        isinstance(value.type, TensorType)
+        and is_tracked(value.type)
+        and math.prod(value.type.shape or ()) <= _MAX_BOOKKEEPING_ELEMENTS
+        for value in _values(node)
+    )
+
+
+def _values(node: Node) -> list[Value]:
+    return [*(value for value in node.arguments if value is not ABSENT), *(v for v in node.outputs if v.is_used)]
