@@ -97,14 +97,18 @@ def declared_elementwise(declared: ElementwiseAxes) -> dict[str, Handler]:
         first, axes = inputs[0].type, declared[node.kind]
         if not isinstance(first, TensorType) or first.dims is None:
             return None
+        given = node.inputs[0].type
+        names = given.dims or () if isinstance(given, TensorType) else ()
+        named = {name: size for name, size in zip(names, first.dims) if isinstance(name, str)}
         types = []
         for old in node.outputs:
             dtype, dims = old.type[:2] if isinstance(old.type, TensorType) else (0, None)
-            sizes = list(
-                first.dims if axes is None else [n if isinstance(n, int) else None for n in dims or first.dims]
-            )
+            as_declared = [
+                named.get(n) if isinstance(n, str) else n if isinstance(n, int) else None for n in dims or ()
+            ]
+            sizes = list(first.dims) if axes is None else as_declared
             if axes is not None and dims is None:
-                sizes = [None] * len(sizes)
+                sizes = [None] * len(first.dims)
             for axis in axes or ():
                 if -min(len(sizes), len(first.dims)) <= axis < min(len(sizes), len(first.dims)):
                     sizes[axis] = first.dims[axis]
