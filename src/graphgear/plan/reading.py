@@ -22,6 +22,7 @@ from graphgear.plan.schema import (
     Branch,
     Code,
     Data,
+    Gear,
     Joined,
     Jump,
     Plan,
@@ -130,6 +131,9 @@ def _mask_faults(plan: Plan, ranks: dict[str, int]) -> Iterator[str]:
             for left, _, right in need.any_of
             for size in (left, right)
         ]
+    joins = [each.splitting.output_axes for each in masking.dimensions if each.splitting]
+    if not all(_fits_outputs(gear, joins) for gear in plan.gears):
+        yield "a crop or a split does not match the plan's outputs"
     ones = {dimension.name: 1 for dimension in masking.dimensions}
     ones |= {inner.name: 1 for each in masks for inner in each.inner}
     try:
@@ -137,6 +141,18 @@ def _mask_faults(plan: Plan, ranks: dict[str, int]) -> Iterator[str]:
             number_of(formula, ones)
     except KeyError as error:
         yield f"a formula uses {error}, which is no dimension and no operation"
+
+
+def _fits_outputs(gear: Gear, joins: list[dict[str, int]]) -> bool:
+    crops = gear.masks.outputs if gear.masks else {}
+    if not crops.keys() <= gear.outputs.keys() or any(axes.keys() != gear.outputs.keys() for axes in joins):
+        return False
+    return all(
+        len(crops.get(name, buffer.shape)) == len(buffer.shape)
+        and all(axes[name] < len(buffer.shape) for axes in joins)
+        for name, buffer in gear.outputs.items()
+        if buffer.shape is not None
+    )
 
 
 def _file_faults(plan: Plan, folder: Path) -> Iterator[str]:
