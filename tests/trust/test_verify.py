@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -102,3 +103,126 @@ def test_another_model_as_the_original_is_refused(cli):
     cli("compile", saved(parse(SCALED, w=noise(64, 64)), "m.onnx"), "-o", "out", "--dim", "N=1")
     onnx.save(parse("g (float[N] v) => (float[N] y) { y = Neg(v) }"), "other.onnx")
     assert "not made from this original" in cli("verify", "other.onnx", "out", code=2).err
+
+
+CENTRED = """g (float[batch, n] x) => (float[batch, n] y) {
+    axes = Constant<value = int64[1] {1}>()
+    mean = ReduceMean(x, axes)
+    y = Sub(x, mean)
+}"""
+IN_FOURS = """g (float[n] x) => (float[rows, 4] y) {
+    shape = Constant<value = int64[2] {-1, 4}>()
+    y = Reshape(x, shape)
+}"""
+
+
+def masked(folder, text, dims, tamper=lambda masks: None, **options):
+    """Verify a masked bundle, after `tamper` has changed the masks of its last gear."""
+    graphgear.compile(parse(text), dims=dims, on_miss="mask", **options).save(folder / "out")
+    plan = json.loads((folder / "out/plan.json").read_text())
+    tamper(plan["gears"][-1]["masks"])
+    (folder / "out/plan.json").write_text(json.dumps(plan))
+    return graphgear.verify(parse(text), folder / "out")
+
+
+def tried(result, verdict="same"):
+    return {tuple(check.shapes.values()) for check in result.shapes if check.verdict == verdict}
+
+
+def test_masked_gears_are_tried_at_their_edges_at_small_sizes_and_in_parts(tmp_path):
+    result = masked(tmp_path, CENTRED, {"batch": 4, "n": [16, 32]})
+    assert result.passed
+    alone = [(4, n) for n in (0, 1, 2, 15, 16, 17, 31, 32)] + [(batch, 32) for batch in (0, 1, 3, 5)]
+    assert {(shape,) for shape in [*alone, (3, 15), (3, 31), (1, 17), (1, 1)]} <= tried(result)
+    assert all(check.gear == (check.shapes["x"][1] > 16) for check in result.shapes)
+
+
+def test_an_exact_dimension_stays_and_a_derived_one_follows(tmp_path):
+    text = """g (float[past, k] old, float[n, k] new, float["past + n"] weights) => (float[k] y) {
+        all = Concat<axis = 0>(old, new)
+        y = MatMul(weights, all)
+    }"""
+    result = masked(tmp_path, text, {"past": 8, "n": 4, "k": 3}, exact=["k"])
+    assert result.passed
+    assert ((7, 3), (3, 3), (10,)) in tried(result)
+    assert all(old[1] == 3 and old[0] + new[0] == weights[0] for old, new, weights in tried(result))
+    assert not tried(result, "refused")
+
+
+@pytest.mark.parametrize("name", ["out", "out.onnx"])
+def test_a_gear_whose_own_shape_the_original_refuses_verifies(cli, name):
+    flags = ["--dim", "n=14,30", "--on-miss", "mask", "--verify"]
+    assert "of which both models refuse" in cli("compile", saved(parse(IN_FOURS), "m.onnx"), "-o", name, *flags).out
+    result = graphgear.verify("m.onnx", name)
+    assert {((12,),), ((16,),), ((28,),)} <= tried(result)
+    assert {((14,),), ((29,),), ((30,),)} <= tried(result, "refused")
+
+
+def test_a_gear_that_no_request_can_reach_is_named(tmp_path):
+    first, second = masked(tmp_path, IN_FOURS, {"n": [8, 10]}).outputs
+    assert (first.largest_error, second.largest_error) == (0, None)
+    assert "not run" in second.note
+
+
+def test_a_block_that_is_right_only_at_its_own_size_is_caught(cli):
+    cli("compile", saved(parse(CENTRED), "m.onnx"), "-o", "out", "--gear", "batch=1,n=8", "--on-miss", "mask")
+    block = onnx.load("out/block-000.onnx")
+    for node in block.graph.node:
+        node.input[:] = ["full" if name == "real_sizes" else name for name in node.input]
+    block.graph.initializer.append(onnx.numpy_helper.from_array(np.array([1, 8]), "full"))
+    Path("out/block-000.onnx").write_bytes(block.SerializeToString())
+    assert "differs  at x=[1, " in cli("verify", "m.onnx", "out", code=1).out
+    result = graphgear.verify("m.onnx", "out")
+    assert ((1, 8),) in tried(result)
+    assert ((1, 7),) in tried(result, "differs")
+
+
+NOT_BELOW_20 = {"any_of": [[20, "<=", "n"]], "node": "none", "message": "tampered"}
+
+
+@pytest.mark.parametrize(
+    ("text", "tamper", "note"),
+    [
+        (CENTRED, lambda masks: masks["outputs"].clear(), "float32[1, "),
+        (CENTRED, lambda masks: masks["requirements"].append(NOT_BELOW_20), "tampered"),
+        (CENTRED, lambda masks: masks["least"].update(x=[1, 20]), "no gear takes x=[1, 17]"),
+        (IN_FOURS, lambda masks: masks["requirements"].clear(), "it answers, but the original refuses"),
+    ],
+    ids=["no crop", "a needless requirement", "too high a least size", "a lost requirement"],
+)
+def test_a_tampered_plan_is_caught_in_the_gear_that_it_spoils(tmp_path, text, tamper, note):
+    result = masked(tmp_path, text, {"n": [16, 32]} | ({"batch": 1} if text is CENTRED else {}), tamper)
+    assert not result.passed
+    assert [check.verdict for check in result.outputs] == ["same", "differs"]
+    assert note in result.outputs[1].note
+
+
+def test_an_index_that_is_too_large_for_a_small_request_is_no_refusal_of_its_shapes(tmp_path):
+    model = parse("g (float[n] x, int64[2] at) => (float[2] y) { y = Gather(x, at) }")
+    graphgear.compile(model, dims={"n": 8}, on_miss="mask").save(tmp_path / "out")
+    result = graphgear.verify(model, tmp_path / "out", sample={"at": np.array([5, 0])})
+    assert result.passed
+    assert {((1,), (2,)), ((2,), (2,))} <= tried(result)
+
+
+def test_an_empty_request_that_onnxruntime_cannot_run_is_skipped(tmp_path):
+    text = """g (float[2] start, float[n, 2] x) => (float[2] total) {
+        total = Scan(start, x) <num_scan_inputs = 1,
+            body = add (float[2] a, float[2] b) => (float[2] c) { c = Add(a, b) }>
+    }"""
+    result = masked(tmp_path, text, {"n": 4})
+    assert result.passed
+    assert ((2,), (0, 2)) not in tried(result)
+
+
+def test_a_masked_model_that_runs_on_no_made_up_input_asks_for_a_sample(tmp_path):
+    text = """g (float[n] x, int64 at) => (float[n] y) {
+        table = Constant<value = float[2] {1, 2}>()
+        far = Constant<value = int64 {1000}>()
+        index = Sub(at, far)
+        gain = Gather(table, index)
+        y = Mul(x, gain)
+    }"""
+    with pytest.raises(graphgear.UsageError, match="--sample"):
+        masked(tmp_path, text, {"n": 4})
+    assert graphgear.verify(parse(text), tmp_path / "out", sample={"at": np.array(1001)}).passed

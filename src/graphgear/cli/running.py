@@ -70,7 +70,7 @@ def run_command(
 @backend_option
 @json_option
 def verify_command(original: Path, compiled: Path, sample: Path | None, seed: int, backend: str, as_json: bool) -> None:
-    """Compare every gear with the original model. Exit 1 if one differs.
+    """Compare every gear with the original model, and masked gears at sizes in between too. Exit 1 if one differs.
 
     \b
     Example:
@@ -101,4 +101,7 @@ def print_verification(result: "graphgear.Verification") -> None:
     print_table("Never reached by these inputs, so not verified", ["branch"], [[name] for name in result.unreached])
     failed = {check.gear for check in result.outputs if check.verdict == "differs"}
     total = len({check.gear for check in result.outputs})
-    say(f"MISMATCH in {len(failed)} of {counted(total, 'gear')}" if failed else f"Verified {counted(total, 'gear')}")
+    gears, verdicts = counted(total, "gear"), [check.verdict for check in result.shapes if check.verdict != "skipped"]
+    sizes = f" at {counted(len(verdicts), 'size')}" if len(verdicts) > total else ""
+    refusals = f", of which both models refuse {verdicts.count('refused'):,}" if "refused" in verdicts else ""
+    say(f"MISMATCH in {len(failed)} of {gears}" if failed else f"Verified {gears}{sizes}{refusals}")

@@ -4,11 +4,10 @@ import math
 import os
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-import numpy as np
 import onnx
 
 from graphgear.compiler.gears import resolve_gears
@@ -24,10 +23,14 @@ from graphgear.passes.specialiser import FoldOptions, Specialiser
 from graphgear.plan.data import to_array
 from graphgear.plan.reading import read_plan
 from graphgear.plan.schema import Plan, gear_shapes, show_shapes
-from graphgear.probing.comparing import Difference, Expected, compare
+from graphgear.probing.comparing import Difference
 from graphgear.probing.probes import Probes
 from graphgear.probing.reference import Run, random_outputs, run_as_written, run_program
 from graphgear.reports.compiled_runs import CompiledRuns
+from graphgear.reports.side_by_side import Finding, SideBySide
+from graphgear.reports.trials import Trial, choose_trials
+
+_NEVER_RUN = "it was not run: each size that was tried is refused, or goes to another gear"
 
 
 @dataclass(frozen=True)
@@ -44,11 +47,21 @@ class OutputCheck:
 
 
 @dataclass(frozen=True)
+class ShapeCheck:
+    """Input shapes that were tried. "refused" means by both models, and "skipped" that an axis was empty."""
+
+    gear: int
+    shapes: dict[str, tuple[int, ...]]
+    verdict: Literal["same", "refused", "skipped", "differs"]
+
+
+@dataclass(frozen=True)
 class Verification:
     passed: bool
     outputs: list[OutputCheck]
     unreached: list[str]
     """The branches and loop bodies that no request ran."""
+    shapes: list[ShapeCheck] = field(default_factory=list)
 
 
 def verify(
@@ -63,28 +76,31 @@ def verify(
     """Run each gear of a bundle or compiled file beside the original, with onnxruntime's optimiser off for both.
 
     Inputs come from `sample`, cut or repeated to fit each gear. Those that it lacks are made up from `seed`.
+    Masked gears are also run at sizes below their own, where they must refuse what the original refuses.
     """
     plan, program = read_plan(Path(compiled).expanduser()), load(original)
     reference = _reference(original, program, plan, sample)
     gears = CompiledRuns(Path(compiled).expanduser(), backend)
-    pins = {name: to_array(data) for name, data in plan.pins.items()}
-    taken = [port.name for port in plan.inputs]
-    probes = Probes(program.main, {name: v for name, v in sample.items() if name not in pins} if sample else None, seed)
+    probes = Probes(program.main, {name: v for name, v in (sample or {}).items() if name not in plan.pins}, seed)
     tracer, random_names = Interpreter(program), random_outputs(program.main)
-    checks: list[OutputCheck] = []
-    for index, gear in enumerate(plan.gears):
-        if progress is not None:
-            progress("verifying gears", index, len(plan.gears))
-        results: list[dict[str, Difference]] = []
-        for expected in _answers(reference, probes, gear_shapes(gear), pins):
-            feeds = {name: value for name, value in expected.feeds.items() if name in taken}
-            results.append(_differences(gears.run, feeds, expected, reference, random_names))
-            if _unreached(program, plan, tracer):
-                with suppress(RunError):  # What it reached before it failed still counts.
-                    tracer.run(expected.feeds)
-        for name in results[0]:
-            checks.append(_worst(index, name, [result[name] for result in results], name in random_names))
-    return Verification(all(check.verdict != "differs" for check in checks), checks, _unreached(program, plan, tracer))
+    both, trials = SideBySide(plan, reference, gears.run, probes, random_names), choose_trials(plan, seed)
+    outputs: list[OutputCheck] = []
+    shapes: list[ShapeCheck] = []
+    for gear in range(len(plan.gears)):
+        findings = []
+        for trial in (trial for trial in trials if trial.gear == gear):
+            if progress is not None:
+                progress("verifying gears", len(shapes), len(trials))
+            finding = both.run(trial, len(shapes))
+            for feeds in finding.answered:
+                if _unreached(program, plan, tracer):
+                    with suppress(RunError):  # What it reached before it failed still counts.
+                        tracer.run(feeds)
+            findings.append((trial, finding._replace(answered=[])))
+            shapes.append(_shape_check(trial, finding))
+        outputs += _output_checks(plan, gear, findings, random_names)
+    passed = all(check.verdict != "differs" for check in outputs)
+    return Verification(passed, outputs, _unreached(program, plan, tracer), shapes)
 
 
 def _reference(
@@ -122,55 +138,36 @@ def _with_overridden_sizes(program: Program, plan: Plan, sample: Mapping[str, An
     return lambda feeds: run({name: value for name, value in feeds.items() if name not in plan.pins})
 
 
-def _answers(
-    reference: Run, probes: Probes, shapes: dict[str, tuple[int, ...]], pins: dict[str, Any]
-) -> list[Expected]:
-    answers, refusal = [], ""
-    for feeds in probes.at(shapes):
-        try:
-            answers.append(Expected(reference, feeds | pins))
-        except RunError as error:
-            refusal = error.cause
-    if not answers:
-        raise UsageError(
-            f"the original model refuses the inputs at {show_shapes(shapes)}: {refusal}",
-            fix="Give inputs that it runs on with --sample.",
-        )
-    return answers
+def _output_checks(
+    plan: Plan, gear: int, findings: list[tuple[Trial, Finding]], random_names: set[str]
+) -> list[OutputCheck]:
+    compared = [(trial, by_output) for trial, finding in findings for by_output in finding.differences]
+    if not compared:
+        for trial, finding in findings:
+            if trial.is_served:
+                raise UsageError(
+                    f"the original model refuses the inputs at {show_shapes(trial.shapes)}: {finding.refusal}",
+                    fix="Give inputs that it runs on with --sample.",
+                )
+        return [OutputCheck(gear, port.name, "same", None, None, _NEVER_RUN) for port in plan.outputs]
+    checks = []
+    for port in plan.outputs:
+        trial, by_output = max(compared, key=lambda pair: pair[1][port.name].severity)
+        worst = by_output[port.name]
+        if plan.masking is not None and not worst.is_rounding:
+            worst = worst._replace(note=": ".join(filter(None, [f"at {show_shapes(trial.shapes)}", worst.note])))
+        checks.append(_output_check(gear, port.name, worst, port.name in random_names))
+    return checks
 
 
-def _differences(
-    compiled: Run, feeds: dict[str, Any], expected: Expected, reference: Run, random_names: set[str]
-) -> dict[str, Difference]:
-    try:
-        outputs = compiled(feeds)
-        wanted_again, got_again = (reference(expected.feeds), compiled(feeds)) if random_names else ({}, {})
-    except RunError as error:
-        return dict.fromkeys(expected.outputs, Difference(math.inf, 0.0, False, error.cause))
-    return {
-        name: _as_random([expected.outputs[name], wanted_again[name]], [got, got_again[name]])
-        if name in random_names
-        else expected.compare(name, got)
-        for name, got in outputs.items()
-    }
+def _shape_check(trial: Trial, finding: Finding) -> ShapeCheck:
+    if not finding.differences:
+        return ShapeCheck(trial.gear, trial.shapes, "skipped" if finding.is_skipped else "refused")
+    agrees = all(each.is_rounding for by_output in finding.differences for each in by_output.values())
+    return ShapeCheck(trial.gear, trial.shapes, "same" if agrees else "differs")
 
 
-def _as_random(wanted: list[Any], got: list[Any]) -> Difference:
-    """Given two runs of each model: the types must agree, and what varies in the original must still vary."""
-    kinds = [
-        (value.dtype, value.ndim) if isinstance(value, np.ndarray) else type(value) for value in (wanted[0], got[0])
-    ]
-    if kinds[0] != kinds[1]:
-        return Difference(math.inf, 0.0, False, "the element type or the rank differs")
-    # A few coin tosses may well repeat, and real numbers do not.
-    must_vary = isinstance(got[0], np.ndarray) and len(np.unique(wanted[0])) > 2 and not compare(*wanted).is_rounding
-    if must_vary and np.array_equal(*got):
-        return Difference(math.inf, 0.0, False, "it is no longer random")
-    return Difference(0.0, 0.0, True, "only its type is compared, and that it varies")
-
-
-def _worst(gear: int, name: str, differences: list[Difference], is_random: bool) -> OutputCheck:
-    worst = max(differences, key=lambda difference: difference.severity)
+def _output_check(gear: int, name: str, worst: Difference, is_random: bool) -> OutputCheck:
     if is_random or not math.isfinite(worst.error):
         return OutputCheck(gear, name, "random" if worst.is_rounding else "differs", None, None, worst.note)
     return OutputCheck(gear, name, "same" if worst.is_rounding else "differs", worst.error, worst.tolerance, worst.note)

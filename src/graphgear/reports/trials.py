@@ -1,0 +1,112 @@
+"""The input shapes at which `verify` compares: each gear's own, and under masks those where a fault would show."""
+
+import random
+from collections.abc import Iterator, Mapping
+from itertools import takewhile
+from typing import NamedTuple
+
+from graphgear.errors import NoGearError
+from graphgear.plan.formulas import number_of
+from graphgear.plan.routes import Route, sizes_by_place
+from graphgear.plan.schema import Masking, Plan, gear_shapes
+from graphgear.runtime.routing import Padded, Router
+
+Shapes = dict[str, tuple[int, ...]]
+Sizes = dict[str, int]
+
+_SMALL_SIZES = (0, 1, 2)
+_MAX_STEPS = 128
+"""How far to look for a size that meets the model's requirements, such as the next multiple of 32."""
+
+
+class Trial(NamedTuple):
+    gear: int
+    """The one that serves it. If none does, or several do in parts, the one that it was chosen for."""
+    shapes: Shapes
+    is_served: bool = True
+    """By what the plan says."""
+
+    @property
+    def is_empty(self) -> bool:
+        """onnxruntime runs some such requests that ONNX does not define, and fails or aborts on some that it does."""
+        return any(0 in shape for shape in self.shapes.values())
+
+
+def choose_trials(plan: Plan, seed: int) -> list[Trial]:
+    if plan.masking is None:
+        return [Trial(index, gear_shapes(gear)) for index, gear in enumerate(plan.gears)]
+    chooser, trials = _Chooser(plan, plan.masking, seed), {}
+    for route in chooser.router.table.routes:
+        for trial in chooser.for_gear(route):
+            trials[tuple(trial.shapes.values())] = trial
+    return sorted(trials.values(), key=lambda trial: trial.gear)
+
+
+class _Chooser:
+    def __init__(self, plan: Plan, masking: Masking, seed: int) -> None:
+        self.router = Router(plan)
+        self._masking = masking
+        self._places = {dimension.name: dimension.places[0] for dimension in masking.dimensions}
+        self._random = random.Random(seed)
+
+    def for_gear(self, route: Route) -> Iterator[Trial]:
+        most = {name: route.most[place] for name, place in self._places.items()}
+        least = {name: route.least[place] for name, place in self._places.items() if route.least[place] < most[name]}
+        yield from self._from(route, most, least, -1)
+        for moved, step in self._starts(least, most):
+            yield from self._from(route, most | moved, moved, step)
+        for name in (each.name for each in self._masking.dimensions if each.splitting and each.name in least):
+            in_parts = self._trial(route, most | {name: self._sizes_on(name)[-1] + 1})
+            if in_parts.is_served:
+                yield in_parts
+
+    def _starts(self, least: Sizes, most: Sizes) -> Iterator[tuple[Sizes, int]]:
+        """Sizes for each masked dimension alone and for all together, with the way to go if they are not served."""
+        rows = [
+            ({name: most[name] - 1 for name in least}, -1),
+            ({name: self._gear_before(name, most[name]) + 1 for name in least}, 1),
+            ({name: self._random.randrange(least[name], most[name]) for name in least}, 1),
+            ({name: max(least[name] - 1, 0) for name in least}, 1),
+            *(({name: min(max(size, least[name]), most[name]) for name in least}, 1) for size in _SMALL_SIZES),
+        ]
+        for row, step in rows:
+            yield from (({name: size}, step) for name, size in row.items())
+            yield row, step
+
+    def _from(self, route: Route, start: Sizes, moving: Sizes, step: int) -> Iterator[Trial]:
+        """These sizes. If they are to be refused, also the nearest that are served."""
+        rows = (start | {name: start[name] + step * steps for name in moving} for steps in range(_MAX_STEPS))
+        trials = (self._trial(route, row) for row in rows)
+        for steps, trial in enumerate(takewhile(lambda trial: _is_within(trial.shapes, route), trials)):
+            if trial.is_served:
+                yield trial
+                return
+            if steps == 0 and not trial.is_empty:
+                yield trial
+
+    def _trial(self, route: Route, sizes: Sizes) -> Trial:
+        at = {place: sizes[each.name] for each in self._masking.dimensions for place in each.places}
+        at |= {place: number_of(each.size, sizes) for each in self._masking.derived for place in each.places}
+        shapes = {
+            name: tuple(at.get((name, axis), size) for axis, size in enumerate(shape))
+            for name, shape in self.router.gears[route.gear].items()
+        }
+        try:
+            choice = self.router.choose(tuple(shapes.values()))
+        except NoGearError:
+            choice = None
+        return Trial(choice.gear if isinstance(choice, Padded) else route.gear, shapes, choice is not None)
+
+    def _sizes_on(self, name: str) -> list[int]:
+        return sorted(route.most[self._places[name]] for route in self.router.table.routes)
+
+    def _gear_before(self, name: str, size: int) -> int:
+        return max((other for other in self._sizes_on(name) if other < size), default=0)
+
+
+def _is_within(shapes: Mapping[str, tuple[int, ...]], route: Route) -> bool:
+    """Whether masks promise the original's behaviour here: up to each bound, with each exact axis at its size."""
+    return all(
+        size == route.most[place] or (0 <= size < route.most[place] and route.least[place] < route.most[place])
+        for place, size in sizes_by_place(shapes).items()
+    )
