@@ -87,6 +87,15 @@ def test_a_models_names_stay_text(cli, browser):
     assert page.text.count(NAME) == 3
 
 
+def test_the_names_of_masked_nodes_and_dimensions_stay_text(cli):
+    model = parse("g (float[N] x) => (float[?,2] y) { s = Softmax(x) y = Reshape(s, pairs) }", pairs=[-1, 2])
+    model.graph.node[0].name = model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = NAME
+    cli("compile", saved(model, "m.onnx"), "-o", "out", "--dim", "x:0=4", "--on-miss", "mask", "--report")
+    page = Page(Path("report.html").read_text())
+    assert (page.count("script"), page.count("img")) == (0, 0)
+    assert all(text in page.text for text in (f"{NAME}: 0..4", f"{NAME} % 2", f'Softmax "{NAME}"'))
+
+
 @pytest.mark.browser
 def test_256_gears_and_thousands_of_nodes_make_a_small_page(cli, browser):
     model = parse("g (float[N] v0) => (float[N] v2000) { v1 = Neg(v0) }")

@@ -34,7 +34,7 @@ def graphgear() -> None:
     \b
     Example:
       graphgear inspect model.onnx
-      graphgear compile model.onnx -o model.gears --dim batch_size=1 --dim sequence_length=16,32,64
+      graphgear compile model.onnx -o model.gears --dim batch_size=1 --dim sequence_length=16,32,64 --on-miss mask
       graphgear run model.gears inputs.npz -o outputs.npz
     """
 

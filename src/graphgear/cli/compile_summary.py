@@ -5,7 +5,9 @@ from typing import Any
 
 from graphgear.base.wording import counted, show_bytes
 from graphgear.cli.terminal import say
-from graphgear.plan.schema import Plan, gear_shapes, show_shapes
+from graphgear.plan.routes import show_gear
+from graphgear.plan.schema import Plan, gear_shapes
+from graphgear.reports.masks import MaskFacts, mask_facts
 
 _MAX_LINES_SHOWN = 8
 
@@ -20,6 +22,7 @@ def summary(plan: Plan, output: Path, bytes_written: int) -> dict[str, Any]:
         "bytes_written": bytes_written,
         "dynamic": plan.report.dynamic,
         "padding": plan.padding,
+        "masks": mask_facts(plan),
         "warnings": plan.report.warnings,
     }
 
@@ -27,12 +30,21 @@ def summary(plan: Plan, output: Path, bytes_written: int) -> dict[str, Any]:
 def print_summary(plan: Plan, output: Path, bytes_written: int) -> None:
     blocks = f" in {counted(len(plan.blocks), 'block')}" if plan.blocks else ""
     say(f"Wrote {output}: {counted(len(plan.gears), 'gear')}{blocks}, {show_bytes(bytes_written)}")
-    _print_section("gears", [show_shapes(gear_shapes(gear)) or "no inputs" for gear in plan.gears])
+    _print_section("gears", [show_gear(gear) or "no inputs" for gear in plan.gears])
     _print_section("nodes", [_node_counts(plan)])
     _print_section("control", [f'"{name}" is decided at run time' for name in plan.report.branches])
     _print_section("dynamic", [f"{entry.node}: {entry.cause}" for entry in plan.report.dynamic] or ["nothing"])
     if plan.padding:
         _print_section("padding", [f"{axis.name}: {axis.finding}" for axis in plan.padding.axes])
+    if masks := mask_facts(plan):
+        _print_masks(masks)
+
+
+def _print_masks(masks: MaskFacts) -> None:
+    _print_section("sizes", list(map(str, masks.dimensions)))
+    _print_section("needs", [f"{need.condition}, for {need.node}" for need in masks.requirements])
+    counts = ", ".join(f"{len(nodes):,} {operator}" for operator, nodes in masks.nodes.items())
+    _print_section("masked", [counts or "nothing, as no node can see the padding"])
 
 
 def _node_counts(plan: Plan) -> str:

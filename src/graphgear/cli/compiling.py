@@ -67,7 +67,7 @@ def compile_command(**given: Any) -> None:
 
     \b
     Examples:
-      graphgear compile model.onnx -o model.gears --dim batch_size=1 --dim sequence_length=16,32,64
+      graphgear compile model.onnx -o model.gears --dim batch_size=1 --dim sequence_length=16,32,64 --on-miss mask
       graphgear compile det.onnx -o out.onnx --input-shape "x:1,3,-1,-1" --dynamic-image-size "320,320;640,640"
     """
     from graphgear.cli.array_files import read_arrays

@@ -13,8 +13,10 @@ if TYPE_CHECKING:
     from graphgear.compiler.deciders import Decided
     from graphgear.plan.schema import Buffer
     from graphgear.reports.inspecting import CompiledFacts, ModelFacts
+    from graphgear.reports.masks import MaskFacts
 
 _MAX_ROWS = 40
+_MAX_NODES_NAMED = 3
 
 
 @click.command("inspect")
@@ -78,6 +80,8 @@ def _print_model(path: Path, facts: "ModelFacts") -> None:
     print_table("Free dimensions", ["name", "where"], places)
     _print_control_flow(facts.control_flow)
     print_table("Sizes that the input shapes do not give", ["node", "cause"], facts.data_dependent_sizes.items())
+    if facts.mask_refusal:
+        say(f"Sizes between the gears cannot be served with --on-miss mask: {facts.mask_refusal}")
     if facts.command_compiles:
         say("Compile with this command, and with the sizes that you need in place of these examples:")
     else:
@@ -95,6 +99,7 @@ def _print_control_flow(pieces: "list[Decided]") -> None:
 
 def _print_compiled(path: Path, facts: "CompiledFacts") -> None:
     from graphgear.core.types import show_dims
+    from graphgear.plan.routes import show_gear
 
     def buffers(ports: Mapping[str, "Buffer"]) -> str:
         return ", ".join(
@@ -119,5 +124,19 @@ def _print_compiled(path: Path, facts: "CompiledFacts") -> None:
     print_table("Operators", ["operator", "nodes"], facts.operators.items())
     verdicts = [(axis.name, axis.verdict, "yes" if axis.splits else "no", axis.finding) for axis in facts.padding]
     print_table("Padding", ["axis", "test", "splits", "finding"], verdicts)
+    if facts.masks is not None:
+        print_table("Sizes that each gear takes", ["gear", "inputs"], enumerate(map(show_gear, facts.gears), 1))
+        _print_masks(facts.masks)
     print_table("Still dynamic", ["node", "cause"], [(entry.node, entry.cause) for entry in facts.dynamic])
     print_table("Warnings", ["warning"], [[warning] for warning in facts.warnings])
+
+
+def _print_masks(masks: "MaskFacts") -> None:
+    def some(nodes: list[str]) -> str:
+        more = len(nodes) - _MAX_NODES_NAMED
+        return ", ".join(nodes[:_MAX_NODES_NAMED]) + (f" and {more:,} more, which --json lists" if more > 0 else "")
+
+    print_table("Sizes that are served", ["dimension"], [[dimension] for dimension in masks.dimensions])
+    print_table("Requirements", ["condition", "for"], [(need.condition, need.node) for need in masks.requirements])
+    rows = [(operator, len(nodes), some(nodes)) for operator, nodes in masks.nodes.items()]
+    print_table("Masked nodes", ["operator", "nodes", ""], rows)

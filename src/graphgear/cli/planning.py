@@ -2,12 +2,16 @@
 
 from dataclasses import asdict
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 import graphgear
 from graphgear.base.wording import compile_command_line, counted, gear_flags
 from graphgear.cli.terminal import PATH, json_option, print_json, print_table, say
+
+if TYPE_CHECKING:
+    from graphgear.core.graph import Graph
 
 
 @click.command("plan")
@@ -25,10 +29,9 @@ def plan_command(traffic: Path, gears: int, model: Path | None, as_json: bool) -
       graphgear plan traffic.csv --gears 4
     """
     choice = graphgear.choose_gears(traffic, gears)
-    flags = [*gear_flags(choice.gears), *(_other_dimensions(model, choice.gears[0]) if model else [])]
-    command = compile_command_line(model or Path("model.onnx"), [*flags, ("--on-miss", "pad")])
+    command, mask_refusal = _command(model, choice.gears)
     if as_json:
-        print_json(asdict(choice) | {"command": command})
+        print_json(asdict(choice) | {"command": command, "mask_refusal": mask_refusal})
         return
     rows = [(*gear.values(), f"{share:.1%}") for gear, share in zip(choice.gears, choice.shares)]
     print_table(
@@ -41,16 +44,29 @@ def plan_command(traffic: Path, gears: int, model: Path | None, as_json: bool) -
         ("one largest gear", f"{choice.one_gear_waste:.1%}", ""),
     ]
     print_table("The share of all work that is padding", ["choice", "waste", ""], comparison)
+    if mask_refusal:
+        say(f"Sizes between the gears cannot be served with --on-miss mask: {mask_refusal}")
     say("Compile with:")
     say(f"  {command}")
 
 
-def _other_dimensions(model: Path, planned: dict[str, int]) -> list[tuple[str, str]]:
-    """Flags for the sizes that the model needs and the traffic does not give."""
+def _command(model: Path | None, gears: list[dict[str, int]]) -> tuple[str, str | None]:
+    """The command, and the reason if it cannot use masks."""
+    if model is None:
+        return compile_command_line(Path("model.onnx"), [*gear_flags(gears), ("--on-miss", "mask")]), None
+    from graphgear.reports.suggesting import suggest_on_miss
+
+    program = graphgear.load(model)
+    others = _other_dimensions(program.main, gears[0])
+    on_miss, mask_refusal = suggest_on_miss(program, [gear | others for gear in gears])
+    flags = [*gear_flags(gears), *gear_flags([others]), ("--on-miss", on_miss)]
+    return compile_command_line(model, flags), mask_refusal
+
+
+def _other_dimensions(graph: "Graph", planned: dict[str, int]) -> dict[str, int]:
+    """The sizes that the model needs and the traffic does not give."""
     from graphgear.compiler.dimensions import DimensionIndex, declared_dimensions
 
-    graph = graphgear.load(model).main
     index = DimensionIndex(graph)
     given = {place for name in planned for place in index.places[index.spelling(name)]}
-    independent = declared_dimensions(graph).independent
-    return gear_flags([{dimension.name: 1 for dimension in independent if given.isdisjoint(dimension.places)}])
+    return {each.name: 1 for each in declared_dimensions(graph).independent if given.isdisjoint(each.places)}

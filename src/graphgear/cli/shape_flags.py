@@ -27,7 +27,7 @@ def parse_sizes(text: str, flag: str, *, least: int = 0) -> list[int]:
         if re.fullmatch(r"\d+\s*(~|-|\.\.)\s*\d+", word):
             raise GearError(
                 f'{flag} holds the range "{word}", but a gear has one size',
-                fix="List the sizes that you need, and serve those between with --on-miss pad.",
+                fix="List the sizes that you need, and serve those between with --on-miss mask.",
             )
         if not re.fullmatch(r"[+-]?\d{1,18}", word) or int(word) < least:
             raise GearError(

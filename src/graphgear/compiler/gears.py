@@ -80,7 +80,7 @@ def require_few_gears(count: int) -> None:
     if count > MAX_GEARS:
         raise LimitError(
             f"{count:,} gears are past the limit of {MAX_GEARS:,}",
-            fix="List fewer sizes, and serve those between with --on-miss pad. `graphgear plan` chooses them.",
+            fix="List fewer sizes, and serve those between with --on-miss mask. `graphgear plan` chooses them.",
         )
 
 

@@ -22,6 +22,7 @@ from graphgear.passes.specialiser import FoldOptions, Specialiser
 from graphgear.passes.specialiser.symbols import Symbols
 from graphgear.plan.reading import read_plan
 from graphgear.plan.schema import Block, Dimension, Dynamic, Endpoint, Gear, OnMiss, PaddedAxis
+from graphgear.reports.masks import MaskFacts, mask_facts
 from graphgear.reports.suggesting import suggest_command
 from graphgear.sizes.expressions import Expr, symbol
 
@@ -53,6 +54,8 @@ class ModelFacts:
     """Each node from which on the input shapes do not give the sizes, with the cause."""
     command: str
     command_compiles: bool
+    mask_refusal: str | None
+    """Why the command has no `--on-miss mask`, though it compiles and has sizes to mask."""
     kind: Literal["model"] = "model"
 
 
@@ -69,6 +72,7 @@ class CompiledFacts:
     """In all blocks of a bundle, or in the first gear of a file."""
     on_miss: OnMiss
     padding: list[PaddedAxis]
+    masks: MaskFacts | None
     pinned: list[str]
     dynamic: list[Dynamic]
     warnings: list[str]
@@ -97,6 +101,7 @@ def inspect_model(path: Path) -> ModelFacts:
         data_dependent_sizes=certain if suggestion.dynamic is None else suggestion.dynamic,
         command=suggestion.command,
         command_compiles=suggestion.dynamic is not None,
+        mask_refusal=suggestion.mask_refusal,
     )
 
 
@@ -109,11 +114,12 @@ def inspect_compiled(path: Path) -> CompiledFacts:
         bytes=stored_bytes(path),
         inputs=plan.inputs,
         outputs=plan.outputs,
-        gears=[Gear(gear.inputs, gear.outputs, gear.nodes) for gear in plan.gears],
+        gears=[Gear(gear.inputs, gear.outputs, gear.nodes, masks=gear.masks) for gear in plan.gears],
         blocks=plan.blocks,
         operators=dict(sorted(operators.items())),
         on_miss=plan.on_miss,
         padding=plan.padding.axes if plan.padding else [],
+        masks=mask_facts(plan),
         pinned=list(plan.pins),
         dynamic=plan.report.dynamic,
         warnings=plan.report.warnings,

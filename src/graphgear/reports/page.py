@@ -9,10 +9,11 @@ import jinja2
 from graphgear.base.wording import counted, show_bytes
 from graphgear.files.staging import write_text
 from graphgear.plan.reading import read_plan
-from graphgear.plan.schema import Buffer, Plan
+from graphgear.plan.schema import Buffer, Gear, Plan, gear_shapes
 from graphgear.reports import diagram
 from graphgear.reports.histogram import histograms
 from graphgear.reports.inspecting import stored_bytes
+from graphgear.reports.masks import mask_facts, show_range
 from graphgear.traffic.reading import read_traffic
 
 _MAX_DIAGRAMS = 4
@@ -32,6 +33,8 @@ def write_report(compiled: Path, target: Path, traffic: Path | None = None, keep
     page = environment.get_template("report.html").render(
         title=compiled.resolve().name,
         plan=plan,
+        masks=mask_facts(plan),
+        taken=_taken,
         operators=_operators(plan),
         stored=stored,
         # Each gear alone would hold its own graph, as it does now, and all the weights.
@@ -61,6 +64,13 @@ def _diagrams(plan: Plan) -> list[dict[str, Any]]:
         for gears in list(forms.values())[:_MAX_DIAGRAMS]
         if (code := plan.gears[gears[0]].code)
     ]
+
+
+def _taken(gear: Gear, name: str) -> str:
+    """The shapes that a gear takes for one input."""
+    if gear.masks is None or not gear.masks.least.get(name):
+        return _shape(gear.inputs[name])
+    return " \u00d7 ".join(map(show_range, gear.masks.least[name], gear_shapes(gear)[name]))
 
 
 def _shape(buffer: Buffer) -> str:

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from graphgear.base.wording import compile_command_line, gear_flags
 from graphgear.compiler.deciders import Decided
@@ -12,7 +12,7 @@ from graphgear.compiler.pipeline import compile as compile_model
 from graphgear.core.program import Program
 from graphgear.core.types import TensorType
 from graphgear.errors import GraphgearError, ShapeError
-from graphgear.plan.schema import Dimension
+from graphgear.plan.schema import Dimension, OnMiss
 from graphgear.probing.roles import role_of
 
 _LENGTHS = (32, 64, 48, 128, 256, 512, 1024, 16, 8, 4, 2)
@@ -24,6 +24,7 @@ class Suggestion(NamedTuple):
     command: str
     dynamic: dict[str, str] | None
     """What the command leaves dynamic, and why. None if it does not compile."""
+    mask_refusal: str | None = None
 
 
 def suggest_command(path: Path, program: Program, control_flow: Sequence[Decided]) -> Suggestion:
@@ -40,10 +41,16 @@ def suggest_command(path: Path, program: Program, control_flow: Sequence[Decided
     independent, derived = declared_dimensions(main)
     dimensions = [dimension for dimension in independent if any(name not in pins for name, _ in dimension.places)]
 
-    def command(rows: list[dict[str, int]]) -> str:
+    def command(rows: list[dict[str, int]], *more: tuple[str, str]) -> str:
         shape_flags = [("--input-shape", f"{name}:1") for name in rankless]
         pin_flags = [("--pin", f"{name}={value}") for name, value in pins.items()]
-        return compile_command_line(path, [*shape_flags, *gear_flags(rows), *pin_flags])
+        return compile_command_line(path, [*shape_flags, *gear_flags(rows), *pin_flags, *more])
+
+    def masked_if_possible(rows: list[dict[str, int]], dynamic: dict[str, str]) -> Suggestion:
+        if all(size <= 1 for row in rows for size in row.values()):
+            return Suggestion(command(rows), dynamic)
+        refusal = _refusal(program, gears=[rankless], dims=rows, pin=pins, on_miss="mask")
+        return Suggestion(command(rows) if refusal else command(rows, ("--on-miss", "mask")), dynamic, refusal)
 
     attempts = list(_attempts(dimensions, program))
     for rows in attempts:
@@ -62,8 +69,25 @@ def suggest_command(path: Path, program: Program, control_flow: Sequence[Decided
             if len(found) == _EXAMPLES:
                 break
         if found:
-            return Suggestion(command(sorted(found, key=lambda row: list(row.values()))), dynamic)
+            return masked_if_possible(sorted(found, key=lambda row: list(row.values())), dynamic)
     return Suggestion(command(attempts[0][:_EXAMPLES]), None)
+
+
+def suggest_on_miss(program: Program, rows: list[dict[str, int]]) -> tuple[OnMiss, str | None]:
+    """How these gears can serve the sizes between them. If that is not by masks, also why."""
+    refusal = _refusal(program, dims=rows, on_miss="mask")
+    if refusal is None or _refusal(program, dims=rows, on_miss="dynamic"):
+        return "mask", None  # If both fail, masks are not the cause, and the command's own message will name it.
+    return "dynamic", refusal
+
+
+def _refusal(program: Program, **options: Any) -> str | None:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            compile_model(program, **options)
+    except GraphgearError as error:
+        return f"{error.cause}, at {error.where['node']}" if error.where.get("node") else error.cause
+    return None
 
 
 def _empties_an_axis(row: dict[str, int], derived: Sequence[DerivedDimension]) -> bool:
