@@ -4,6 +4,8 @@ python plain_driver.py BUNDLE INPUTS.npz OUTPUTS.npz
 """
 
 import json
+import math
+import operator
 import sys
 from pathlib import Path
 
@@ -29,7 +31,26 @@ def insert(items, item, position=None):
     return [*items[:at], item, *items[at:]]
 
 
+class Refused(Exception):
+    pass
+
+
+def fail(*_, node, message):
+    raise Refused(f"{node}: {message}")
+
+
+OPERATIONS = {
+    "+": operator.add,
+    "*": operator.mul,
+    "//": lambda left, right: left // right if right else 0,
+    "%": lambda left, right: left % right if right else 0,
+    "min": min,
+    "max": max,
+    "==": operator.eq,
+    "<=": operator.le,
+}
 HOST_STEPS = {
+    "Fail": fail,
     "Continues": lambda trip, limit, go, loop: (limit is None or trip < limit) and (go is None or go),
     "Increment": lambda trip: np.asarray(trip + 1),
     "Stack": stack,
@@ -44,16 +65,94 @@ HOST_STEPS = {
 
 def run(folder, feeds):
     plan = json.loads((folder / "plan.json").read_text())
-    assert plan["format"] == 1
-    (code,) = [
-        gear["code"]
-        for gear in plan["gears"]
-        if all(list(feeds[name].shape) == buffer["shape"] for name, buffer in gear["inputs"].items())
+    assert plan["format"] in (1, 2)
+    inputs = {port["name"]: feeds[port["name"]] for port in plan["inputs"]}
+    if "masking" in plan:
+        return run_masked(folder, plan, inputs)
+    for gear in plan["gears"]:
+        if all(list(inputs[name].shape) == buffer["shape"] for name, buffer in gear["inputs"].items()):
+            return run_code(folder, plan, gear["code"], inputs.values())
+    raise Refused("no gear takes these shapes")
+
+
+def run_masked(folder, plan, inputs):
+    sizes = real_sizes(plan["masking"], inputs)
+    gear = next((gear for gear in sorted(plan["gears"], key=cost) if takes(gear, inputs)), None)
+    if gear is None:
+        return run_in_parts(folder, plan, inputs, sizes)
+    for need in gear["masks"]["requirements"]:
+        if not any(evaluate([relation, left, right], sizes) for left, relation, right in need["any_of"]):
+            fail(node=need["node"], message=need["message"])
+    padded = [
+        np.pad(array, [(0, most - size) for size, most in zip(array.shape, gear["inputs"][name]["shape"])])
+        if array.ndim
+        else array
+        for name, array in inputs.items()
     ]
+    outputs = run_code(folder, plan, gear["code"], [*padded, np.array(list(sizes.values()), np.int64)])
+    for name, shape in gear["masks"]["outputs"].items():
+        outputs[name] = outputs[name][*(slice(None if size is None else evaluate(size, sizes)) for size in shape), ...]
+    return outputs
+
+
+def evaluate(formula, sizes):
+    if not isinstance(formula, list):
+        return sizes[formula] if isinstance(formula, str) else formula
+    operation, left, right = formula
+    return OPERATIONS[operation](evaluate(left, sizes), evaluate(right, sizes))
+
+
+def real_sizes(masking, inputs):
+    def size_at(places):
+        sizes = {inputs[name].shape[axis] for name, axis in places}
+        if len(sizes) > 1:
+            raise Refused(f"the sizes at {places} differ")
+        return sizes.pop()
+
+    sizes = {dimension["name"]: size_at(dimension["places"]) for dimension in masking["dimensions"]}
+    for derived in masking["derived"]:
+        if size_at(derived["places"]) != evaluate(derived["size"], sizes):
+            raise Refused(f"the size at {derived['places']} does not follow its formula")
+    return sizes
+
+
+def cost(gear):
+    shapes = [buffer["shape"] for buffer in gear["inputs"].values()]
+    return sum(map(math.prod, shapes)), sum(map(sum, shapes))
+
+
+def takes(gear, inputs, but=()):
+    return all(
+        [name, axis] in but or least <= inputs[name].shape[axis] <= gear["inputs"][name]["shape"][axis]
+        for name, shape in gear["masks"]["least"].items()
+        for axis, least in enumerate(shape)
+    )
+
+
+def run_in_parts(folder, plan, inputs, sizes):
+    for dimension in plan["masking"]["dimensions"]:
+        splitting, places, size = dimension.get("splitting"), dimension["places"], sizes[dimension["name"]]
+        name, axis = places[0]
+        ranges = [
+            (gear["masks"]["least"][name][axis], gear["inputs"][name]["shape"][axis])
+            for gear in plan["gears"]
+            if takes(gear, inputs, but=places)
+        ]
+        length = max((most for least, most in ranges if least < most), default=0)
+        if splitting and 0 < length < size <= splitting["up_to"]:
+            parts = []
+            for start in range(0, size, length):
+                rows = range(start, min(start + length, size))
+                parts.append(run_masked(folder, plan, inputs | {n: inputs[n].take(rows, a) for n, a in places}))
+            return {n: np.concatenate([part[n] for part in parts], a) for n, a in splitting["output_axes"].items()}
+    raise Refused("no gear takes these shapes")
+
+
+def run_code(folder, plan, code, arguments):
     sessions = {}
     slots = {int(slot): read_data(folder, data) for slot, data in code["constants"].items()}
     segment = code["segments"][0]
-    slots.update(zip(segment["parameters"], [feeds[port["name"]] for port in plan["inputs"]]))
+    slots.update(zip(segment["parameters"], arguments))
     while True:
         for step in segment["steps"]:
             inputs = [None if slot is None else slots[slot] for slot in step["inputs"]]

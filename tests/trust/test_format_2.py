@@ -1,0 +1,103 @@
+"""What was written as format 2 keeps running, and is refused if it is damaged.
+
+The files are never written again. model.onnxtxt says what they compute.
+"""
+
+import json
+import shutil
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support import plain_driver
+from support.models import assert_same, noise, session
+
+import graphgear
+
+FIXTURES = Path(__file__).parent / "format-2"
+READERS = ["bundle", "one-file.onnx", "the plain driver"]
+
+
+def request(batch, past, n):
+    return {"old": noise(batch, past), "new": noise(batch, n, seed=1), "weights": noise(past + n, seed=2)}
+
+
+def answer(old, new, weights):
+    weighted = np.concatenate([old, new], 1)[:, ::2] * weights.reshape(-1, 2).sum(1)
+    return weighted - weighted.mean(1, keepdims=True) if len(weights) > 4 else -weighted
+
+
+@cache
+def reader(name):
+    if name == "the plain driver":
+        return lambda feeds: list(plain_driver.run(FIXTURES / "bundle", feeds).values())
+    opened = session(FIXTURES / "one-file.onnx") if name == "onnxruntime" else graphgear.Session(FIXTURES / name)
+    return lambda feeds: opened.run(None, feeds)
+
+
+@pytest.mark.parametrize("name", [*READERS, "onnxruntime"])
+@pytest.mark.parametrize("sizes", [(1, 0, 2), (2, 1, 3), (2, 2, 4), (1, 3, 1), (2, 5, 3), (2, 6, 4)], ids=str)
+def test_it_still_runs(name, sizes):
+    assert_same(reader(name)(request(*sizes)), [answer(**request(*sizes))], 1e-5)
+
+
+@pytest.mark.parametrize("name", READERS)
+def test_a_large_batch_is_still_split(name):
+    assert_same(reader(name)(request(5, 3, 3)), [answer(**request(5, 3, 3))], 1e-5)
+
+
+@pytest.mark.parametrize("name", [*READERS, "onnxruntime"])
+@pytest.mark.parametrize(
+    ("feeds", "cause"),
+    [
+        (request(1, 2, 3), "Reshape|Mul"),
+        (request(1, 7, 1), "no gear takes"),
+        (request(1, 2, 2) | {"weights": noise(2)}, "no gear takes|formula"),
+        (request(1, 2, 2) | {"old": noise(2, 2)}, "no gear takes|differ"),
+    ],
+    ids=["a requirement", "too long", "a derived size", "unequal batches"],
+)
+def test_it_still_refuses(name, feeds, cause):
+    with pytest.raises(Exception, match=cause):
+        reader(name)(feeds)
+
+
+def masks(plan):
+    return plan["gears"][0]["masks"]
+
+
+def splitting(plan):
+    return plan["masking"]["dimensions"][0]["splitting"]
+
+
+DAMAGE = {
+    "a gear without masks": (lambda plan: plan["gears"][0].pop("masks"), "only some of its gears are masked"),
+    "masks without masking": (lambda plan: plan.pop("masking"), "only some of its gears are masked"),
+    "no such axis": (lambda plan: plan["masking"]["dimensions"][0].update(places=[["old", 2]]), "no input has"),
+    "no such input": (lambda plan: plan["masking"]["derived"][0].update(places=[["gone", 0]]), "no input has"),
+    "no place": (lambda plan: plan["masking"]["dimensions"][0].update(places=[]), "cannot be read"),
+    "least of another rank": (lambda plan: masks(plan)["least"].update(old=[0]), "do not match"),
+    "negative least": (lambda plan: masks(plan)["least"].update(old=[-1, 0]), "cannot be read"),
+    "no such dimension": (lambda plan: masks(plan)["outputs"].update(y=["batch", "gone"]), "'gone'"),
+    "no such operation": (lambda plan: plan["masking"]["derived"][0].update(size=["**", "n", 2]), "'**'"),
+    "a short formula": (lambda plan: plan["masking"]["derived"][0].update(size=["+", "n"]), "cannot be read"),
+    "a fraction": (lambda plan: plan["masking"]["derived"][0].update(size=["+", "n", 0.5]), "cannot be read"),
+    "no such relation": (lambda plan: masks(plan)["requirements"][0].update(any_of=[["n", "<", 1]]), "cannot be read"),
+    "a crop of no output": (lambda plan: masks(plan)["outputs"].update(gone=["n"]), "outputs"),
+    "a crop of another rank": (lambda plan: masks(plan)["outputs"].update(y=["batch"]), "outputs"),
+    "an output that is not joined": (lambda plan: splitting(plan).update(output_axes={}), "outputs"),
+    "joined on no axis": (lambda plan: splitting(plan).update(output_axes={"y": 2}), "outputs"),
+    "no sizes input": (lambda plan: plan["gears"][0]["code"]["segments"][0]["parameters"].pop(), "does not take"),
+}
+
+
+@pytest.mark.parametrize(("damage", "cause"), DAMAGE.values(), ids=DAMAGE)
+def test_a_damaged_plan_is_refused_before_anything_runs(cli, damage, cause):
+    shutil.copytree(FIXTURES / "bundle", "out")
+    plan = json.loads(Path("out/plan.json").read_text())
+    damage(plan)
+    Path("out/plan.json").write_text(json.dumps(plan))
+    with pytest.raises(graphgear.BundleError, match="is damaged"):
+        graphgear.Session("out")
+    assert cause in cli("inspect", "out", code=2).err
