@@ -31,6 +31,39 @@ def test_it_serves_a_miss_from_the_command_line(cli, name, on_miss):
     assert_same(list(np.load("out.npz").values()), run(model, feeds), 1e-4)
 
 
+@pytest.mark.parametrize("name", ["out", "out.onnx"])
+def test_it_serves_any_size_under_masks(tmp_path, name):
+    text = """g (float[batch, 2, n] x) => (float[batch, 3, half] y, float[batch, 3] mean) {
+        features = Conv<pads = [1, 1], strides = [2]>(x, w)
+        y = Softmax<axis = 2>(features)
+        mean = ReduceMean<keepdims = 0>(features, last)
+    }"""
+    model = parse(text, w=noise(3, 2, 3), last=[2])
+    graphgear.compile(model, dims={"batch": 2, "n": [6, 12]}, on_miss="mask").save(tmp_path / name)
+    session = graphgear.Session(tmp_path / name, backend="openvino")
+    for batch, n in ((2, 12), (1, 1), (2, 5), (1, 7), (5, 9)):
+        feeds = {"x": noise(batch, 2, n)}
+        assert_same(session.run(None, feeds), run(model, feeds), 1e-5)
+    with pytest.raises(graphgear.NoGearError):
+        session.run(None, {"x": noise(1, 2, 13)})
+    assert [check.note for check in graphgear.verify(model, tmp_path / name, backend="openvino").outputs] == [""] * 4
+
+
+@pytest.mark.parametrize("name", ["out", "out.onnx"])
+def test_it_follows_a_branch_that_a_masked_size_decides(tmp_path, name):
+    text = """g (float[n] x) => (float[n] y) {
+        size = Size(x)
+        is_long = Greater(size, three)
+        y = If(is_long) <then_branch = long () => (float[n] a) { a = Softmax(x) },
+                         else_branch = short () => (float[n] b) { b = Neg(x) }>
+    }"""
+    model = parse(text, three=3)
+    graphgear.compile(model, dims={"n": 8}, on_miss="mask").save(tmp_path / name)
+    session = graphgear.Session(tmp_path / name, backend="openvino")
+    for n in (1, 3, 4, 8):
+        assert_same(session.run(None, {"x": noise(n)}), run(model, {"x": noise(n)}), 1e-5)
+
+
 @pytest.mark.public
 @pytest.mark.parametrize("name", ["minilm", "silero_vad"])
 def test_public_models_verify_on_it(public, tmp_path, name):
