@@ -1,5 +1,6 @@
 """Models as text, and onnxruntime as the judge of what is made from them."""
 
+import re
 from collections import Counter
 
 import numpy as np
@@ -12,7 +13,16 @@ import graphgear
 def parse(text, opset=18, domains=None, **weights):
     """A model from ONNX's text format. Keywords become initializers."""
     imports = ", ".join(f'"{domain}": {version}' for domain, version in {"": opset, **(domains or {})}.items())
+    # The oldest onnx cannot parse a quoted dimension, as in float["past + n"], so a plain name stands in for each.
+    quoted = {name for dims in re.findall(r"\w\[([^\]]*)\]", text) for name in re.findall(r'"([^"]*)"', dims)}
+    stand_ins = {f"quoted_{number}": name for number, name in enumerate(sorted(quoted))}
+    for stand_in, name in stand_ins.items():
+        text = text.replace(f'"{name}"', stand_in)
     model = onnx.parser.parse_model(f"<ir_version: 10, opset_import: [{imports}]>\n{text}")
+    for value in (*model.graph.input, *model.graph.output, *model.graph.value_info):
+        for dim in value.type.tensor_type.shape.dim:
+            if dim.dim_param in stand_ins:
+                dim.dim_param = stand_ins[dim.dim_param]
     model.graph.initializer.extend(onnx.numpy_helper.from_array(np.asarray(a), name) for name, a in weights.items())
     return model
 
