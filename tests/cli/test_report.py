@@ -80,6 +80,7 @@ def test_the_page_has_each_section_and_needs_no_network(cli):
 
 
 @pytest.mark.browser
+@pytest.mark.dynamic("NonZero")
 def test_a_models_names_stay_text(cli, browser):
     cli("compile", named_model(), "-o", "out.onnx", "--input-shape", "x:4", "--report")
     page = browser(Path("report.html"))
