@@ -33,13 +33,14 @@ if TYPE_CHECKING:
     from graphgear.passes.exporting import save
     from graphgear.reports.verifying import Verification, verify
     from graphgear.runtime.session import Session
+    from graphgear.runtime.state import State
     from graphgear.traffic.choosing import GearChoice, choose_gears
 
 __all__ = [
     "BundleError", "Compiled", "DumpOptions", "EditError", "GearChoice", "GearError", "GraphgearError",
     "GraphgearWarning", "InvariantError", "LimitError", "MaskError", "ModelError", "NoGearError", "OutputError",
-    "PaddingError", "RunError", "Session", "ShapeError", "TrafficError", "UsageError", "Verification", "choose_gears",
-    "compile", "dump", "interpret", "ir", "load", "passes", "save", "verify",
+    "PaddingError", "RunError", "Session", "ShapeError", "State", "TrafficError", "UsageError", "Verification",
+    "choose_gears", "compile", "dump", "interpret", "ir", "load", "passes", "save", "verify",
 ]  # fmt: skip
 
 __version__ = "0.1.0"
@@ -50,6 +51,7 @@ _HOMES = {
     "DumpOptions": "compiler.stages",
     "GearChoice": "traffic.choosing",
     "Session": "runtime.session",
+    "State": "runtime.state",
     "Verification": "reports.verifying",
     "choose_gears": "traffic.choosing",
     "compile": "compiler.pipeline",

@@ -8,7 +8,7 @@ import onnx
 def unsized_values(bundle):
     """The values that a block takes, gives or reads without declaring a static shape, and those that it measures."""
     found = []
-    blocks = json.loads((bundle / "plan.json").read_text())["blocks"]
+    blocks = json.loads((bundle / "plan.json").read_text()).get("blocks", [])
     for file in [bundle / block["file"] for block in blocks if not block.get("host")]:
         graph = onnx.load(file, load_external_data=False).graph
         sized = {info.name for info in (*graph.input, *graph.output, *graph.value_info) if _is_sized(info)}

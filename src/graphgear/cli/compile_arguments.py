@@ -8,9 +8,9 @@ from typing import Any
 import graphgear
 from graphgear.cli import shape_flags
 from graphgear.cli.model_names import ModelNames
-from graphgear.cli.names import Names, bare
+from graphgear.cli.names import Entry, Names, bare
 from graphgear.cli.terminal import warn
-from graphgear.cli.value_flags import parse_values
+from graphgear.cli.value_flags import assignments, parse_values
 from graphgear.compiler.gears import expand_dims, require_few_gears
 from graphgear.errors import GearError, UsageError
 
@@ -37,6 +37,7 @@ def compile_arguments(flags: SimpleNamespace, model: Path) -> dict[str, Any]:
         "pad_anyway": flags.pad_anyway,
         "inner_dims": _inner_gears(flags.inner_dim) or None,
         "on_host": [name for text in flags.on_host for name in shape_flags.split_list(text.replace("::", "."), ",;")],
+        "carry": _carry(flags.carry),
         "exact": _exact_axes(flags, names) if flags.on_miss == "mask" else [],
         "elementwise": dict(map(_elementwise, flags.elementwise)),
         "dump": flags.dump and graphgear.DumpOptions(flags.dump, stages, *dump_limits),
@@ -78,6 +79,12 @@ def _inner_gears(texts: Sequence[str]) -> dict[str | None, list[int]]:
             raise GearError(f"--inner-dim is given twice for {name or 'all inner sizes'}", fix="List its sizes once.")
         gears[name] = shape_flags.parse_sizes(sizes, "--inner-dim", least=1)
     return gears
+
+
+def _carry(texts: Sequence[str]) -> dict[str, str]:
+    pairs = [pair.partition("=") for text in texts for pair in shape_flags.split_list(text, ",;")]
+    entries = [Entry(bare(output), bare(name) if mark else None, is_known=True) for output, mark, name in pairs]
+    return assignments(entries, "--carry", '"present.*=past_key_values.*"')
 
 
 def _elementwise(text: str) -> tuple[str, list[int] | None]:

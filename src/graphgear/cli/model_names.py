@@ -7,6 +7,7 @@ from graphgear.cli.names import Names
 from graphgear.cli.shape_flags import Template
 from graphgear.compiler.dimensions import DimensionIndex, Place, declared_dimensions
 from graphgear.compiler.interface import tensors_by_name, tensors_by_node
+from graphgear.compiler.switches import switch_inputs
 from graphgear.core.types import TensorType
 from graphgear.onnx_io.loading import load
 
@@ -21,7 +22,7 @@ class ModelNames:
 
     @cached_property
     def dimensions(self) -> Names:
-        return Names(DimensionIndex(self._graph).places, ignore_case=True)
+        return Names([*DimensionIndex(self._graph).places, *switch_inputs(self._graph)], ignore_case=True)
 
     @cached_property
     def tensors(self) -> Names:

@@ -54,12 +54,12 @@ def parse_input_shape(texts: Sequence[str], inputs: Names) -> Template:
 
 def parse_dims(texts: Sequence[str], dimensions: Names) -> dict[str, list[int]]:
     given = assignments([dimensions.entry(text, "=") for text in texts], "--dim", "length=16,32")
-    return {name: parse_sizes(sizes, f"--dim {name}") for name, sizes in given.items()}
+    return {name: parse_sizes(_as_numbers(sizes), f"--dim {name}") for name, sizes in given.items()}
 
 
 def parse_gear(text: str, dimensions: Names) -> dict[str, int]:
     given = assignments(dimensions.entries(text, ",;", "="), "--gear", "height=320,width=640")
-    return {name: _rows(size, f"--gear {name}", 1)[0][0] for name, size in given.items()}
+    return {name: _rows(_as_numbers(size), f"--gear {name}", 1)[0][0] for name, size in given.items()}
 
 
 def dynamic_dims_gears(template: Template, derived: Set[_Place], text: str) -> list[Template]:
@@ -98,6 +98,11 @@ def image_gears(template: Template, derived: Set[_Place], text: str, input_forma
     places = _without_derived(places, derived)
     images = [dict(zip(axes, row)) for row in _rows(text, "--dynamic-image-size", len(axes))]
     return [_filled(template, {(name, axis): image[axis] for name, axis in places}) for image in images]
+
+
+def _as_numbers(text: str) -> str:
+    """A switch is given beside the sizes, and may be a boolean."""
+    return re.sub(r"(?i)\b(true|false)\b", lambda word: "1" if word[0].lower() == "true" else "0", text)
 
 
 def _likely_layout(template: Template) -> str:

@@ -19,8 +19,8 @@ from graphgear.core.types import Array, OptionalType, SequenceType, TensorType, 
 from graphgear.plan.data import written_out
 from graphgear.plan.routes import Place, sizes_by_place
 from graphgear.plan.schema import (
+    FIRST_FORMAT,
     FORMAT,
-    FORMAT_WITHOUT_MASKS,
     Buffer,
     Endpoint,
     Gear,
@@ -64,7 +64,7 @@ def describe_plan(
             entry.masks = describe_gear_masks(masks.bounds, shapes, analysed)
     inputs, outputs = _ports(source.main, [program.main for program in programs], *_moving(padding, described))
     return Plan(
-        FORMAT if masks else FORMAT_WITHOUT_MASKS,
+        FORMAT if masks else FIRST_FORMAT,
         inputs,
         outputs,
         confirmed_dimensions(source.main, gears).independent,
@@ -91,6 +91,7 @@ def _moving(padding: Padding | None, gears: Sequence[Gear]) -> tuple[set[Place],
         if gear.masks is not None:
             least = sizes_by_place(gear.masks.least)
             padded |= {place for place, most in sizes_by_place(gear_shapes(gear)).items() if least[place] < most}
+            cropped |= set(gear.masks.appends.items())
             for name, shape in gear.masks.outputs.items():
                 cropped |= {(name, axis) for axis, size in enumerate(shape) if not isinstance(size, int)}
     return padded, cropped

@@ -65,7 +65,7 @@ def describe_gear_masks(bounds: Bounds, shapes: GearShapes, gear: AnalysedGear) 
         (before if each.symbols.isdisjoint(masked.reported) else after).append(Requirement(any_of, *demand))
     known = gear.symbolic.inner
     inner = [InnerSize(atom.text, list(known[atom].gears) if atom in known else []) for atom in masked.reported]
-    return GearMasks(least, outputs, before, inner, after)
+    return GearMasks(least, outputs, before, dict(gear.symbolic.appended), inner, after)
 
 
 def inner_findings(gears: Sequence[AnalysedGear]) -> list[InnerFinding]:

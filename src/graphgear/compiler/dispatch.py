@@ -15,7 +15,7 @@ from graphgear.ir.builder import Builder
 from graphgear.operators.masks.size_nodes import SizeNodes
 from graphgear.plan.formulas import value_of
 from graphgear.plan.padding import filler
-from graphgear.plan.routes import Place, list_gears, route_table
+from graphgear.plan.routes import VALUE, Place, list_gears, route_table
 from graphgear.plan.schema import Crop, Plan
 from graphgear.sizes.expressions import symbol
 
@@ -36,12 +36,16 @@ class Dispatch:
                 fix="Write a bundle, or convert the model with onnx.version_converter.",
             )
         self.inputs: dict[str, Value] = {parameter.name: parameter for parameter in b.graph.parameters}
+        self.given = dict(self.inputs)
+        """As they are before any padding."""
         self._dimensions = {each.name: each.places[0] for each in (plan.masking.dimensions if plan.masking else ())}
         # The position of the chosen route. The fallback's is the one after the last.
         self._position = b.value(0)
         if table.places:
-            measured = dict.fromkeys(name for name, _ in table.places)
-            self._sizes = b.Concat(*(b.Shape(self.inputs[name]) for name in measured), axis=0)
+            shapes = [b.Shape(self.inputs[name]) for name, axis in table.places if axis == 0]
+            switches = [self.inputs[name] for name, axis in table.places if axis == VALUE]
+            values = [b.Cast(b.Reshape(switch, [1]), to=TensorProto.INT64) for switch in switches]
+            self._sizes = b.Concat(*shapes, *values, axis=0)
             self._position = self._first_fit()
             if not table.has_fallback:
                 self._position = self._refusing_a_miss(self._position, list_gears(plan))

@@ -42,8 +42,13 @@ def expand_dims(dims: Mapping[str, int | Sequence[int]]) -> list[dict[str, int]]
     return [dict(zip(lists, sizes)) for sizes in itertools.product(*lists.values())]
 
 
-def resolve_gears(graph: Graph, given: Sequence[GivenShapes], named: Sequence[Mapping[str, int]]) -> list[GearShapes]:
-    """Every given gear with every row of named sizes, as full shapes for all tensor inputs."""
+def resolve_gears(
+    graph: Graph,
+    given: Sequence[GivenShapes],
+    named: Sequence[Mapping[str, int]],
+    settings: Sequence[Mapping[str, int]] = (),
+) -> list[GearShapes]:
+    """Every given gear with every row of named sizes, as full shapes. `settings` has the switches of each row."""
     if not given or not named:
         raise GearError("the list of gears or of sizes is empty", fix="Give at least one, or leave the argument out.")
     require_few_gears(len(given) * len(named))
@@ -52,7 +57,8 @@ def resolve_gears(graph: Graph, given: Sequence[GivenShapes], named: Sequence[Ma
     gears = [_resolve(graph, shapes, row, dimensions) for shapes in given for row in rows]
     firsts: dict[object, int] = {}
     for index, gear in enumerate(gears):
-        first = firsts.setdefault(tuple(gear.values()), index)
+        setting = settings[index % len(rows)] if settings else {}
+        first = firsts.setdefault((*gear.values(), *setting.values()), index)
         if first != index:
             raise GearError(
                 f"gears {first + 1} and {index + 1} are duplicates: both are {show_shapes(gear)}",

@@ -9,6 +9,7 @@ import numpy as np
 from graphgear.compiler.dimensions import DimensionIndex, InputDimensions, Place, confirmed_dimensions, place_name
 from graphgear.compiler.gears import GearShapes
 from graphgear.compiler.specialising import input_types
+from graphgear.compiler.switches import Setting, with_setting
 from graphgear.core.graph import Graph
 from graphgear.core.program import Program
 from graphgear.core.types import TensorType
@@ -74,6 +75,7 @@ class MaskCompiler:
         own: ElementwiseAxes,
         inner_gears: InnerGears | None = None,
         on_host: Collection[str] = (),
+        carry: Mapping[str, str] | None = None,
     ) -> None:
         self._shared = shared
         self.bounds = bounds
@@ -81,19 +83,22 @@ class MaskCompiler:
         self._own = own
         self._masker = GearMasker(specialiser.knowledge, own, on_host)
         self._inner_gears = inner_gears or {}
+        self._carry = carry or {}
         self._analyses: dict[object, Symbolic] = {}
         self.gears: list[AnalysedGear] = []
         """What is known of each gear that was made so far."""
 
-    def make(self, gear: GearShapes, fillers: Mapping[str, float] | None = None) -> Program:
+    def make(
+        self, gear: GearShapes, fillers: Mapping[str, float] | None = None, setting: Setting | None = None
+    ) -> Program:
         """With `fillers`, only what is learnt on the way is of use, as `GearMasker.run` says."""
         try:
-            self.gears.append(self._analysed(gear, fillers, may_split=True))
+            self.gears.append(self._analysed(gear, fillers, setting or {}, may_split=True))
         except MaskError:
             if not any(map(is_batch, self.bounds.masked(gear))):
                 raise
             # Arithmetic on sizes in a narrow type may be exact only for batches as small as the gears'.
-            self.gears.append(self._analysed(gear, fillers, may_split=False))
+            self.gears.append(self._analysed(gear, fillers, setting or {}, may_split=False))
         return self.gears[-1].masked.program
 
     def require_inner_gears_used(self) -> None:
@@ -105,9 +110,12 @@ class MaskCompiler:
             if name is not None and not any(name in (text, text.rpartition(":")[0]) for text in inner):
                 raise GearError(f'the model has no inner size "{name}"', fix=listed)
 
-    def _analysed(self, gear: GearShapes, fillers: Mapping[str, float] | None, *, may_split: bool) -> AnalysedGear:
+    def _analysed(
+        self, gear: GearShapes, fillers: Mapping[str, float] | None, setting: Setting, *, may_split: bool
+    ) -> AnalysedGear:
         bounds, family = self.bounds, self.bounds.family(gear)
-        if (family, may_split) not in self._analyses:
+        key = (family, may_split, *setting.values())
+        if key not in self._analyses:
             rows = [bounds.sizes(other) for other in bounds.gears if bounds.family(other) == family]
             largest = {
                 dimension.name: max(
@@ -116,10 +124,16 @@ class MaskCompiler:
                 for dimension in bounds.masked(gear)
             }
             inputs_for = partial(self._input_types, gear)
-            self._analyses[family, may_split] = analyse(
-                self._shared, inputs_for, largest, self._options, self._own, self._inner_gears
+            self._analyses[key] = analyse(
+                with_setting(self._shared, setting),
+                inputs_for,
+                largest,
+                self._options,
+                self._own,
+                self._inner_gears,
+                self._carry,
             )
-        symbolic = self._analyses[family, may_split]
+        symbolic = self._analyses[key]
         return AnalysedGear(symbolic, self._masker.run(symbolic, bounds.sizes(gear), gear, fillers))
 
     def _input_types(self, gear: GearShapes, sizes: Mapping[str, Size]) -> dict[str, TensorType]:

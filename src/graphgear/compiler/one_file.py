@@ -22,7 +22,7 @@ from graphgear.plan.schema import METADATA_KEY, Plan
 
 
 def write_one_file(target: Path, plan: Plan, gears: Sequence[Program], sections: Sequence[Sequence[Section]]) -> int:
-    is_one_exact_gear = len(gears) == 1 and plan.padding is None and plan.masking is None
+    is_one_exact_gear = len(gears) == 1 and not (plan.padding or plan.masking or plan.gears[0].switches)
     program = clone(gears[0]) if is_one_exact_gear else _under_root(plan, gears, sections)
     spell_failures(program)
     hoist_weights_of_float_products(program)

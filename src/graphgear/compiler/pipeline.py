@@ -3,11 +3,11 @@
 import os
 import warnings
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from functools import partial
 from typing import Any, get_args
 
 from graphgear.base.limits import DEFAULT_FOLD_LIMIT, DEFAULT_UNROLL_LIMIT
 from graphgear.compiler import interface
+from graphgear.compiler.carrying import describe_carry, resolve_carry
 from graphgear.compiler.compiled import Compiled
 from graphgear.compiler.crops import measurer
 from graphgear.compiler.describing import describe_plan
@@ -18,10 +18,11 @@ from graphgear.compiler.padding import PadOptions, check_padding
 from graphgear.compiler.preparing import Model, fold_options, own_copy, prepare, start_report
 from graphgear.compiler.specialising import OnProgress, Pass, exact_gear, make_gears, run_passes, share
 from graphgear.compiler.stages import DumpOptions, StageDumper
+from graphgear.compiler.switches import take_switches, with_setting
 from graphgear.errors import GearError, GraphgearWarning, UsageError
 from graphgear.passes.masking.spelling import elementwise_axes
 from graphgear.passes.specialiser import Specialiser
-from graphgear.plan.schema import OnMiss
+from graphgear.plan.schema import FORMAT, OnMiss
 
 _NOTHING_TO_MASK = (
     "no axis is masked, so only the gears' own shapes are served: an axis is exact where its size is 1, and where "
@@ -48,6 +49,7 @@ def compile(
     exact: Collection[str] = (),
     on_host: Collection[str] = (),
     elementwise: Mapping[str, Collection[int] | None] | Collection[str] = (),
+    carry: Mapping[str, str] | None = None,
     sample: Mapping[str, Any] | None = None,
     passes: Sequence[Pass] = (),
     dump: DumpOptions | str | os.PathLike[str] | None = None,
@@ -75,15 +77,20 @@ def compile(
     source = own_copy(model)
     stage("imported", source)
     report = start_report(source)
-    pins = interface.pin_inputs(source.main, pin or {}, given)
+    named = [{}] if dims is None else expand_dims(dims) if isinstance(dims, Mapping) else dims
+    pin, rows, settings = take_switches(source.main, pin or {}, named)
+    if any(settings) and on_miss == "pad":
+        raise UsageError("a pin that differs by gear cannot be combined with padding", fix="Use --on-miss mask.")
+    pins = interface.pin_inputs(source.main, pin, given)
     gone = {*pins, *(interface.freeze_defaults(source.main) if freeze_defaults else ())}
     given, sample = [_without(gear, gone) for gear in given], sample and _without(sample, gone)
     exact = [name for name in ([exact] if isinstance(exact, str) else exact) if name.rpartition(":")[0] not in gone]
     if outputs is not None:
         interface.choose_outputs(source.main, [outputs] if isinstance(outputs, str) else outputs)
-    rows = [{}] if dims is None else expand_dims(dims) if isinstance(dims, Mapping) else dims
+    carried = resolve_carry(source.main, carry or {})
     overridden = free_fixed_axes(source.main, given, rows) if override_shape else {}
-    shapes = resolve_gears(source.main, given, rows)
+    shapes = resolve_gears(source.main, given, rows, settings)
+    settings *= len(given)
     prepare(source)
     specialiser = Specialiser(source.opsets, options)
     if overridden:
@@ -99,16 +106,21 @@ def compile(
     if on_miss == "mask":
         own, hosted = elementwise_axes(elementwise), [on_host] if isinstance(on_host, str) else on_host
         masks = MaskCompiler(
-            shared, Bounds(source.main, shapes, exact), specialiser, own, inner_gears(inner_dims), hosted
+            shared, Bounds(source.main, shapes, exact), specialiser, own, inner_gears(inner_dims), hosted, carried
         )
-        programs = make_gears(shapes, masks.make, stage, step)
+        make = masks.make
+        programs = make_gears(shapes, lambda index: make(shapes[index], None, settings[index]), stage, step)
         masks.require_inner_gears_used()
         if not any(gear.symbolic.symbols or gear.symbolic.inner for gear in masks.gears):
             report.warnings.append(_NOTHING_TO_MASK)
             on_miss, masks = "error", None
     if masks is None:
+        reusable = None if passes or any(settings) else settled
         programs = make_gears(
-            shapes, partial(exact_gear, shared, None if passes else settled, specialiser), stage, step
+            shapes,
+            lambda index: exact_gear(with_setting(shared, settings[index]), reusable, specialiser, shapes[index]),
+            stage,
+            step,
         )
     if on_miss == "dynamic":
         programs.append(specialiser.run(shared, {}))
@@ -117,6 +129,11 @@ def compile(
         pad_options = PadOptions(pad_values or {}, pad_anyway, sample)
         padding = check_padding(source, shapes, measurer(shared, specialiser), pad_options, step)
     plan = describe_plan(source, shapes, programs, on_miss, pins, report, padding, masks)
+    describe_carry(plan, carried)
+    for entry, setting in zip(plan.gears, settings):
+        entry.switches = setting
+    if carried or any(settings):
+        plan.format = FORMAT
     for warning in report.warnings:
         warnings.warn(warning, GraphgearWarning, 2)
     return Compiled(plan, programs, [gear.masked.sections for gear in masks.gears] if masks else ())

@@ -54,13 +54,13 @@ def run_passes(program: Program, passes: Sequence[Pass]) -> None:
 
 
 def make_gears(
-    gears: list[GearShapes], make: Callable[[GearShapes], Program], stage: StageDumper, step: OnProgress
+    gears: list[GearShapes], make: Callable[[int], Program], stage: StageDumper, step: OnProgress
 ) -> list[Program]:
     programs = []
-    for index, gear in enumerate(gears):
+    for index in range(len(gears)):
         step("specialising gears", index, len(gears))
         try:
-            programs.append(make(gear))
+            programs.append(make(index))
         except (ShapeError, MaskError) as error:
             error.where["gear"] = name_gear(gears, index)
             raise

@@ -48,7 +48,17 @@ class Unmasking:
             value = b.Slice(value, [0] * len(axes), ends if self._zero is None else b.Add(ends, self._zero), axes)
         elif self._zero is not None and isinstance(value.type, TensorType):
             value = b.Reshape(value, b.Add(b.Shape(value), self._zero))
-        return value
+        return self._after_old_rows(value, output)
+
+    def _after_old_rows(self, new: Value, output: str) -> Value:
+        """A gear that gives only the new rows of a carried output leaves it to us to put the input's before them."""
+        for axis in sorted({masks.appends[output] for masks in self._masks if output in masks.appends}):
+            (old,) = [self._dispatch.given[each.input] for each in self._plan.carry if each.output == output]
+            ends = [BEYOND_ANY_END if masks.appends.get(output) == axis else 0 for masks in self._masks]
+            if 0 in ends:
+                old = self._builder.Slice(old, [0], self._builder.Reshape(self._of_chosen(ends), [1]), [axis])
+            new = self._builder.Concat(old, new, axis=axis)
+        return new
 
     def _end(self, by_gear: Sequence[schema.Formula | None]) -> Value:
         return self._of_chosen([BEYOND_ANY_END if size is None else self._size(size) for size in by_gear])

@@ -75,6 +75,9 @@ class Operator:
     """Whether it changes the shape of its first operand and nothing else."""
     reads_only_shape: bool = False
 
+    appends: Callable[[Op, int], tuple[int, int] | None] | None = None
+    """For a result's slot, the operand that it begins with and the axis on which it goes on, if there is one."""
+
     is_identity: Callable[[OpCall, Type], bool] = never
     """Whether a node with a result of this type gives back its first operand, bit for bit."""
     rewrite: Rewrite | None = None

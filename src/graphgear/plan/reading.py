@@ -98,6 +98,7 @@ def _faults(plan: Plan, path: Path) -> Iterator[str]:
     if any(crop.output not in outputs for axis in axes for crop in axis.crops):
         yield "a padded axis names an unknown output"
     yield from _mask_faults(plan, ranks)
+    yield from _carry_faults(plan, ranks)
     if path.is_dir():
         yield from _file_faults(plan, path)
         if plan.joined is not None and not _matches(plan.joined, plan.blocks):
@@ -108,6 +109,18 @@ def _faults(plan: Plan, path: Path) -> Iterator[str]:
             yield from _code_faults(gear.code, signature, plan) if gear.code else ["a gear has no code"]
         for port in plan.inputs:
             yield from _data_faults(port.default, plan) if port.default else ()
+
+
+def _carry_faults(plan: Plan, ranks: dict[str, int]) -> Iterator[str]:
+    carry = {each.output: each.input for each in plan.carry}
+    if not carry.keys() <= {port.name for port in plan.outputs} or not ranks.keys() >= set(carry.values()):
+        yield "what is carried is not among its outputs and inputs"
+    for gear in plan.gears:
+        if list(gear.switches) != list(plan.gears[0].switches) or not gear.switches.keys() <= ranks.keys():
+            yield "a gear's switches do not match the plan's inputs"
+        appends = gear.masks.appends if gear.masks else {}
+        if any(axis >= ranks.get(carry.get(output, ""), 0) for output, axis in appends.items()):
+            yield "a gear appends to something that is not carried"
 
 
 def _mask_faults(plan: Plan, ranks: dict[str, int]) -> Iterator[str]:

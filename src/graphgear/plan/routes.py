@@ -9,10 +9,13 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from graphgear.plan.schema import DerivedSize, Gear, MaskedDimension, PaddedAxis, Plan, gear_shapes, show_shapes
+from graphgear.plan.schema import DerivedSize, Gear, MaskedDimension, PaddedAxis, Plan, gear_shapes
 
 Place = tuple[str, int]
 """An input's name and one of its axes."""
+
+VALUE = -1
+"""In the place of an axis: the value of a switch, which chooses the gear just as a size does."""
 
 _MAX_GEARS_SHOWN = 16
 
@@ -29,7 +32,7 @@ class Route:
 @dataclass(frozen=True)
 class RouteTable:
     places: list[Place]
-    """Every axis of every tensor input, in the plan's order."""
+    """Every axis of every tensor input, in the plan's order, and then each switch."""
     routes: list[Route]
     """In the order in which they are tried."""
     equal_places: list[list[Place]]
@@ -51,7 +54,8 @@ def route_table(plan: Plan) -> RouteTable:
         least = {place: min(size, smallest.get(place, size)) for place, size in most.items()}
         if (masks := plan.gears[index].masks) is not None:
             least = sizes_by_place(masks.least)
-        routes.append(Route(index, least, most))
+        switches = {(name, VALUE): value for name, value in plan.gears[index].switches.items()}
+        routes.append(Route(index, least | switches, most | switches))
     masked: list[MaskedDimension | DerivedSize] = (
         [*plan.masking.dimensions, *plan.masking.derived] if plan.masking else []
     )
@@ -84,14 +88,10 @@ def list_gears(plan: Plan) -> str:
 
 
 def show_gear(gear: Gear) -> str:
-    """Its input shapes. A masked axis is shown as a range, such as 1..128."""
-    shapes = gear_shapes(gear)
-    if gear.masks is None:
-        return show_shapes(shapes)
+    """Its input shapes. A masked axis is shown as a range, such as 1..128, and a switch with its value."""
     shown = []
-    for name, shape in shapes.items():
-        ranges = [
-            f"{least}..{most}" if least < most else str(most) for least, most in zip(gear.masks.least[name], shape)
-        ]
-        shown.append(f"{name}=[{', '.join(ranges)}]")
+    for name, shape in gear_shapes(gear).items():
+        sizes = zip(gear.masks.least[name] if gear.masks else shape, shape)
+        ranges = ", ".join(f"{least}..{most}" if least < most else str(most) for least, most in sizes)
+        shown.append(f"{name}={gear.switches[name]}" if name in gear.switches else f"{name}=[{ranges}]")
     return ", ".join(shown)

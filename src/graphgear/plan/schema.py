@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct
 
 FORMAT = 2
-FORMAT_WITHOUT_MASKS = 1
+FIRST_FORMAT = 1
 """What it can say is still written in it, so that the drivers in the field keep working."""
 PLAN_FILE = "plan.json"
 WEIGHTS_FILE = "weights.bin"
@@ -132,6 +132,8 @@ class GearMasks(Struct, omit_defaults=True):
     outputs: dict[str, list[Formula | None]]
     """An output that is not listed, and an axis that is None, are real as they come."""
     requirements: list[Requirement]
+    appends: dict[str, Count] = {}
+    """The carried outputs of which it gives only the rows that follow their input's on this axis."""
     inner: list[InnerSize] = []
     """What the gear's code returns after the model's outputs. Formulas may use these names too."""
     inner_requirements: list[Requirement] = []
@@ -144,6 +146,10 @@ class Gear(Struct, omit_defaults=True):
     nodes: int
     code: Code | None = None
     masks: GearMasks | None = None
+    switches: dict[str, int] = {}
+    """The inputs whose values choose the gear, each with the value that this one takes."""
+    placeholders: list[str] = []
+    """The carried outputs that hold nothing in this gear. A state keeps what it has of those."""
 
 
 class Dimension(Struct):
@@ -209,6 +215,13 @@ class Masking(Struct):
     derived: list[DerivedSize]
 
 
+class Carry(Struct):
+    """An output that a state feeds to the next step."""
+
+    output: str
+    input: str
+
+
 class Dynamic(Struct):
     """A node from which on some size is not known."""
 
@@ -261,6 +274,7 @@ class Plan(Struct, omit_defaults=True):
     joined: Joined | None = None
     masking: Masking | None = None
     sections: list[Code] = []
+    carry: list[Carry] = []
 
 
 def show_shapes(shapes: dict[str, Any]) -> str:

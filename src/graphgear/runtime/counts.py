@@ -6,13 +6,14 @@ import os
 import threading
 from collections import Counter
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from graphgear.errors import UsageError
 from graphgear.files.staging import write_text
 from graphgear.plan.schema import Dimension
-from graphgear.runtime.routing import RequestShapes
+from graphgear.runtime.requests import RequestShapes
 
 Outcome = Literal["hits", "padded", "misses"]
 
@@ -28,6 +29,14 @@ class Counts(_ByOutcome):
 
     inner: dict[str, Counter[int]]
     """For each inner size that has gears, the sizes that requests needed. It is no item of the tuple."""
+
+
+@dataclass
+class Visit:
+    """What is to be counted of the request that is being served."""
+
+    outcome: Outcome = "misses"
+    inner_sizes: dict[str, int] = field(default_factory=dict)
 
 
 class Tally:

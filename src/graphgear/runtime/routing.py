@@ -12,11 +12,9 @@ from graphgear.plan.data import Array
 from graphgear.plan.formulas import is_met, number_of
 from graphgear.plan.host import choose_gear
 from graphgear.plan.padding import Seams, cropped_size, seams_of
-from graphgear.plan.routes import Place, Route, route_table, sizes_by_place
+from graphgear.plan.routes import VALUE, Place, Route, route_table, sizes_by_place
 from graphgear.plan.schema import GearMasks, Masking, Plan, Requirement, gear_shapes, show_shapes
-
-RequestShapes = tuple[tuple[int, ...], ...]
-"""The shapes of the tensor inputs, in the plan's order."""
+from graphgear.runtime.requests import RequestShapes
 
 _CHOICES_KEPT = 1024
 
@@ -49,9 +47,10 @@ class Router:
         """A short cut: the first route that takes a gear's own shapes is that gear's."""
         self.choose = lru_cache(_CHOICES_KEPT)(self._choose)
 
-    def _choose(self, shapes: RequestShapes) -> Padded | Split | None:
+    def _choose(self, shapes: RequestShapes, switches: tuple[int, ...]) -> Padded | Split | None:
         """None if no gear takes these shapes. Raise `NoGearError` if one does, but the model cannot run on them."""
         sizes = sizes_by_place(dict(zip(self.names, shapes)))
+        sizes |= {(name, VALUE): value for name, value in zip(self._plan.gears[0].switches, switches)}
         if list(sizes) != self.table.places or not self._is_consistent(sizes):
             return None
         route = next((route for route in self.table.routes if _takes(route, sizes)), None)

@@ -143,6 +143,7 @@ OPERATORS = {
         fold=_fold_concat,
         moves=EVERY,
         is_identity=lambda call, result: len(call.inputs) == 1,
+        appends=lambda op, _: (0, op.attrs["axis"]),
         rewrite=_drop_empty_parts,
         mask=_mask_concat,
     ),

@@ -1,6 +1,7 @@
 """The symbolic program that masking starts from: each size is a formula of the request's, and its limits are known."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from types import MappingProxyType
 from typing import NamedTuple
 
 from graphgear.core.analyses import all_nodes, reachable_graphs
@@ -9,6 +10,7 @@ from graphgear.core.program import Program
 from graphgear.core.types import TensorType, Type
 from graphgear.errors import UsageError
 from graphgear.passes.masking import float_sizes
+from graphgear.passes.masking.caches import cache_products, give_only_new_rows
 from graphgear.passes.masking.inner_sizes import InnerGears, InnerSize, InnerSymbols
 from graphgear.passes.masking.spelling import ElementwiseAxes, by_definition, declared_elementwise
 from graphgear.passes.specialiser import FoldOptions, Specialiser
@@ -33,6 +35,10 @@ class Symbolic(NamedTuple):
     """The inner sizes that the program has, each after those that its limit mentions."""
     elements: dict[Atom, tuple[Value, int]]
     """For each symbol that stands for an element of a tensor, the first such tensor and the element's index."""
+    appended: Mapping[str, int] = MappingProxyType({})
+    """The carried outputs that were cut down to their new rows, each with its axis."""
+    caches: Collection[str] = ()
+    """The inputs of those. Their padding must hold zeros."""
 
 
 def analyse(
@@ -42,6 +48,7 @@ def analyse(
     options: FoldOptions,
     own: ElementwiseAxes,
     inner_gears: InnerGears | None = None,
+    carry: Mapping[str, str] = MappingProxyType({}),
 ) -> Symbolic:
     """The result holds for sizes up to `largest`, each of which is at least 2."""
     opset = program.opsets.get("", 0)
@@ -51,6 +58,7 @@ def analyse(
         )
     kinds = {node.kind for node in all_nodes(program.main)}
     handlers = {**by_definition(kinds, opset), **float_sizes.HANDLERS, **declared_elementwise(own)}
+    handlers |= cache_products(carry.values())
     specialiser = Specialiser(program.opsets, options, may_assume=True)
 
     def walk(least: Mapping[str, int], gears: InnerGears) -> Symbolic:
@@ -58,7 +66,9 @@ def analyse(
         atoms = {name: atom for name in sizes for atom in symbols_in(sizes[name])}
         symbols = InnerSymbols(atoms.values(), gears)
         result = specialiser.run_symbolically(program, inputs_for(sizes), symbols, handlers)
-        return Symbolic(result, atoms, symbols.requirements, *_in_use(result, symbols))
+        appended = give_only_new_rows(result, carry)
+        caches = {carry[output] for output in appended}
+        return Symbolic(result, atoms, symbols.requirements, *_in_use(result, symbols), appended, caches)
 
     gears = inner_gears or {}
     first = walk(dict.fromkeys(largest, 0), gears)

@@ -1,0 +1,88 @@
+"""`--carry`: the outputs that a state feeds back as the next step's inputs."""
+
+import re
+from collections.abc import Mapping, Sequence
+
+from graphgear.core.graph import Graph
+from graphgear.core.types import TensorType, Type
+from graphgear.errors import UsageError
+from graphgear.plan.schema import Carry, Gear, Plan, gear_shapes
+
+_MAX_NAMES_SHOWN = 6
+
+
+def resolve_carry(main: Graph, patterns: Mapping[str, str]) -> dict[str, str]:
+    """From each carried output to its input. A `*` stands for the part that the two names share."""
+    inputs = {parameter.name: parameter.type for parameter in main.parameters}
+    outputs = {port.name: port.type for port in main.ports}
+    carry: dict[str, str] = {}
+    for output_pattern, input_pattern in patterns.items():
+        for output, name in _matches(output_pattern, input_pattern, list(outputs)).items():
+            if name not in inputs:
+                raise UsageError(
+                    f'the output "{output}" is to be carried to "{name}", which is no input',
+                    fix=f"Write it as OUTPUT=INPUT. The inputs are: {_some(list(inputs))}.",
+                )
+            if name in carry.values() or output in carry:
+                raise UsageError(f'"{output}" or "{name}" is carried twice', fix="Give each pair once.")
+            if not _may_be_fed(outputs[output], inputs[name]):
+                raise UsageError(
+                    f'"{output}" is {outputs[output]}, and cannot be fed as "{name}", which is {inputs[name]}',
+                    fix="Carry a tensor to an input of the same element type and rank.",
+                )
+            carry[output] = name
+    return carry
+
+
+def describe_carry(plan: Plan, carry: Mapping[str, str]) -> None:
+    plan.carry = [Carry(output, name) for output, name in carry.items()]
+    for gear in plan.gears:
+        gear.placeholders = _placeholders(gear, plan.carry)
+
+
+def _placeholders(gear: Gear, carry: Sequence[Carry]) -> list[str]:
+    """The carried outputs that have no rows although the request's batch has, as a merged decoder gives them."""
+    shapes, found = gear_shapes(gear), []
+    fed = {size for name, shape in shapes.items() if all(name != each.input for each in carry) for size in shape[:1]}
+    for each in carry:
+        given, taken = gear.outputs[each.output].shape or [], shapes[each.input]
+        is_appended = gear.masks is not None and each.output in gear.masks.appends
+        if not is_appended and given[:1] == [0] and taken[:1] != (0,) and taken[0] in fed:
+            found.append(each.output)
+    return found
+
+
+def _matches(output_pattern: str, input_pattern: str, outputs: Sequence[str]) -> dict[str, str]:
+    if output_pattern in outputs:
+        return {output_pattern: input_pattern}
+    if output_pattern.count("*") != input_pattern.count("*"):
+        raise UsageError(
+            f'"{output_pattern}" and "{input_pattern}" differ in their number of stars',
+            fix='A star stands for what the two names share, as in --carry "present.*=past_key_values.*".',
+        )
+    expression = "(.*)".join(map(re.escape, output_pattern.split("*")))
+    found = {}
+    for output in outputs:
+        if match := re.fullmatch(expression, output, re.DOTALL):
+            first, *others = input_pattern.split("*")
+            found[output] = first + "".join(shared + text for shared, text in zip(match.groups(), others))
+    if not found:
+        raise UsageError(
+            f'no output is called "{output_pattern}"',
+            fix=f"Write it as OUTPUT=INPUT. The outputs are: {_some(outputs)}.",
+        )
+    return found
+
+
+def _may_be_fed(given: Type | None, taken: Type | None) -> bool:
+    if not isinstance(taken, TensorType) or not isinstance(given, TensorType | None):
+        return False
+    if given is None:
+        return True
+    has_other_rank = given.dims is not None and taken.dims is not None and len(given.dims) != len(taken.dims)
+    return given.dtype in (0, taken.dtype) and not has_other_rank
+
+
+def _some(names: Sequence[str]) -> str:
+    more = f", and {len(names) - _MAX_NAMES_SHOWN} more" if len(names) > _MAX_NAMES_SHOWN else ""
+    return ", ".join(names[:_MAX_NAMES_SHOWN]) + more

@@ -1,0 +1,154 @@
+"""`State`, which feeds a step's carried outputs to the next step."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from graphgear.errors import NoGearError, UsageError
+from graphgear.plan.data import Array
+from graphgear.plan.routes import Place, Route, sizes_by_place
+from graphgear.runtime.routing import Padded
+from graphgear.runtime.serving import Server
+
+
+class _Held(NamedTuple):
+    """A carried value in the leading corner of a buffer, whose other elements are zeros."""
+
+    buffer: Array
+    shape: tuple[int, ...]
+
+    @property
+    def value(self) -> Array:
+        return self.buffer[tuple(map(slice, self.shape))] if self.shape else self.buffer
+
+    def within(self, shape: Sequence[int]) -> "_Held":
+        if self.buffer.shape == tuple(shape):
+            return self
+        moved = _Held(_zeros(shape, self.buffer.dtype), self.shape)
+        moved.value[...] = self.value
+        return moved
+
+
+class State:
+    """What one conversation or stream carries from step to step. `Session.new_state` makes one.
+
+    States are independent of each other, and each may be used on a thread of its own.
+    """
+
+    def __init__(self, server: Server, start: Mapping[str, Any]) -> None:
+        if not server.plan.carry:
+            raise UsageError(
+                "nothing is carried, so there is no state",
+                fix='Compile with --carry OUTPUT=INPUT, such as --carry "present.*=past_key_values.*".',
+            )
+        self._server = server
+        self._inputs = {each.output: each.input for each in server.plan.carry}
+        self._carried = frozenset(self._inputs.values())
+        self._held: dict[str, _Held] = {}
+        self.reset(start)
+
+    def run(
+        self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: Any = None
+    ) -> list[Any]:
+        """As `Session.run`, without the carried inputs. One that is fed all the same replaces what was carried.
+
+        A step that fails leaves the state as it was. Asking for a carried output copies it.
+        """
+        server, names = self._server, output_names or self._server.interface.outputs
+        server.interface.require_outputs(names)
+        feeds = server.interface.checked(input_feed, self._carried)
+        held = self._held | _copies({name: feeds[name] for name in input_feed if name in self._carried})
+        if len(held) < len(self._carried):
+            held = self._first_values(feeds, held) | held
+        outputs = self._step(feeds, held, run_options)
+        self._held = held
+        return [held[self._inputs[name]].value.copy() if name in self._inputs else outputs[name] for name in names]
+
+    def reset(self, start: Mapping[str, Any] | None = None) -> None:
+        """Start again, from the given values of some carried inputs and from zeros for the others."""
+        if unknown := (start or {}).keys() - self._carried:
+            raise UsageError(f'"{min(unknown)}" is no carried input', fix=f"One that is: {min(self._carried)}.")
+        self._held = _copies(self._server.interface.as_arrays(start or {}))
+
+    @property
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        """Those of the carried inputs at the next step. Before the first, only those that were given a value."""
+        return {name: held.shape for name, held in self._held.items()}
+
+    def _step(self, feeds: dict[str, Any], held: dict[str, _Held], options: Any) -> dict[str, Any]:
+        """Change `held` to what the next step takes. No buffer is written to before the run has succeeded."""
+        server = self._server
+        request = feeds | {name: each.value for name, each in held.items()}
+        shapes = server.interface.shapes_of(request)
+        choice = server.router.choose(shapes, server.interface.switches_of(feeds))
+        if choice is None and not server.router.table.has_fallback:
+            self._require_room(held)
+        if not isinstance(choice, Padded):
+            outputs = dict(zip(server.interface.outputs, server.answer(request, options)))
+            held.update({name: _Held(outputs[output], outputs[output].shape) for output, name in self._inputs.items()})
+            return outputs
+        if server.plan.masking is not None and not server.takes_real_sizes:
+            held.update({name: each.within(server.router.gears[choice.gear][name]) for name, each in held.items()})
+            request |= {name: each.buffer for name, each in held.items()}
+        with server.counting(shapes) as visit:
+            server.choose(feeds, shapes, visit)
+            outputs = server.run_padded(request, choice, options, visit)
+        appended, placeholders = server.appended(choice.gear), server.plan.gears[choice.gear].placeholders
+        for output, name in self._inputs.items():
+            if output in appended:
+                held[name] = self._extended(name, held[name], outputs[output], appended[output])
+            elif output not in placeholders:
+                held[name] = _Held(outputs[output], outputs[output].shape)
+        return outputs
+
+    def _extended(self, name: str, held: _Held, rows: Array, axis: int) -> _Held:
+        start, length = held.shape[axis], held.shape[axis] + rows.shape[axis]
+        if length > held.buffer.shape[axis]:
+            bounds = [gear[name][axis] for gear in self._server.router.gears]
+            room = min((bound for bound in bounds if bound >= length), default=length)
+            held = held.within([room if other == axis else size for other, size in enumerate(held.buffer.shape)])
+        longer = _Held(held.buffer, (*held.shape[:axis], length, *held.shape[axis + 1 :]))
+        longer.value[(slice(None),) * axis + (slice(start, None),)] = rows
+        return longer
+
+    def _first_values(self, feeds: Mapping[str, Any], held: Mapping[str, _Held]) -> dict[str, _Held]:
+        """Zeros. A size that the request does not settle is the least that a gear takes, which for a cache is 0."""
+        interface, router = self._server.interface, self._server.router
+        known = {**feeds, **{name: each.value for name, each in held.items()}}
+        missing = self._carried - held.keys()
+        given = sizes_by_place({name: known[name].shape for name in router.names if name in known.keys() - missing})
+        settled: dict[Place, int] = {}
+        for dimension in self._server.plan.dimensions:
+            for place in given.keys() & dimension.places:
+                settled |= dict.fromkeys(dimension.places, given[place])
+
+        def zeros_for(route: Route) -> dict[str, Array]:
+            sizes, gear = route.least | settled, router.gears[route.gear]
+            shapes = {name: [sizes[name, axis] for axis in range(len(gear[name]))] for name in missing}
+            return {name: _zeros(shape, interface.dtypes[name]) for name, shape in shapes.items()}
+
+        def is_served(zeros: dict[str, Array]) -> bool:
+            return router.choose(interface.shapes_of(known | zeros), interface.switches_of(feeds)) is not None
+
+        candidates = sorted(map(zeros_for, router.table.routes), key=lambda zeros: sum(z.size for z in zeros.values()))
+        return _copies(next(filter(is_served, candidates), candidates[0]))
+
+    def _require_room(self, held: Mapping[str, _Held]) -> None:
+        router = self._server.router
+        for name, each in held.items():
+            for axis, size in enumerate(each.shape[: len(router.gears[0][name])]):
+                if size > (largest := max(gear[name][axis] for gear in router.gears)):
+                    raise NoGearError(
+                        f'the state is full: "{name}" has grown to {size} on axis {axis}, and the largest gear takes '
+                        f"{largest}",
+                        fix="Start again with reset(), or compile a larger gear.",
+                    )
+
+
+def _copies(arrays: Mapping[str, Array]) -> dict[str, _Held]:
+    return {name: _Held(array.copy(), array.shape) for name, array in arrays.items()}
+
+
+def _zeros(shape: Sequence[int], dtype: Any) -> Array:
+    return np.full(shape, "", dtype) if np.dtype(dtype).hasobject else np.zeros(shape, dtype)
