@@ -40,10 +40,12 @@ class AskKernel(Exception):
 class OpCall:
     """An op with its operands. Each of their sizes is a number or an expression."""
 
-    __slots__ = ("attrs", "holds_for_numbers", "inputs", "may_assume", "op", "requirements", "types")
+    __slots__ = ("attrs", "holds_for_numbers", "inputs", "may_assume", "op", "opset", "requirements", "types")
 
-    def __init__(self, op: Op, inputs: Sequence[Value], *, may_assume: bool = False) -> None:
+    def __init__(self, op: Op, inputs: Sequence[Value], *, may_assume: bool = False, opset: int = 0) -> None:
         self.op = op
+        self.opset = opset
+        """That of the standard operators, or 0 if it is not known."""
         self.may_assume = may_assume
         self.attrs = op.attrs
         self.inputs = inputs

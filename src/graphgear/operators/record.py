@@ -85,5 +85,7 @@ class Operator:
 
     mask: MaskRule | None = None
     """Writes the node for operands that are padded, so that the real part of its result is the original's."""
+    prefers_definition: Callable[[OpCall], bool] = never
+    """Whether a node is to be masked as the nodes by which ONNX defines it, although there is a `mask`."""
     content: ContentRule | None = None
     """What is known of all elements of its masked result. Without it: nothing, unless it only moves them."""

@@ -59,7 +59,7 @@ class MaskCall(OpCall):
 
     def instead(self, op: Op, inputs: list[Value]) -> Sequence[Value]:
         """Another node that takes this one's name."""
-        results: Sequence[Value] = self._builder.apply(op, inputs, self.node.label, self.node.outputs)
+        results: Sequence[Value] = self._builder.apply(op, inputs, self.node.label, self.node.outputs[: op.results])
         return results
 
     def least_content(self, slots: Iterable[int] | None = None) -> Content:

@@ -12,6 +12,7 @@ from graphgear.errors import GraphgearError
 from graphgear.ir.copier import ValueMap
 from graphgear.onnx_io.files import WeightFiles
 from graphgear.onnx_io.importer import import_model
+from graphgear.operators.call import OpCall
 from graphgear.operators.table import operator_of
 from graphgear.passes.specialiser.virtual import Closure
 from graphgear.passes.specialiser.walk import Handler, Walk
@@ -41,7 +42,10 @@ def by_definition(kinds: Collection[str], opset: int) -> dict[str, Handler]:
 
 def _spelled_out(walk: Walk, node: Node, inputs: list[Value]) -> Sequence[Value] | None:
     operator = operator_of(node.op)
-    if operator.mask or operator.rewrite or all(value is ABSENT or is_static(value.type) for value in inputs):
+    has_rule = operator.mask and not operator.prefers_definition(
+        OpCall(node.op, inputs, opset=walk.out.knowledge.opset)
+    )
+    if has_rule or operator.rewrite or all(value is ABSENT or is_static(value.type) for value in inputs):
         return None
     body = _definition(node.op, tuple(without_symbols(value.type) for value in inputs), walk.out.knowledge.opset)
     if body is None:

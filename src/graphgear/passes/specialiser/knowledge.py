@@ -63,7 +63,7 @@ class Knowledge:
 
     def outcome_of(self, op: Op, inputs: Sequence[Value], name: str) -> Outcome:
         """Raise `Clash` if the node cannot run. A constant that this makes is called `name`."""
-        call = OpCall(op, inputs, may_assume=self.may_assume)
+        call = OpCall(op, inputs, may_assume=self.may_assume, opset=self.opset)
         types = self._inference.output_types(call)
         may_have_inner_sizes = self.may_assume and bool(operator_of(op).sizing)
         inferred = (
