@@ -1,0 +1,107 @@
+"""Rotary position embeddings."""
+
+from typing import Any
+
+from graphgear.core.graph import Value
+from graphgear.core.types import TensorType
+from graphgear.operators.call import OpCall, Sizes, like_first
+from graphgear.operators.families.attention.heads import assume_shape
+from graphgear.operators.masks.buffers import Buffer, NoMaskRule
+from graphgear.operators.masks.call import MaskCall, Masked, finite_by_weights
+from graphgear.operators.masks.toolkit import Masks
+from graphgear.operators.record import Operator
+from graphgear.sizes.conditions import at_most
+
+_STANDARD = "RotaryEmbedding"
+_THREE_STREAMS = "com.microsoft.MRotaryEmbedding"
+
+
+def _slots(call: OpCall) -> tuple[int, int, int]:
+    """Those of the cosines, the sines and the positions."""
+    return (1, 2, 3) if call.op.kind == _STANDARD else (2, 3, 1)
+
+
+def _tokens(call: OpCall) -> Sizes:
+    """The batch and the length, whether or not the heads are joined in the last axis."""
+    return call.dims()[0], call.dims()[-2]
+
+
+def _position_sizes(call: OpCall) -> Sizes:
+    return (3, *_tokens(call)) if call.op.kind == _THREE_STREAMS else _tokens(call)
+
+
+def _has_offset(call: OpCall) -> bool:
+    """One number may give the position of the first token, in place of those of all."""
+    return len(call.dims(_slots(call)[2])) < 2
+
+
+def _rotary(call: OpCall) -> TensorType:
+    cosines, sines, positions = _slots(call)
+    if call.may_assume and not call.attrs.get("is_packed_batching"):
+        assume_shape(call, sines, call.dims(cosines), "table")
+        if not call.has(positions):
+            assume_shape(call, cosines, (*_tokens(call), call.dims(cosines)[-1]), "table")
+        else:
+            call.assume(at_most(_tokens(call)[1], call.dims(cosines)[0]), otherwise="{0} is longer than its table")
+            if not _has_offset(call):
+                assume_shape(call, positions, _position_sizes(call), "table of positions")
+    return like_first(call)
+
+
+def _has_a_free_width(call: OpCall) -> bool:
+    """The width decides which elements are paired."""
+    operands = [call.types[slot] for slot in (0, _slots(call)[0])]
+    return not all(isinstance(each, TensorType) and each.dims and isinstance(each.dims[-1], int) for each in operands)
+
+
+def _mask_rotary(call: MaskCall, m: Masks) -> Masked:
+    *tables, positions = _slots(call)
+    if call.attrs.get("is_packed_batching"):
+        raise NoMaskRule("its rule does not cover a packed batch")
+    for buffer in map(call.buffer, (0, *tables)):
+        m.require_exact(buffer, buffer.axes[-1:])
+    if not call.has(positions):
+        return call.native({slot: m.fitted(call.buffer(slot), (*_tokens(call), call.dims(slot)[2])) for slot in tables})
+    operands: dict[int, Any] = {positions: _positions(call, m)}
+    for slot in tables:  # The kernel wants them as long as the buffer, whatever the positions are.
+        operands[slot] = m.resized(
+            call.buffer(slot), 0, max(call.buffer(tables[0]).shape[0], call.buffer().shape[-2], 1)
+        )
+    return call.native(operands)
+
+
+def _positions(call: MaskCall, m: Masks) -> Value:
+    """One for each token, and 0 in the padding. One past the table's real end is made one that the kernel refuses."""
+    b, sizes, (table, _, slot) = m.b, _position_sizes(call), _slots(call)
+    if _has_offset(call):
+        m.require_exact(call.buffer(slot))
+        m.works_along(sizes[1])
+        positions = b.Expand(b.Add(call.buffer(slot).value, m.positions(m.bound(sizes[1]))), list(m.bounds(sizes)))
+    else:
+        positions = m.fitted(call.buffer(slot), sizes).value
+    if m.padded_axes(call.buffer(table), [0]):
+        positions = b.Where(b.Less(positions, m.number(call.dims(table)[0])), positions, -1)
+    return m.make_harmless(Buffer(positions, sizes), 0).value
+
+
+def rotated(m: Masks, heads: Buffer, cosines: Value, sines: Value, *, is_interleaved: bool) -> Buffer:
+    """A tensor by head, rotated with standard operators. The tables broadcast against it, and have one angle a pair."""
+    b, (*leading, width), pairs = m.b, heads.shape, Buffer(cosines, ()).shape[-1]
+    spans = [(0, 2 * pairs, 2), (1, 2 * pairs, 2)] if is_interleaved else [(0, pairs, 1), (pairs, 2 * pairs, 1)]
+    real, imaginary = (m.slice(heads.value, 3, *span) for span in spans)
+    parts = [b.Sub(b.Mul(real, cosines), b.Mul(imaginary, sines)), b.Add(b.Mul(real, sines), b.Mul(imaginary, cosines))]
+    if is_interleaved:
+        side_by_side = b.Concat(*(m.reshape(part, [*leading, pairs, 1]) for part in parts), axis=4)
+        parts = [m.reshape(side_by_side, [*leading, 2 * pairs])]
+    if 2 * pairs < width:
+        parts.append(m.slice(heads.value, 3, 2 * pairs, width))
+    return Buffer(b.Concat(*parts, axis=3), heads.sizes)
+
+
+OPERATORS = {
+    _STANDARD: Operator(_rotary, mask=_mask_rotary, prefers_definition=_has_a_free_width, content=finite_by_weights),
+    **dict.fromkeys(
+        ("com.microsoft.RotaryEmbedding", _THREE_STREAMS),
+        Operator(_rotary, mask=_mask_rotary, content=finite_by_weights),
+    ),
+}
