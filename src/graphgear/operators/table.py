@@ -15,12 +15,14 @@ from graphgear.operators.families import (
     convolving,
     creating,
     elementwise,
+    experts,
     indexing,
     joining,
     normalising,
     padding,
     pooling,
     products,
+    quantised_reducing,
     quantising,
     random,
     recurrent,
@@ -28,6 +30,7 @@ from graphgear.operators.families import (
     reshaping,
     resizing,
     selecting,
+    sequence_windows,
     signals,
     slicing,
     structure,
@@ -35,8 +38,9 @@ from graphgear.operators.families import (
 from graphgear.operators.record import Operator
 
 _FAMILIES = (
-    attention, casting, classical, convolving, creating, elementwise, indexing, joining, normalising, padding, pooling,
-    products, quantising, random, recurrent, reducing, reshaping, resizing, selecting, signals, slicing, structure,
+    attention, casting, classical, convolving, creating, elementwise, experts, indexing, joining, normalising, padding,
+    pooling, products, quantised_reducing, quantising, random, recurrent, reducing, reshaping, resizing, selecting,
+    sequence_windows, signals, slicing, structure,
 )  # fmt: skip
 
 OPERATORS: Mapping[str, Operator] = {kind: record for family in _FAMILIES for kind, record in family.OPERATORS.items()}

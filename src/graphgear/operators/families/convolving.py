@@ -121,7 +121,4 @@ OPERATORS = {
         content=finite_by_weights,
     ),
     "com.microsoft.ConvTransposeWithDynamicPads": Operator(sizing=(2,), measurable=True),
-    **dict.fromkeys(
-        ("com.microsoft.CausalConvWithState", "com.microsoft.WordConvEmbedding"), Operator(measurable=True)
-    ),
 }

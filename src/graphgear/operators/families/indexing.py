@@ -17,6 +17,7 @@ from graphgear.operators.masks.call import (
     Masked,
     as_first,
     finite,
+    finite_by_weights,
 )
 from graphgear.operators.masks.toolkit import Masks
 from graphgear.operators.record import FIRST, Operator, Rewritten
@@ -115,7 +116,7 @@ def _within(m: Masks, indices: Buffer, table: Buffer, axes: Sequence[int], fille
 
 def _mask_gather(call: MaskCall, m: Masks) -> Masked:
     table = call.buffer(0)
-    axis = axis_in(call.attrs.get("gather_axis", call.attrs.get("axis", 0)), len(table.sizes))
+    axis = axis_in(call.attrs.get("axis", 0), len(table.sizes))
     return call.native({1: _within(m, call.buffer(1), table, [axis])})
 
 
@@ -219,6 +220,25 @@ def _mask_reverse_sequence(call: MaskCall, m: Masks) -> Masked:
     return call.native({1: m.make_harmless(m.fitted(call.buffer(1), (sizes[call.attrs.get("batch_axis", 1)],)), 0)})
 
 
+def _gather_quantised(call: OpCall) -> TensorType:
+    """A byte may hold several numbers of the last axis."""
+    dims = call.dims()
+    axis = axis_in(call.attrs.get("gather_axis", 0), len(dims))
+    *leading, last = dims[:axis] + call.dims(1) + dims[axis + 1 :]
+    per_element = 8 // call.attrs.get("bits", 4) if call.dtype() == TensorProto.UINT8 else 1
+    return call.result([*leading, last * per_element], call.dtype(2))
+
+
+def _gather_packed(call: OpCall) -> TensorType:
+    return call.result([*call.dims(1), call.attrs["K"]], call.attrs.get("output_dtype", TensorProto.BFLOAT16))
+
+
+def _mask_gather_quantised(call: MaskCall, m: Masks) -> Masked:
+    for slot in set(call.slots) - {1}:
+        m.require_exact(call.buffer(slot))
+    return call.native({1: m.make_harmless(call.buffer(1), 0)})
+
+
 OPERATORS = {
     "Gather": Operator(_gather, fold=_fold_gather, moves=FIRST, rewrite=_check_lookup, mask=_mask_gather),
     "GatherElements": Operator(_gather_elements, mask=_mask_gather_elements, content=as_first),
@@ -231,6 +251,8 @@ OPERATORS = {
     "ReverseSequence": Operator(like_first, mask=_mask_reverse_sequence, content=as_first),
     **dict.fromkeys(("Trilu", "com.microsoft.Trilu"), Operator(like_first, mask=_mask_triangle, content=finite)),
     "OneHot": Operator(_one_hot, sizing=(1,), measurable=True, mask=_mask_one_hot),
-    "com.microsoft.GatherBlockQuantized": Operator(measurable=True),
-    "com.microsoft.GatherPacked": Operator(measurable=True),
+    "com.microsoft.GatherBlockQuantized": Operator(
+        _gather_quantised, measurable=True, mask=_mask_gather_quantised, content=finite_by_weights
+    ),
+    "com.microsoft.GatherPacked": Operator(_gather_packed, measurable=True, mask=_mask_gather_quantised),
 }

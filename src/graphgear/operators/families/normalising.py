@@ -19,10 +19,11 @@ from graphgear.operators.masks.call import (
 )
 from graphgear.operators.masks.toolkit import Masks
 from graphgear.operators.record import Operator
-from graphgear.sizes.conditions import equal
+from graphgear.sizes.conditions import at_most, equal
 from graphgear.sizes.ordering import differ
 
 _DEFAULT_EPSILON = 1e-5
+_SEGMENTS, _TOKEN_MASK, _POSITIONS = 1, 7, 8
 
 
 def _by_channel(call: OpCall) -> TensorType:
@@ -47,13 +48,22 @@ def _by_layer(call: OpCall) -> list[Type]:
 
 
 def _with_skip(call: OpCall) -> list[Type]:
-    statistic = call.result([*call.dims()[:-1], 1], TensorProto.FLOAT)
+    dims, skip = call.dims(), call.dims(1)
+    for axis, (size, other) in enumerate(zip(dims[::-1], skip[::-1])):  # Only the batch is broadcast.
+        call.assume(equal(size, other), equal(other, 1 if axis == 2 else size), otherwise="cannot add {1} to {0}")
+    statistic = call.result([*dims[:-1], 1], TensorProto.FLOAT)
     return [like_first(call), statistic, statistic, like_first(call)]
 
 
 def _embedded(call: OpCall) -> list[Type]:
     tokens = call.dims()
-    hidden = call.result([*tokens, call.dims(2)[1]], call.dtype(2))
+    for slot in filter(call.has, (_SEGMENTS, _TOKEN_MASK)):
+        for pair in zip(tokens, call.dims(slot), strict=True):
+            call.assume(equal(*pair), otherwise=f"the tokens {{0}} and their {{{slot}}} differ in shape")
+    is_quantised = call.op.name.startswith("Q")
+    if is_quantised or not call.has(_POSITIONS):
+        call.assume(at_most(tokens[1], call.dims(3)[0]), otherwise="the tokens {0} outnumber the positions {3}")
+    hidden = call.result([*tokens, call.dims(2)[1]], TensorProto.FLOAT if is_quantised else call.dtype(2))
     return [hidden, call.result(tokens[:1], TensorProto.INT32), hidden]
 
 
@@ -121,6 +131,27 @@ def _mask_embedding(call: MaskCall, m: Masks) -> Masked:
     return call.native({slot: m.make_harmless(m.broadcast(call.buffer(slot), call.dims()), 0) for slot in tokens})
 
 
+def _gated(call: OpCall) -> TensorType:
+    for pair in zip(call.dims(), call.dims(2), strict=True):
+        call.assume(equal(*pair), otherwise="the gate {2} does not fit {0}")
+    return like_first(call)
+
+
+def _mask_gated(call: MaskCall, m: Masks) -> Masked:
+    m.require_exact(call.buffer(), call.buffer().axes[-1:])
+    m.require_exact(call.buffer(1))
+    return call.native({2: m.fitted(call.buffer(2), call.dims())})
+
+
+def _mask_branches(call: MaskCall, m: Masks) -> Masked:
+    """Unless their number is given, the branches have an axis of their own."""
+    buffer = call.buffer()
+    m.require_exact(buffer, buffer.axes[-1 if call.attrs.get("num_branches") else -2 :])
+    if call.has(1):
+        m.require_exact(call.buffer(1))
+    return call.native()
+
+
 def _zeros_along(axes: Callable[[MaskCall], int]) -> MaskRule:
     return lambda call, m: call.native({0: m.fill(call.buffer(), [axis_in(axes(call), len(call.dims()))], 0)})
 
@@ -136,14 +167,15 @@ OPERATORS = {
         ("com.microsoft.SkipLayerNormalization", "com.microsoft.SkipSimplifiedLayerNormalization"),
         Operator(_with_skip, mask=_mask_skip, content=finite),
     ),
-    "com.microsoft.EmbedLayerNormalization": Operator(_embedded, mask=_mask_embedding, content=finite_by_weights),
-    "com.microsoft.QEmbedLayerNormalization": Operator(measurable=True),
+    **dict.fromkeys(
+        ("com.microsoft.EmbedLayerNormalization", "com.microsoft.QEmbedLayerNormalization"),
+        Operator(_embedded, mask=_mask_embedding, content=finite_by_weights),
+    ),
     "LpNormalization": Operator(like_first, mask=_zeros_along(lambda call: call.attrs.get("axis", -1))),
     "LRN": Operator(like_first, mask=_zeros_along(lambda call: 1)),
     "ImageScaler": Operator(like_first, mask=exact_but(lambda call: {0: (0, 2, 3)}), content=finite),
     **dict.fromkeys(("GroupNormalization", "MeanVarianceNormalization"), Operator(like_first)),
-    **dict.fromkeys(
-        ("com.microsoft.BranchwiseRMSNorm", "com.microsoft.GatedRMSNorm", "com.microsoft.GroupNorm"),
-        Operator(like_first),
-    ),
+    "com.microsoft.BranchwiseRMSNorm": Operator(like_first, mask=_mask_branches),
+    "com.microsoft.GatedRMSNorm": Operator(_gated, mask=_mask_gated),
+    "com.microsoft.GroupNorm": Operator(like_first),
 }

@@ -28,7 +28,6 @@ from graphgear.operators.masks.call import (
     Masked,
     MaskRule,
     as_first,
-    by_batch,
     finite,
 )
 from graphgear.operators.masks.toolkit import Masks
@@ -175,6 +174,29 @@ def _mask_global_average(call: MaskCall, m: Masks) -> Masked:
     return to_real_mean(m, call.native({0: image})[0], image, image.axes[2:])
 
 
+def _mask_quantised_average(call: MaskCall, m: Masks) -> Masked:
+    """It has no neutral value, so only windows that stay inside the real image are covered."""
+    image, slides = call.buffer(), _pool_windows(call)
+    if call.attrs.get("channels_last") or call.attrs.get("ceil_mode") or pads_to_same_size(call.op):
+        m.require_exact(image, image.axes[1:])
+    m.require_exact(image, [axis for axis, window in enumerate(slides, 2) if window.after])
+    m.works_along(*image.sizes[2:])
+    return call.native()
+
+
+def _pool_with_channels_last(call: OpCall) -> TensorType:
+    batch, *image, channels = call.dims()
+    pairs = zip(image, windows(call.op, call.attrs["kernel_shape"]), strict=True)
+    return call.result([batch, *(_window_count(call, *pair) for pair in pairs), channels])
+
+
+def _mask_with_channels_last(call: MaskCall, m: Masks) -> Masked:
+    image = call.buffer()
+    if pads_to_same_size(call.op):
+        m.require_exact(image, image.axes[1:-1])
+    return call.native({0: m.fill(image, image.axes[1:-1], -math.inf)})
+
+
 def _max_content(call: MaskCall) -> Content:
     """A window that lies wholly in the padding may hold only the filler."""
     return min(call.content(), Content.UNKNOWN)
@@ -191,8 +213,8 @@ OPERATORS = {
     "GlobalAveragePool": Operator(_global_pool, measurable=True, mask=_mask_global_average, content=finite),
     "GlobalLpPool": Operator(_global_pool, measurable=True, mask=_global(0), content=finite),
     "GlobalMaxPool": Operator(_global_pool, measurable=True, mask=_global(-math.inf), content=as_first),
-    "com.microsoft.QLinearAveragePool": Operator(_pool, measurable=True, mask=by_batch),
-    "com.microsoft.QLinearGlobalAveragePool": Operator(_global_pool, measurable=True, mask=by_batch),
+    "com.microsoft.QLinearAveragePool": Operator(_pool, measurable=True, mask=_mask_quantised_average),
     "MaxUnpool": Operator(sizing=(2,), measurable=True, distrusts_onnx=True),
-    **dict.fromkeys(("com.microsoft.MaxpoolWithMask", "com.microsoft.NhwcMaxPool"), Operator(measurable=True)),
+    "com.microsoft.MaxpoolWithMask": Operator(measurable=True),
+    "com.microsoft.NhwcMaxPool": Operator(_pool_with_channels_last, measurable=True, mask=_mask_with_channels_last),
 }

@@ -174,6 +174,31 @@ def _mask_einsum(call: MaskCall, m: Masks) -> Masked:
     return call.native(operands)
 
 
+def _distances(call: OpCall) -> TensorType:
+    (rows, width), (columns, other_width) = call.dims(), call.dims(1)
+    call.require(equal(width, other_width), otherwise="the points of {0} and {1} differ in length")
+    return call.result([rows, columns])
+
+
+def _mask_distances(call: MaskCall, m: Masks) -> Masked:
+    points = [m.fitted(call.buffer(slot), (call.dims(slot)[0], call.dims()[1])) for slot in (0, 1)]
+    return call.native({slot: m.fill(each, [1], 0) for slot, each in enumerate(points)})
+
+
+def _quantised_gemm(call: OpCall) -> TensorType:
+    """Without a zero point for its result, that is not quantised."""
+    dims = _product_dims(call, _transposed_if(call, "transA", 0), _transposed_if(call, "transB", 3), 3)
+    if call.has(6):
+        call.broadcast(dims, call.dims(6))
+    return call.result(dims, call.dtype(8) if call.has(8) else TensorProto.FLOAT)
+
+
+def _mask_quantised_gemm(call: MaskCall, m: Masks) -> Masked:
+    left, ours, right, _ = _aligned(call, m, 3)
+    bias = {6: m.broadcast(call.buffer(6), call.result_sizes())} if call.has(6) else {}
+    return call.native({0: m.fill(left, [ours], zero_point(call, m, 2)), 3: right, **bias})
+
+
 _by_matrices = exact_but(lambda call: {0: range(len(call.dims()) - 2)})
 
 OPERATORS = {
@@ -207,7 +232,7 @@ OPERATORS = {
     ),
     "Det": Operator(mask=_by_matrices),
     "com.microsoft.Inverse": Operator(like_first, mask=_by_matrices),
-    **dict.fromkeys(("com.microsoft.MoE", "com.microsoft.QMoE"), Operator(like_first)),
-    **dict.fromkeys(("com.microsoft.CDist", "com.microsoft.QGemm"), Operator(measurable=True)),
+    "com.microsoft.CDist": Operator(_distances, measurable=True, mask=_mask_distances),
+    "com.microsoft.QGemm": Operator(_quantised_gemm, measurable=True, mask=_mask_quantised_gemm),
     "com.microsoft.MatMulFpQ4": Operator(sizing=(2,), measurable=True),
 }

@@ -221,5 +221,5 @@ OPERATORS = {
     "LogCumSumExp": Operator(like_first, mask=_accumulating(-math.inf)),
     **dict.fromkeys(("Hardmax", "LogSoftmax"), Operator(like_first, mask=_mask_softmax)),
     "Softmax": Operator(like_first, mask=_mask_softmax, content=_softmax_content),
-    **dict.fromkeys(("com.microsoft.BiasSoftmax", "com.microsoft.QLinearSoftmax"), Operator(like_first)),
+    "com.microsoft.BiasSoftmax": Operator(like_first),
 }

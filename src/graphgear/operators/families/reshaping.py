@@ -229,5 +229,4 @@ OPERATORS = {
     "DepthToSpace": Operator(_depth_to_space, mask=exact_but(lambda call: {0: (0, 2, 3)}), content=as_first),
     "SpaceToDepth": Operator(_space_to_depth, mask=_mask_space_to_depth, content=as_first),
     "Col2Im": Operator(sizing=(1, 2)),
-    "com.microsoft.UnfoldTensor": Operator(measurable=True),
 }

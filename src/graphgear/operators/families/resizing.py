@@ -150,6 +150,20 @@ def _mask_regions(call: MaskCall, m: Masks) -> Masked:
     return call.native({slot: m.make_harmless(call.buffer(slot), 0) for slot in call.slots[1:]})
 
 
+def _crops(call: OpCall) -> TensorType:
+    call.require(equal(call.dims(1)[0], call.dims(2)[0]), otherwise="the regions {1} and their images {2} differ")
+    return call.result([call.dims(1)[0], call.dims()[1], *call.elements(3)])
+
+
+def _mask_crops(call: MaskCall, m: Masks) -> Masked:
+    m.require_exact(call.buffer(), (0, 2, 3))
+    if not all(isinstance(size, int) for size in call.result_sizes()[2:]):
+        raise NoMaskRule("its rule covers only crops of a fixed size")
+    count = call.dims(1)[:1]
+    regions = {slot: m.fitted(call.buffer(slot), count + call.dims(slot)[1:]) for slot in (1, 2)}
+    return call.native({slot: m.make_harmless(buffer, 0) for slot, buffer in regions.items()})
+
+
 OPERATORS = {
     "Resize": Operator(
         _resize,
@@ -163,5 +177,5 @@ OPERATORS = {
     **dict.fromkeys(("GridSample", "com.microsoft.GridSample"), Operator(_grid_sample, mask=_mask_grid_sample)),
     **dict.fromkeys(("MaxRoiPool", "RoiAlign"), Operator(mask=_mask_regions)),
     "AffineGrid": Operator(sizing=(1,)),
-    "com.microsoft.CropAndResize": Operator(sizing=(3,), measurable=True),
+    "com.microsoft.CropAndResize": Operator(_crops, sizing=(3,), measurable=True, mask=_mask_crops),
 }
