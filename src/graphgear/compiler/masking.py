@@ -1,6 +1,6 @@
 """`--on-miss mask`: which dimensions are bounds, one analysis for the gears that agree on the others, and the gears."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ import numpy as np
 from graphgear.compiler.dimensions import DimensionIndex, InputDimensions, Place, confirmed_dimensions, place_name
 from graphgear.compiler.gears import GearShapes
 from graphgear.compiler.specialising import input_types
-from graphgear.compiler.switches import Setting, with_setting
+from graphgear.compiler.switches import Setting, untied, with_setting
 from graphgear.core.graph import Graph
 from graphgear.core.program import Program
 from graphgear.core.types import TensorType
@@ -31,10 +31,15 @@ LARGEST_SPLIT = 1 << 16
 class Bounds:
     """The gears' sizes on the dimensions that the model leaves free."""
 
-    def __init__(self, main: Graph, gears: list[GearShapes], exact: Collection[str] = ()) -> None:
+    def __init__(
+        self, main: Graph, gears: list[GearShapes], exact: Collection[str] = (), read_together: Sequence[set[str]] = ()
+    ) -> None:
         self.gears = gears
         confirmed = confirmed_dimensions(main, gears)
-        self.dimensions = InputDimensions(confirmed.independent + _of_unranked(main, gears[0]), confirmed.derived)
+        independent = confirmed.independent
+        if read_together:
+            independent = [part for dimension in independent for part in untied(dimension, read_together)]
+        self.dimensions = InputDimensions(independent + _of_unranked(main, gears[0]), confirmed.derived)
         self.exact = _places(main, gears[0], exact)
 
     def sizes(self, gear: GearShapes) -> dict[str, int]:

@@ -18,7 +18,7 @@ from graphgear.compiler.padding import PadOptions, check_padding
 from graphgear.compiler.preparing import Model, fold_options, own_copy, prepare, start_report
 from graphgear.compiler.specialising import OnProgress, Pass, exact_gear, make_gears, run_passes, share
 from graphgear.compiler.stages import DumpOptions, StageDumper
-from graphgear.compiler.switches import take_switches, with_setting
+from graphgear.compiler.switches import inputs_read, take_switches, with_setting
 from graphgear.errors import GearError, GraphgearWarning, UsageError
 from graphgear.passes.masking.spelling import elementwise_axes
 from graphgear.passes.specialiser import Specialiser
@@ -106,7 +106,13 @@ def compile(
     if on_miss == "mask":
         own, hosted = elementwise_axes(elementwise), [on_host] if isinstance(on_host, str) else on_host
         masks = MaskCompiler(
-            shared, Bounds(source.main, shapes, exact), specialiser, own, inner_gears(inner_dims), hosted, carried
+            shared,
+            Bounds(source.main, shapes, exact, inputs_read(shared, settings, specialiser)),
+            specialiser,
+            own,
+            inner_gears(inner_dims),
+            hosted,
+            carried,
         )
         make = masks.make
         programs = make_gears(shapes, lambda index: make(shapes[index], None, settings[index]), stage, step)

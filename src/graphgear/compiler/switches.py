@@ -6,12 +6,15 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from graphgear.compiler.dimensions import place_name
 from graphgear.core.graph import Graph, Parameter, constant
 from graphgear.core.program import Program
 from graphgear.core.types import TensorType, numpy_dtype
 from graphgear.errors import GearError
 from graphgear.ir.clones import clone
 from graphgear.ir.edits import Edit
+from graphgear.passes.specialiser import Specialiser
+from graphgear.plan.schema import Dimension
 
 Setting: TypeAlias = dict[str, int]
 """A value for each switch."""
@@ -52,6 +55,24 @@ def with_setting(program: Program, setting: Setting) -> Program:
                 value = np.full(type_.shape or (), setting[parameter.name], numpy_dtype(type_.dtype))
                 edit.replace_uses(parameter, constant(value, name=parameter.name))
     return copy
+
+
+def inputs_read(program: Program, settings: Sequence[Setting], specialiser: Specialiser) -> list[set[str]]:
+    """For each different setting, the inputs on whose values or shapes the results then depend."""
+    different = {tuple(setting.values()): setting for setting in settings if setting}
+    pinned = [specialiser.run(with_setting(program, setting), {}) for setting in different.values()]
+    return [{parameter.name for parameter in each.main.parameters if parameter.is_used} for each in pinned]
+
+
+def untied(dimension: Dimension, read_together: Sequence[set[str]]) -> list[Dimension]:
+    """Axes with one name need not be equal if no gear reads both, as with the dummy past of a decoder's first step."""
+    groups: list[set[str]] = [{name} for name, _ in dimension.places]
+    for names in read_together:
+        touched = [group for group in groups if group & names]
+        groups = [group for group in groups if not group & names] + ([set().union(*touched)] if touched else [])
+    parts = {tuple(place for place in dimension.places if place[0] in group) for group in groups}
+    first, *others = sorted(parts, key=lambda places: dimension.places.index(places[0]))
+    return [Dimension(dimension.name, list(first)), *(Dimension(place_name(each[0]), list(each)) for each in others)]
 
 
 def _is_switch(parameter: Parameter) -> bool:

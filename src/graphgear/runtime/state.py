@@ -132,7 +132,7 @@ class State:
             return router.choose(interface.shapes_of(known | zeros), interface.switches_of(feeds)) is not None
 
         candidates = sorted(map(zeros_for, router.table.routes), key=lambda zeros: sum(z.size for z in zeros.values()))
-        return _copies(next(filter(is_served, candidates), candidates[0]))
+        return _copies(next((zeros for zeros in candidates if is_served(zeros)), candidates[0]))
 
     def _require_room(self, held: Mapping[str, _Held]) -> None:
         router = self._server.router

@@ -14,6 +14,7 @@ from graphgear.passes.masking.caches import cache_products, give_only_new_rows
 from graphgear.passes.masking.inner_sizes import InnerGears, InnerSize, InnerSymbols
 from graphgear.passes.masking.spelling import ElementwiseAxes, by_definition, declared_elementwise
 from graphgear.passes.specialiser import FoldOptions, Specialiser
+from graphgear.passes.specialiser.emitter import Emitter
 from graphgear.passes.specialiser.symbols import Demand
 from graphgear.sizes.conditions import Requirement
 from graphgear.sizes.domain import Domain
@@ -37,8 +38,8 @@ class Symbolic(NamedTuple):
     """For each symbol that stands for an element of a tensor, the first such tensor and the element's index."""
     appended: Mapping[str, int] = MappingProxyType({})
     """The carried outputs that were cut down to their new rows, each with its axis."""
-    caches: Collection[str] = ()
-    """The inputs of those. Their padding must hold zeros."""
+    carried: Collection[str] = ()
+    """The carried inputs. Their padding must hold zeros, so that no step has to copy one in order to fill it."""
 
 
 def analyse(
@@ -66,9 +67,8 @@ def analyse(
         atoms = {name: atom for name in sizes for atom in symbols_in(sizes[name])}
         symbols = InnerSymbols(atoms.values(), gears)
         result = specialiser.run_symbolically(program, inputs_for(sizes), symbols, handlers)
-        appended = give_only_new_rows(result, carry)
-        caches = {carry[output] for output in appended}
-        return Symbolic(result, atoms, symbols.requirements, *_in_use(result, symbols), appended, caches)
+        appended = give_only_new_rows(result, carry, Emitter(result.main, specialiser.knowledge, symbols))
+        return Symbolic(result, atoms, symbols.requirements, *_in_use(result, symbols), appended, set(carry.values()))
 
     gears = inner_gears or {}
     first = walk(dict.fromkeys(largest, 0), gears)

@@ -7,7 +7,6 @@ from graphgear.core.graph import Constant, Node, Parameter, Value
 from graphgear.core.op import Op
 from graphgear.core.program import Program
 from graphgear.core.types import TensorType
-from graphgear.ir.builder import Builder
 from graphgear.ir.edits import Edit
 from graphgear.operators.call import Sizes, replaced
 from graphgear.operators.table import operator_of
@@ -45,7 +44,7 @@ def cache_products(carried: Collection[str]) -> dict[str, Handler]:
     return {"MatMul": handler} if carried else {}
 
 
-def give_only_new_rows(program: Program, carry: Mapping[str, str]) -> dict[str, int]:
+def give_only_new_rows(program: Program, carry: Mapping[str, str], out: Emitter) -> dict[str, int]:
     """Cut each output that extends its carried input down to the new rows. Return those, each with its axis."""
     main, appended = program.main, {}
     inputs = {parameter.name: parameter for parameter in main.parameters}
@@ -53,7 +52,7 @@ def give_only_new_rows(program: Program, carry: Mapping[str, str]) -> dict[str, 
         old = inputs.get(carry.get(port.name, ""))
         if old is not None and (axis := _appended_axis(value, old)) is not None:
             appended[port.name] = axis
-            Edit().set_input(main.result, slot, _new_rows(Builder.extending(main), value, old, axis))
+            Edit().set_input(main.result, slot, _new_rows(out, value, old, axis))
     if appended:
         remove_dead_code(program)
     return appended
@@ -69,14 +68,13 @@ def _appended_axis(value: Value, old: Parameter) -> int | None:
     return axis if replaced(_dims(value), axis, 0) == replaced(_dims(old), axis, 0) else None
 
 
-def _new_rows(b: Builder, value: Value, old: Value, axis: int) -> Value:
+def _new_rows(b: Emitter, value: Value, old: Value, axis: int) -> Value:
     node: Any = value.producer
     dims = replaced(_dims(value), axis, _dims(value)[axis] - _dims(old)[axis])
     if node.kind == "Concat" and len(node.inputs) == 2 and _dims(node.inputs[1]) == dims:
         new: Value = node.inputs[1]
     else:
         new = b.Slice(value, b.Gather(b.Shape(old), [axis]), [_END], [axis])
-        new.type = _with_dims(value, dims)
     return new
 
 

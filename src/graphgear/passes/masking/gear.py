@@ -191,8 +191,8 @@ class _GearWriter:
         state.scalars |= {passed: value for passed, value in given.items() if isinstance(passed, Atom)}
         for passed, value in given.items():
             if isinstance(passed, Value):
-                is_cache = isinstance(passed, Parameter) and passed.name in self._symbolic.caches
-                filler = 0 if is_cache else (self._fillers or {}).get(passed.name)
+                is_carried = isinstance(passed, Parameter) and passed.name in self._symbolic.carried
+                filler = 0 if is_carried else (self._fillers or {}).get(passed.name)
                 state.buffers[passed] = _input_buffer(masker, masker.adopt(passed, value), filler)
         masker.copy(cut.nodes)
         outputs = [_output(masker, source.outputs[slot]) for slot in cut.outputs]

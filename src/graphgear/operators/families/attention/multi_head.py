@@ -215,11 +215,19 @@ def _projection(call: MaskCall, m: Masks) -> Value:
     return product
 
 
+def _cache_of(op: Op, slot: int) -> tuple[int, int] | None:
+    """MultiHeadAttention has one cache for keys and one for values. The others stack the two."""
+    has_cache = slot == 1 or (slot == 2 and op.kind == _MULTI_HEAD)
+    return (_SLOTS[op.kind].past + slot - 1, -2) if has_cache else None
+
+
 OPERATORS = {
-    _MULTI_HEAD: Operator(_multi_head, measurable=True, mask=_mask_multi_head, content=finite_by_weights),
+    _MULTI_HEAD: Operator(
+        _multi_head, measurable=True, appends=_cache_of, mask=_mask_multi_head, content=finite_by_weights
+    ),
     **dict.fromkeys(
         (_PROJECTING, _QUANTISED),
-        Operator(_projecting, measurable=True, mask=_mask_projecting, content=finite_by_weights),
+        Operator(_projecting, measurable=True, appends=_cache_of, mask=_mask_projecting, content=finite_by_weights),
     ),
     "com.microsoft.DecoderMaskedMultiHeadAttention": Operator(measurable=True),
 }

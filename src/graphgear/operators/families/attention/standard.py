@@ -29,6 +29,7 @@ from graphgear.sizes.expressions import Size
 
 _QUERY, _KEY, _VALUE, _MASK, _PAST_KEY, _PAST_VALUE, _KEY_COUNTS = range(7)
 _SCORES = 3
+_CACHES = {1: (_PAST_KEY, 2), 2: (_PAST_VALUE, 2)}
 _LAST_OPSET_WITH_A_KERNEL = 24
 
 
@@ -153,6 +154,10 @@ def _bias(call: MaskCall, m: Masks, scores: Sizes) -> Value:
 
 OPERATORS = {
     "Attention": Operator(
-        _attention, measurable=True, mask=_mask_attention, prefers_definition=lambda call: not _has_kernel(call)
+        _attention,
+        measurable=True,
+        appends=lambda op, slot: _CACHES.get(slot),
+        mask=_mask_attention,
+        prefers_definition=lambda call: not _has_kernel(call),
     ),
 }
