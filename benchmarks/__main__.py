@@ -8,13 +8,15 @@ from collections.abc import Iterable, Sequence
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmarks import compiling, plot, scale, serving
+from benchmarks import compiling, generating, masking, plot, scale, serving
 from benchmarks.measuring import Row
 from benchmarks.peers import PEERS
 
 PARTS = {
     "nodes": scale.node_rows,
     "session": serving.session_rows,
+    "masks": masking.mask_rows,
+    "generation": generating.generation_rows,
     "trips": serving.trip_rows,
     "memory": scale.memory_rows,
     "start": scale.start_rows,

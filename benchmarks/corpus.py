@@ -5,11 +5,14 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import venv
 import zipfile
 from dataclasses import dataclass, field
 from pathlib import Path
 
 FOLDER = Path(os.environ.get("GRAPHGEAR_CORPUS", Path.home() / ".cache" / "graphgear-corpus"))
+
+_EXPORTER = (["torch==2.13.0"], ["optimum-onnx==0.1.0", "onnxruntime"])
 
 Gear = dict[str, list[int]]
 
@@ -40,6 +43,22 @@ class PublicModel:
         (wheel,) = scratch.glob("*.whl")
         with zipfile.ZipFile(wheel) as archive:
             return Path(archive.extract(self.file, scratch))
+
+
+def exported(repository: str, task: str) -> Path:
+    """The folder of a Hugging Face model's ONNX export. optimum makes it once, in an environment of its own."""
+    local = FOLDER / repository.replace("/", "--")
+    if not local.exists():
+        FOLDER.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=FOLDER) as scratch:
+            programs, result = Path(scratch, "environment", "bin"), Path(scratch, "result")
+            venv.create(programs.parent, with_pip=True)
+            for packages in _EXPORTER:
+                subprocess.run([programs / "pip", "install", "--quiet", *packages], check=True)
+            export = [programs / "optimum-cli", "export", "onnx", "-m", repository, "--task", task, result]
+            subprocess.run(export, check=True)
+            result.replace(local)
+    return local
 
 
 _BATCHES = (1, 2, 3, 4, 6, 8, 12, 16)

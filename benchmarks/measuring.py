@@ -56,6 +56,17 @@ def cpu_seconds(work: Callable[[], object], output_folder: Path | None = None) -
     return min(times)
 
 
+def in_turns(*works: Callable[[], object], rounds: int) -> list[float]:
+    """The best wall time of each. They take turns, so that a slow spell of the machine falls on all."""
+    best = [float("inf")] * len(works)
+    for _ in range(rounds):
+        for index, work in enumerate(works):
+            start = time.perf_counter()
+            work()
+            best[index] = min(best[index], time.perf_counter() - start)
+    return best
+
+
 def peak_bytes() -> int:
     """The peak memory of this process, plus that of each child that is alive, such as graphgear's worker."""
     this = psutil.Process()
