@@ -1,6 +1,7 @@
 """States: carried outputs, caches that stay in place, and switches that choose the gear."""
 
 import json
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -217,3 +218,14 @@ def test_without_a_carry_there_is_no_state(tmp_path):
     graphgear.compile(parse(RUNNING_SUM), dims={"b": 1}).save(tmp_path / "out.gears")
     with pytest.raises(graphgear.UsageError, match="--carry"):
         graphgear.Session(tmp_path / "out.gears").new_state()
+
+
+def test_messages_group_the_names_of_a_cache(tmp_path):
+    dims = {"batch_size": 1, "sequence_length": 4, "past_sequence_length": 8, "total_sequence_length": 12}
+    graphgear.compile(genai_decoder(), dims=dims, on_miss="mask").save(tmp_path / "out")
+    compiled = graphgear.Session(tmp_path / "out")
+    with pytest.raises(graphgear.NoGearError, match=re.escape("past_key_values.*=[1, 2, 0, 16]")) as refusal:
+        next(generate(compiled, [5]))
+    assert "past_key_values.0" not in str(refusal.value)
+    with pytest.raises(graphgear.RunError, match=re.escape("are: input_ids, attention_mask, past_key_values.*.")):
+        compiled.run(None, {})

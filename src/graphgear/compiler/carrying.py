@@ -3,12 +3,11 @@
 import re
 from collections.abc import Mapping, Sequence
 
+from graphgear.base.name_groups import list_names
 from graphgear.core.graph import Graph
 from graphgear.core.types import TensorType, Type
 from graphgear.errors import UsageError
 from graphgear.plan.schema import Carry, Gear, Plan, gear_shapes
-
-_MAX_NAMES_SHOWN = 6
 
 
 def resolve_carry(main: Graph, patterns: Mapping[str, str]) -> dict[str, str]:
@@ -21,7 +20,7 @@ def resolve_carry(main: Graph, patterns: Mapping[str, str]) -> dict[str, str]:
             if name not in inputs:
                 raise UsageError(
                     f'the output "{output}" is to be carried to "{name}", which is no input',
-                    fix=f"Write it as OUTPUT=INPUT. The inputs are: {_some(list(inputs))}.",
+                    fix=f"Write it as OUTPUT=INPUT. The inputs are: {list_names(inputs)}.",
                 )
             if name in carry.values() or output in carry:
                 raise UsageError(f'"{output}" or "{name}" is carried twice', fix="Give each pair once.")
@@ -69,7 +68,7 @@ def _matches(output_pattern: str, input_pattern: str, outputs: Sequence[str]) ->
     if not found:
         raise UsageError(
             f'no output is called "{output_pattern}"',
-            fix=f"Write it as OUTPUT=INPUT. The outputs are: {_some(outputs)}.",
+            fix=f"Write it as OUTPUT=INPUT. The outputs are: {list_names(outputs)}.",
         )
     return found
 
@@ -81,8 +80,3 @@ def _may_be_fed(given: Type | None, taken: Type | None) -> bool:
         return True
     has_other_rank = given.dims is not None and taken.dims is not None and len(given.dims) != len(taken.dims)
     return given.dtype in (0, taken.dtype) and not has_other_rank
-
-
-def _some(names: Sequence[str]) -> str:
-    more = f", and {len(names) - _MAX_NAMES_SHOWN} more" if len(names) > _MAX_NAMES_SHOWN else ""
-    return ", ".join(names[:_MAX_NAMES_SHOWN]) + more

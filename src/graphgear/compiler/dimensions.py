@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
+from graphgear.base.name_groups import list_names
 from graphgear.core.graph import Graph
 from graphgear.core.types import Dim, TensorType
 from graphgear.errors import GearError
@@ -99,7 +100,7 @@ class DimensionIndex:
             return name
         alike = [other for other in self.places if other.strip().casefold() == name.strip().casefold()]
         if len(alike) != 1:
-            listed = ", ".join(dimension.name for dimension in self._dimensions) or "none"
+            listed = list_names(dimension.name for dimension in self._dimensions) or "none"
             raise GearError(f'the model has no free dimension "{name}"', fix=f"Its free dimensions are: {listed}.")
         return alike[0]
 

@@ -8,6 +8,7 @@ from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
 from graphgear.base.limits import MAX_GEARS
+from graphgear.base.name_groups import list_names
 from graphgear.compiler.dimensions import (
     DerivedDimension,
     DimensionIndex,
@@ -91,7 +92,7 @@ def require_few_gears(count: int) -> None:
 
 
 def unknown_input(name: str, graph: Graph) -> GearError:
-    names = ", ".join(parameter.name for parameter in graph.parameters) or "none"
+    names = list_names(parameter.name for parameter in graph.parameters) or "none"
     return GearError(f'the model has no input "{name}"', fix=f"Its inputs are: {names}.")
 
 

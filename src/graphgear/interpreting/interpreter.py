@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from graphgear.base.limits import MAX_INTERPRETED_DEPTH
+from graphgear.base.name_groups import list_names
 from graphgear.core.analyses import ancestors
 from graphgear.core.graph import ABSENT, Constant, Graph, Node, Parameter, Value
 from graphgear.core.op import CALL, GET_ITEM, MAKE_TUPLE, PARTIAL, SWITCH, UNDEFINED
@@ -232,7 +233,7 @@ def _bind_feeds(main: Graph, feeds: Mapping[str, Any]) -> dict[Value, Any]:
     missing = [name for name, parameter in parameters.items() if name not in feeds and parameter.default is None]
     if wrong := [name for name in feeds if name not in parameters] or missing:
         cause = "missing" if wrong is missing else "unknown"
-        raise RunError(f'the input "{wrong[0]}" is {cause}', fix=f"The inputs are: {', '.join(parameters)}.")
+        raise RunError(f'the input "{wrong[0]}" is {cause}', fix=f"The inputs are: {list_names(parameters)}.")
     return {parameters[name]: _as_type(value, parameters[name].type) for name, value in feeds.items()}
 
 

@@ -9,6 +9,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from graphgear.base.name_groups import grouped
 from graphgear.plan.schema import DerivedSize, Gear, MaskedDimension, PaddedAxis, Plan, gear_shapes
 
 Place = tuple[str, int]
@@ -89,9 +90,9 @@ def list_gears(plan: Plan) -> str:
 
 def show_gear(gear: Gear) -> str:
     """Its input shapes. A masked axis is shown as a range, such as 1..128, and a switch with its value."""
-    shown = []
+    shown = {}
     for name, shape in gear_shapes(gear).items():
         sizes = zip(gear.masks.least[name] if gear.masks else shape, shape)
         ranges = ", ".join(f"{least}..{most}" if least < most else str(most) for least, most in sizes)
-        shown.append(f"{name}={gear.switches[name]}" if name in gear.switches else f"{name}=[{ranges}]")
-    return ", ".join(shown)
+        shown[name] = str(gear.switches[name]) if name in gear.switches else f"[{ranges}]"
+    return ", ".join(f"{label}={sizes}" for label, sizes in grouped(shown))

@@ -4,6 +4,8 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
+from graphgear.base.name_groups import grouped
+
 FORMAT = 2
 FIRST_FORMAT = 1
 """What it can say is still written in it, so that the drivers in the field keep working."""
@@ -278,7 +280,8 @@ class Plan(Struct, omit_defaults=True):
 
 
 def show_shapes(shapes: dict[str, Any]) -> str:
-    return ", ".join(f"{name}={list(shape)}" for name, shape in shapes.items() if shape is not None)
+    known = {name: tuple(shape) for name, shape in shapes.items() if shape is not None}
+    return ", ".join(f"{label}={list(shape)}" for label, shape in grouped(known))
 
 
 def gear_shapes(gear: Gear) -> dict[str, tuple[int, ...]]:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from graphgear.base.name_groups import list_names
 from graphgear.core.graph import Graph
 from graphgear.core.types import Array, OptionalType, SequenceType, TensorType, Type, numpy_dtype
 from graphgear.errors import UsageError
@@ -43,7 +44,7 @@ class Probes:
         if not isinstance(type_, TensorType):
             raise UsageError(
                 f'the sample holds "{name}", which is no tensor input of the model',
-                fix=f"Its inputs are: {', '.join(self._types)}.",
+                fix=f"Its inputs are: {list_names(self._types)}.",
             )
         dtype = numpy_dtype(type_.dtype)
         if not np.can_cast(array.dtype, dtype, "same_kind"):

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from graphgear.base.name_groups import list_names
 from graphgear.errors import RunError
 from graphgear.plan.data import to_array
 from graphgear.plan.schema import WEIGHTS_FILE, Plan, gear_shapes
@@ -35,7 +36,7 @@ class Interface:
             unknown, missing = feeds.keys() - dtypes.keys(), required - feeds.keys()
             name = min(unknown or missing)
             cause = "was pinned at compile time" if name in self._pins else "is unknown" if unknown else "is missing"
-            raise RunError(f'the input "{name}" {cause}', fix=f"The inputs are: {', '.join(dtypes)}.")
+            raise RunError(f'the input "{name}" {cause}', fix=f"The inputs are: {list_names(dtypes)}.")
         return feeds | self.as_arrays(given)
 
     def as_arrays(self, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -63,7 +64,7 @@ class Interface:
 
     def require_outputs(self, names: Sequence[str]) -> None:
         if unknown := [name for name in names if name not in self.outputs]:
-            raise RunError(f'there is no output "{unknown[0]}"', fix=f"The outputs are: {', '.join(self.outputs)}.")
+            raise RunError(f'there is no output "{unknown[0]}"', fix=f"The outputs are: {list_names(self.outputs)}.")
 
 
 def _numpy_dtype(name: str) -> np.dtype[Any] | None:

@@ -1,0 +1,43 @@
+"""Greedy text generation from a compiled decoder. docs/decoders.md says how to compile one.
+
+python examples/generate.py BUNDLE TOKENIZER.json "The capital of France is" [TOKENS]
+"""
+
+import sys
+
+import numpy as np
+from tokenizers import Tokenizer
+
+import graphgear
+
+
+def generate(session, prompt, count):
+    """Yield the next `count` tokens. A prompt that is longer than any gear takes is fed in pieces."""
+    state, past = session.new_state(), 0
+    longest = max(gear["input_ids"][1] for gear in session.gears)
+
+    def next_token(tokens):
+        nonlocal past
+        total = past + len(tokens)
+        feeds = {
+            "input_ids": np.array([tokens]),
+            "attention_mask": np.ones((1, total), np.int64),
+            "position_ids": np.arange(past, total)[None],
+        }
+        (logits,) = state.run(["logits"], feeds)
+        past = total
+        return int(logits[0, -1].argmax())
+
+    for start in range(0, len(prompt), longest):
+        token = next_token(prompt[start : start + longest])
+    yield token
+    for _ in range(count - 1):
+        token = next_token([token])
+        yield token
+
+
+if __name__ == "__main__":
+    bundle, tokenizer_file, text, *count = sys.argv[1:]
+    tokenizer = Tokenizer.from_file(tokenizer_file)
+    tokens = generate(graphgear.Session(bundle), tokenizer.encode(text).ids, int(count[0]) if count else 40)
+    print(text + tokenizer.decode(list(tokens)))
