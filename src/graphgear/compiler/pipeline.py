@@ -20,6 +20,7 @@ from graphgear.compiler.specialising import OnProgress, Pass, exact_gear, make_g
 from graphgear.compiler.stages import DumpOptions, StageDumper
 from graphgear.compiler.switches import inputs_read, take_switches, with_setting
 from graphgear.errors import GearError, GraphgearWarning, UsageError
+from graphgear.passes.masking.old_opsets import raise_opset
 from graphgear.passes.masking.spelling import elementwise_axes
 from graphgear.passes.specialiser import Specialiser
 from graphgear.plan.schema import FORMAT, OnMiss
@@ -92,6 +93,8 @@ def compile(
     shapes = resolve_gears(source.main, given, rows, settings)
     settings *= len(given)
     prepare(source)
+    if on_miss == "mask":
+        raise_opset(source)
     specialiser = Specialiser(source.opsets, options)
     if overridden:
         step("following the overridden sizes", 0, 1)

@@ -10,6 +10,7 @@ from graphgear.errors import GearError
 from graphgear.ir.edits import Edit
 from graphgear.passes.masking.analysis import analyse
 from graphgear.passes.masking.gear import GearMasker
+from graphgear.passes.masking.old_opsets import raise_opset
 from graphgear.passes.masking.spelling import ElementwiseAxes, elementwise_axes
 from graphgear.passes.simplify import simplify
 from graphgear.passes.specialiser import FoldOptions
@@ -47,6 +48,7 @@ def mask_padding(
 
     with Edit() as edit:
         shapes = {name: type_.shape or () for name, type_ in inputs_for({}).items()}
+        raise_opset(program)
         simplify(program)
         symbolic = analyse(program, inputs_for, {name: n for name, n in bounds.items() if n > 1}, options, own)
         gear = GearMasker(Knowledge(program.opsets, options), own).run(symbolic, bounds, shapes)
