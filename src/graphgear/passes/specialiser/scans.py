@@ -10,9 +10,11 @@ from graphgear.operators.call import Clash, axis_in
 from graphgear.passes.specialiser.crossing import Crossing, materialise
 from graphgear.passes.specialiser.emitter import Emitter
 from graphgear.passes.specialiser.rolling import add_carried, body_of, keep, make_trip, may_unroll, roll, stacked_type
+from graphgear.passes.specialiser.symbols import Demand
 from graphgear.passes.specialiser.virtual import Closure, Pack
 from graphgear.passes.specialiser.walk import Handler, Walk
-from graphgear.sizes.expressions import Size
+from graphgear.sizes.conditions import Requirement, at_most
+from graphgear.sizes.expressions import Expr, Size
 
 
 def _scan(walk: Walk, node: Node, inputs: list[Value]) -> list[Value] | None:
@@ -21,6 +23,9 @@ def _scan(walk: Walk, node: Node, inputs: list[Value]) -> list[Value] | None:
     scan, body = scan_layout(node), body_of(inputs[-1], node)
     states, scanned = inputs[: scan.states], inputs[scan.states : -1]
     slices, count = _slice_types(scanned, scan)
+    if isinstance(count, Expr) and walk.out.knowledge.may_assume:
+        demand = Demand(walk.label(node).describe(node.op.name), "there is nothing to scan")
+        walk.out.symbols.requirements[walk.out.graph].setdefault(Requirement((at_most(1, count),), ""), demand)
     have_ranks = all(type_.dims is not None for type_ in slices)
     if isinstance(count, int) and count and have_ranks and may_unroll(walk, node, body, count):
         return _unroll(walk, node, body, scan, inputs[:-1], count)
