@@ -9,7 +9,7 @@ from onnx import TensorProto
 
 from graphgear.core.graph import ABSENT, Constant, Value
 from graphgear.core.op import Op
-from graphgear.core.types import Array, Dim, Elements, TensorType, is_tracked, known_elements, show_dims
+from graphgear.core.types import Array, Dim, Elements, TensorType, is_static, is_tracked, known_elements, show_dims
 from graphgear.sizes.arithmetic import maximum
 from graphgear.sizes.conditions import Comparison, Requirement, at_most, equal
 from graphgear.sizes.expressions import Size, bounds
@@ -54,6 +54,14 @@ class OpCall:
         """What the rule asked of the sizes, and the bounds of their symbols left open."""
         self.holds_for_numbers = True
         """False if the types that were found for expressions may not be those that numbers in their place give."""
+
+    @property
+    def is_symbolic(self) -> bool:
+        """Whether the result is never declared in a file, so that a rule may give the runtime's size against onnx's."""
+        if not self.may_assume or all(type_ is None or is_static(type_) for type_ in self.types):
+            return False
+        self.holds_for_numbers = False
+        return True
 
     def has(self, slot: int) -> bool:
         return slot < len(self.inputs) and self.inputs[slot] is not ABSENT

@@ -88,4 +88,7 @@ class Operator:
     prefers_definition: Callable[[OpCall], bool] = never
     """Whether a node is to be masked as the nodes by which ONNX defines it, although there is a `mask`."""
     content: ContentRule | None = None
-    """What is known of all elements of its masked result. Without it: nothing, unless it only moves them."""
+    """What is known of all elements of its masked result. Without it: nothing, unless it only moves them.
+
+    It is asked twice: with what is known of its operands' real elements, and then with what is known of all.
+    """

@@ -73,7 +73,7 @@ def _cast_content(call: MaskCall) -> Content:
     is_wide = call.attrs["to"] == TensorProto.DOUBLE or (
         call.attrs["to"] == TensorProto.FLOAT and call.dtype() != TensorProto.DOUBLE
     )
-    return call.content() if is_wide else min(call.content(), Content.UNKNOWN)
+    return call.content() if is_wide and call.dtype() != TensorProto.STRING else Content.INFINITE
 
 
 OPERATORS = {

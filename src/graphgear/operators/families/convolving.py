@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from onnx import TensorProto
 
 from graphgear.core.graph import Value
+from graphgear.core.op import Op
 from graphgear.core.types import TensorType
 from graphgear.operators.call import AskKernel, OpCall, Sizes
 from graphgear.operators.families.products import zero_point
 from graphgear.operators.families.windows import Window, auto_pad, pads_to_same_size, under_windows, windows
-from graphgear.operators.masks.buffers import Buffer
+from graphgear.operators.masks.buffers import Buffer, Content, NoMaskRule
 from graphgear.operators.masks.call import MaskCall, Masked, finite_by_weights
 from graphgear.operators.masks.toolkit import Masks
 from graphgear.operators.record import Operator
@@ -18,9 +19,14 @@ from graphgear.sizes.conditions import at_most, equal
 from graphgear.sizes.expressions import Size, product
 from graphgear.sizes.ordering import is_at_most, is_less
 
+_BIAS_SLOTS = {"Conv": 2, "ConvTranspose": 2, "FusedConv": 2, "QLinearConv": 8}
+
 
 def conv_windows(call: OpCall, weight_slot: int = 1) -> Sequence[Window]:
-    return windows(call.op, call.attrs.get("kernel_shape") or call.dims(weight_slot)[2:])
+    stated, kernel = call.attrs.get("kernel_shape"), call.dims(weight_slot)[2:]
+    for pair in zip(stated or (), kernel):
+        call.assume(equal(*pair), otherwise=f"the weights {{{weight_slot}}} do not have the node's kernel shape")
+    return windows(call.op, stated or kernel)
 
 
 def _conv(*, weight_slot: int = 1, zero_slot: int | None = None, dtype: int = 0, dtype_slot: int = 0) -> Operator:
@@ -33,14 +39,18 @@ def _conv(*, weight_slot: int = 1, zero_slot: int | None = None, dtype: int = 0,
         if len(image) != len(weight):
             raise call.clash(message)
         call.require(equal(image[1], weight[1] * call.attrs.get("group", 1)), otherwise=message)
+        _require_fitting_bias(call, weight[0])
         sizes = _window_counts(call, image[2:], conv_windows(call, weight_slot))
         return call.result([image[0], weight[0], *sizes], dtype or call.dtype(dtype_slot))
 
     def mask(call: MaskCall, m: Masks) -> Masked:
         zero = 0 if zero_slot is None else zero_point(call, m, zero_slot)
         image, op = under_windows(call, m, conv_windows(call, weight_slot), zero)
-        image, weight = _with_channels_filled(call, m, image, call.buffer(weight_slot), 1, zero)
-        return call.native({0: image, weight_slot: weight}, op)
+        if zero_slot is not None:  # Quantised weights have a zero point of their own.
+            m.require_exact(call.buffer(weight_slot), call.buffer(weight_slot).axes[2:])
+        image, weight = _with_kernel_filled(call, m, image, call.buffer(weight_slot))
+        image, weight = _with_channels_filled(call, m, image, weight, 1, zero)
+        return call.native({0: image, weight_slot: weight, **_bias(call, m)}, op)
 
     def multiply_adds(call: OpCall, result: Sizes) -> Size:
         return product(result) * product(call.dims(weight_slot)[1:])
@@ -48,11 +58,31 @@ def _conv(*, weight_slot: int = 1, zero_slot: int | None = None, dtype: int = 0,
     return Operator(infer, multiply_adds=multiply_adds, measurable=True, mask=mask, content=finite_by_weights)
 
 
+def _require_fitting_bias(call: OpCall, channels: Size) -> None:
+    if (slot := _BIAS_SLOTS.get(call.op.name)) and call.has(slot):
+        call.assume(equal(call.dims(slot)[0], channels), otherwise=f"the bias {{{slot}}} does not fit the weights")
+
+
+def _bias(call: MaskCall, m: Masks) -> dict[int, Buffer]:
+    slot = _BIAS_SLOTS.get(call.op.name)
+    return {slot: m.fitted(call.buffer(slot), call.result_sizes()[1:2])} if slot and call.has(slot) else {}
+
+
+def _with_kernel_filled(call: MaskCall, m: Masks, image: Buffer, weight: Buffer) -> tuple[Buffer, Buffer]:
+    """The zeros that lengthen a kernel meet elements of the image, real ones too, and those must be finite."""
+    if not (axes := m.padded_axes(weight, weight.axes[2:])):
+        return image, weight
+    if call.content() == Content.INFINITE:
+        raise NoMaskRule("its kernel is padded, and its image may hold infinities")
+    return m.fill(image, axes, 0), m.fill(weight, axes, 0)
+
+
 def _with_channels_filled(
     call: MaskCall, m: Masks, image: Buffer, weight: Buffer, summed: int, zero: float | Value
 ) -> tuple[Buffer, Buffer]:
     """`summed` is the weights' axis that meets the image's channels."""
-    m.require_exact(weight, weight.axes if call.attrs.get("group", 1) > 1 else weight.axes[2:])
+    if call.attrs.get("group", 1) > 1:
+        m.require_exact(weight, (0, 1))
     if not m.padded_axes(image, [1]) and not m.padded_axes(weight, [summed]):
         return image, weight
     if not m.padded_axes(weight, [summed]):  # Only one real size can run.
@@ -64,7 +94,8 @@ def _with_channels_filled(
 def _window_counts(call: OpCall, sizes: Sequence[Size], slides: Sequence[Window]) -> list[Size]:
     padding = auto_pad(call.op)
     # onnx applies explicit pads in spite of auto_pad.
-    if padding != "NOTSET" and (max(call.attrs.get("dilations", (1,))) > 1 or any(call.attrs.get("pads", ()))):
+    is_disputed = max(call.attrs.get("dilations", (1,))) > 1 or any(call.attrs.get("pads", ()))
+    if padding != "NOTSET" and is_disputed and not (padding == "VALID" and call.is_symbolic):
         raise AskKernel
     counts = []
     for size, window in zip(sizes, slides, strict=True):
@@ -81,20 +112,26 @@ def _conv_transpose(call: OpCall) -> TensorType:
     image, weight = call.dims(), call.dims(1)
     is_automatic = auto_pad(call.op) != "NOTSET"
     # onnx and onnxruntime may pad these differently. For a symbol, onnxruntime's size is the one to tell.
-    if "output_shape" in call.attrs or (is_automatic and call.types[0].shape) or len(image) != len(weight):
+    is_disputed = "output_shape" in call.attrs or (is_automatic and call.types[0].shape)
+    if len(image) != len(weight) or (is_disputed and not call.is_symbolic):
         raise AskKernel
-    call.holds_for_numbers = not is_automatic
+    call.holds_for_numbers &= not is_automatic
     call.require(equal(image[1], weight[0]), otherwise="cannot convolve {0} with the weights {1}")
+    channels = weight[1] * call.attrs.get("group", 1)
+    _require_fitting_bias(call, channels)
+    if "output_shape" in call.attrs:
+        return call.result([image[0], channels, *call.attrs["output_shape"][2 - len(image) :]])
     extras = call.attrs.get("output_padding") or (0,) * (len(image) - 2)
     sizes = []
     for size, window, extra in zip(image[2:], conv_windows(call), extras, strict=True):
         full = window.stride * (size - 1) + extra + window.reach - window.before - window.after
         sizes.append(minimum(full, size * window.stride) if pads_to_same_size(call.op) else full)
-        for condition in (at_most(1, size), at_most(1, sizes[-1])):
-            if condition.never_holds:
-                raise AskKernel
-            call.require(condition, otherwise="{0} is too small for its pads")
-    return call.result([image[0], weight[1] * call.attrs.get("group", 1), *sizes])
+        if size == 0 or is_less(sizes[-1], 1):
+            raise AskKernel
+        # onnxruntime takes an empty image, unless there is an output padding.
+        for least in (sizes[-1], size) if extra else (sizes[-1],):
+            call.require(at_most(1, least), otherwise="{0} is too small for its pads")
+    return call.result([image[0], channels, *sizes])
 
 
 def _mask_conv_transpose(call: MaskCall, m: Masks) -> Masked:
@@ -102,11 +139,28 @@ def _mask_conv_transpose(call: MaskCall, m: Masks) -> Masked:
     image, extras = call.buffer(), call.attrs.get("output_padding") or [0] * len(call.dims())
     if "output_shape" in call.attrs:
         m.require_exact(image, image.axes[2:])
+    if "output_shape" in call.attrs or pads_to_same_size(call.op):
+        m.require_exact(call.buffer(1), image.axes[2:])
     m.works_along(*image.sizes[2:])
     slides = zip(image.axes[2:], conv_windows(call), extras)
     image = m.fill(image, [axis for axis, each, extra in slides if m.bound(each.reach) + extra > each.stride], 0)
-    image, weight = _with_channels_filled(call, m, image, call.buffer(1), 0, 0)
-    return call.native({0: image, 1: weight})
+    image, weight = _with_channels_filled(call, m, *_with_kernel_filled(call, m, image, call.buffer(1)), 0, 0)
+    return call.native({0: image, 1: weight, **_bias(call, m)}, _with_stated_pads(call, m, extras))
+
+
+def _with_stated_pads(call: MaskCall, m: Masks, extras: Sequence[int]) -> Op:
+    """onnx and onnxruntime agree on what stated pads do to the size of a ConvTranspose."""
+    if not pads_to_same_size(call.op) or "output_shape" in call.attrs:
+        return call.op
+    totals = [m.bound(each.reach + extra - each.stride) for each, extra in zip(conv_windows(call), extras)]
+    befores = [(total + (auto_pad(call.op) == "SAME_LOWER")) // 2 for total in totals]
+    return call.op.with_attrs(auto_pad=None, pads=befores + [total - before for total, before in zip(totals, befores)])
+
+
+def _causal_conv(call: OpCall) -> None:
+    """Runtimes do not agree on what a past of another length means."""
+    if call.has(3):
+        call.assume(equal(call.dims(3)[-1] + 1, call.dims(1)[-1]), otherwise="the past {3} does not fit the kernel {1}")
 
 
 OPERATORS = {
@@ -120,5 +174,6 @@ OPERATORS = {
         mask=_mask_conv_transpose,
         content=finite_by_weights,
     ),
+    "CausalConvWithState": Operator(_causal_conv),
     "com.microsoft.ConvTransposeWithDynamicPads": Operator(sizing=(2,), measurable=True),
 }

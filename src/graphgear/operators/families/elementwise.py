@@ -195,18 +195,24 @@ def _product_content(call: MaskCall) -> Content:
 
 
 def _quotient_content(call: MaskCall) -> Content:
-    return min(call.content(0), Content.FINITE if call.content(1) == Content.POSITIVE else Content.UNKNOWN)
+    divisor = call.inputs[1]
+    is_never_zero = call.content(1) == Content.POSITIVE or (isinstance(divisor, Constant) and divisor.numpy().all())
+    return finite(call) if is_never_zero else Content.INFINITE
+
+
+def _of_positive(call: MaskCall) -> Content:
+    return Content.FINITE if call.content() == Content.POSITIVE else Content.INFINITE
 
 
 def _root_content(call: MaskCall) -> Content:
     content = call.content()
-    return content if content >= Content.NON_NEGATIVE else min(content, Content.UNKNOWN)
+    return content if content >= Content.NON_NEGATIVE else Content.INFINITE
 
 
 def _power_content(call: MaskCall) -> Content:
     exponent = call.inputs[1]
     number = exponent.numpy().item() if isinstance(exponent, Constant) and exponent.tensor.size == 1 else None
-    return never_negative(call) if number == 2 else finite(call) if number == 3 else min(finite(call), Content.UNKNOWN)
+    return never_negative(call) if number == 2 else finite(call) if number == 3 else Content.INFINITE
 
 
 def _function(content: ContentRule | None = None, mask: MaskRule = mask_elementwise, **more: Any) -> Operator:
@@ -218,7 +224,8 @@ def _each(kinds: str, operator: Operator) -> dict[str, Operator]:
 
 
 OPERATORS = {
-    **_each("Acos Acosh Asin Atanh Cosh Exp Log Reciprocal Sinh Tan", _function(cannot_crash=True)),
+    **_each("Acos Acosh Asin Atanh Cosh Exp Sinh Tan", _function(cannot_crash=True)),
+    **_each("Log Reciprocal", _function(_of_positive, cannot_crash=True)),
     **_each("Asinh Atan Round Sign Sin Softsign", _function(finite, mask_keeping_zero, cannot_crash=True)),
     **_each("Erf Tanh", _function(bounded, mask_keeping_zero, cannot_crash=True)),
     **_each("Cos Softplus", _function(finite, cannot_crash=True)),

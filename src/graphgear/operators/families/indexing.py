@@ -10,7 +10,7 @@ from onnx import TensorProto
 from graphgear.core.graph import Constant, Value
 from graphgear.core.op import Op
 from graphgear.core.types import Array, TensorType, Type, known_elements, show_dims
-from graphgear.operators.call import Clash, OpCall, axis_in, like_first
+from graphgear.operators.call import Clash, OpCall, axis_in, like_first, replaced
 from graphgear.operators.masks.buffers import Buffer
 from graphgear.operators.masks.call import (
     MaskCall,
@@ -21,6 +21,7 @@ from graphgear.operators.masks.call import (
 )
 from graphgear.operators.masks.toolkit import Masks
 from graphgear.operators.record import FIRST, Operator, Rewritten
+from graphgear.sizes.arithmetic import maximum
 from graphgear.sizes.conditions import at_most, equal
 from graphgear.sizes.expressions import Size
 
@@ -84,6 +85,8 @@ def _gather_nd(call: OpCall) -> TensorType | None:
     skipped = call.attrs.get("batch_dims", 0) + depth
     if skipped > len(call.dims()):
         raise call.clash("cannot look up {1} in {0}")
+    for pair in zip(places[: call.attrs.get("batch_dims", 0)], call.dims()):
+        call.assume(equal(*pair), otherwise="the indices {1} and the table {0} differ in batch")
     return call.result([*places, *call.dims()[skipped:]])
 
 
@@ -103,8 +106,7 @@ def _within(m: Masks, indices: Buffer, table: Buffer, axes: Sequence[int], fille
     """
     sizes = [table.sizes[axis] for axis in axes]
     m.works_along(*sizes)
-    known = known_elements(indices.value.type)
-    if m.padded_axes(table, axes) and not (known and len(axes) == 1 and min(known) >= 0):
+    if m.padded_axes(table, axes):
         b, dtype, shape = m.b, indices.dtype, [len(axes)] if len(axes) > 1 else []
         real, beyond = m.numbers(sizes, shape, dtype), m.constant(max(table.shape) + 1, dtype)
         zero = m.constant(0, dtype)
@@ -117,6 +119,10 @@ def _within(m: Masks, indices: Buffer, table: Buffer, axes: Sequence[int], fille
 def _mask_gather(call: MaskCall, m: Masks) -> Masked:
     table = call.buffer(0)
     axis = axis_in(call.attrs.get("axis", 0), len(table.sizes))
+    known = known_elements(call.types[1])
+    if known and min(known) >= 0:  # The type rule has required that they are inside.
+        m.works_along(table.sizes[axis])
+        return call.native()
     return call.native({1: _within(m, call.buffer(1), table, [axis])})
 
 
@@ -239,20 +245,53 @@ def _mask_gather_quantised(call: MaskCall, m: Masks) -> Masked:
     return call.native({1: m.make_harmless(call.buffer(1), 0)})
 
 
+def _tensor_scatter(call: OpCall) -> TensorType:
+    written = axis_in(call.attrs.get("axis", -2), len(call.dims()))
+    for axis, (size, update) in enumerate(zip(call.dims(), call.dims(1), strict=True)):
+        condition = at_most(update, size) if axis == written else equal(update, size)
+        call.assume(condition, otherwise="the update {1} does not fit in {0}")
+    if call.has(2):
+        call.assume(equal(call.dims(2)[0], call.dims()[0]), otherwise="{2} is not one position for each row of {0}")
+    return like_first(call)
+
+
+def _mask_tensor_scatter(call: MaskCall, m: Masks) -> Masked:
+    """As a ScatterElements, whose indices say where in the real cache each position of the update goes."""
+    b, cache, update = m.b, call.buffer(0), call.buffer(1)
+    rank = len(cache.sizes)
+    axis = axis_in(call.attrs.get("axis", -2), rank)
+    update = m.fitted(update, replaced(cache.sizes, axis, update.sizes[axis]))
+    starts = {2: m.make_harmless(m.fitted(call.buffer(2), cache.sizes[:1]), 0)} if call.has(2) else {}
+    if not m.padded_axes(cache, [axis]) and not m.padded_axes(update, [axis]):
+        return call.native({1: update, **starts})
+    places = m.along(m.positions(update.shape[axis]), axis, rank)
+    if starts:
+        places = b.Add(places, m.along(starts[2].value, 0, rank))
+    if call.attrs.get("mode") == "circular":
+        places = b.Mod(places, m.number(maximum(cache.sizes[axis], 1)))
+    indices = Buffer(b.Expand(places, np.array(update.shape, np.int64)), update.sizes)
+    cache, safe = _with_spare_row(m, cache, indices, [axis])
+    return call.instead(Op("ScatterElements", {"axis": axis}), [cache.value, safe, update.value])
+
+
 OPERATORS = {
     "Gather": Operator(_gather, fold=_fold_gather, moves=FIRST, rewrite=_check_lookup, mask=_mask_gather),
     "GatherElements": Operator(_gather_elements, mask=_mask_gather_elements, content=as_first),
     **dict.fromkeys(
         ("GatherND", "com.microsoft.GatherND"), Operator(_gather_nd, mask=_mask_gather_nd, content=as_first)
     ),
-    **dict.fromkeys(("Scatter", "ScatterElements"), Operator(_scatter_elements, mask=_mask_scatter_elements)),
-    "ScatterND": Operator(_scatter_nd, mask=_mask_scatter_nd),
-    "TensorScatter": Operator(like_first),
+    **dict.fromkeys(
+        ("Scatter", "ScatterElements"), Operator(_scatter_elements, mask=_mask_scatter_elements, content=finite)
+    ),
+    "ScatterND": Operator(_scatter_nd, mask=_mask_scatter_nd, content=finite),
+    "TensorScatter": Operator(_tensor_scatter, mask=_mask_tensor_scatter, content=finite),
     "ReverseSequence": Operator(like_first, mask=_mask_reverse_sequence, content=as_first),
     **dict.fromkeys(("Trilu", "com.microsoft.Trilu"), Operator(like_first, mask=_mask_triangle, content=finite)),
-    "OneHot": Operator(_one_hot, sizing=(1,), measurable=True, mask=_mask_one_hot),
+    "OneHot": Operator(_one_hot, sizing=(1,), measurable=True, mask=_mask_one_hot, content=finite),
     "com.microsoft.GatherBlockQuantized": Operator(
         _gather_quantised, measurable=True, mask=_mask_gather_quantised, content=finite_by_weights
     ),
-    "com.microsoft.GatherPacked": Operator(_gather_packed, measurable=True, mask=_mask_gather_quantised),
+    "com.microsoft.GatherPacked": Operator(
+        _gather_packed, measurable=True, mask=_mask_gather_quantised, content=finite_by_weights
+    ),
 }

@@ -30,6 +30,10 @@ def _by_channel(call: OpCall) -> TensorType:
     image, scale = call.dims(), call.dims(1)
     if len(image) > 1 and len(scale) == 1:
         call.require(equal(image[1], scale[0]), otherwise="cannot normalise {0} with the channels of {1}")
+        for other in call.types[2:]:
+            call.assume(
+                equal(other.dims[0], scale[0]), otherwise="the vectors for the channels of {0} differ in length"
+            )
     return like_first(call)
 
 
@@ -41,6 +45,8 @@ def _by_layer(call: OpCall) -> list[Type]:
     for ours, theirs in pairs:
         call.require(equal(ours, theirs), equal(theirs, 1), otherwise="cannot normalise {0} with the scale {1}")
     axis = axis_in(call.attrs.get("axis", -1), len(dims))
+    for size in dims[axis:]:
+        call.assume(at_most(1, size), otherwise="there is nothing to normalise in {0}")
     statistic = call.result(dims[:axis] + (1,) * (len(dims) - axis), call.attrs.get("stash_type", TensorProto.FLOAT))
     if call.op.kind == "LayerNormalization":
         return [like_first(call), statistic, statistic]
@@ -152,27 +158,32 @@ def _mask_branches(call: MaskCall, m: Masks) -> Masked:
     return call.native()
 
 
+def _standardised_content(call: MaskCall) -> Content:
+    """Without an epsilon, equal elements give NaN, and those of the padding often are equal."""
+    return finite(call) if call.attrs.get("epsilon", _DEFAULT_EPSILON) > 0 else Content.INFINITE
+
+
 def _zeros_along(axes: Callable[[MaskCall], int]) -> MaskRule:
     return lambda call, m: call.native({0: m.fill(call.buffer(), [axis_in(axes(call), len(call.dims()))], 0)})
 
 
 OPERATORS = {
     "BatchNormalization": Operator(_by_channel, measurable=True, mask=_mask_batch, content=finite),
-    "InstanceNormalization": Operator(_by_channel, mask=_mask_instance, content=finite),
+    "InstanceNormalization": Operator(_by_channel, mask=_mask_instance, content=_standardised_content),
     **dict.fromkeys(
         ("LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization"),
-        Operator(_by_layer, measurable=True, mask=_mask_layer, content=finite),
+        Operator(_by_layer, measurable=True, mask=_mask_layer, content=_standardised_content),
     ),
     **dict.fromkeys(
         ("com.microsoft.SkipLayerNormalization", "com.microsoft.SkipSimplifiedLayerNormalization"),
-        Operator(_with_skip, mask=_mask_skip, content=finite),
+        Operator(_with_skip, mask=_mask_skip, content=_standardised_content),
     ),
     **dict.fromkeys(
         ("com.microsoft.EmbedLayerNormalization", "com.microsoft.QEmbedLayerNormalization"),
         Operator(_embedded, mask=_mask_embedding, content=finite_by_weights),
     ),
-    "LpNormalization": Operator(like_first, mask=_zeros_along(lambda call: call.attrs.get("axis", -1))),
-    "LRN": Operator(like_first, mask=_zeros_along(lambda call: 1)),
+    "LpNormalization": Operator(like_first, mask=_zeros_along(lambda call: call.attrs.get("axis", -1)), content=finite),
+    "LRN": Operator(like_first, mask=_zeros_along(lambda call: 1), content=finite),
     "ImageScaler": Operator(like_first, mask=exact_but(lambda call: {0: (0, 2, 3)}), content=finite),
     **dict.fromkeys(("GroupNormalization", "MeanVarianceNormalization"), Operator(like_first)),
     "com.microsoft.BranchwiseRMSNorm": Operator(like_first, mask=_mask_branches),

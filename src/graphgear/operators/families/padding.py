@@ -31,16 +31,18 @@ def pads_by_axis(call: OpCall) -> dict[int, tuple[Size | None, Size | None]]:
 def _pad(call: OpCall) -> TensorType:
     dims: list[Dim] = list(call.dims())
     mode = call.attrs.get("mode", "constant")
+    for size in call.dims() if mode == "wrap" else ():
+        call.assume(at_most(1, size), otherwise="{0} is empty, and cannot be wrapped")
     for axis, (before, after) in pads_by_axis(call).items():
         size = call.dims()[axis]
         if before is None or after is None:
             dims[axis] = None
         elif (before, after) != (0, 0):
-            conditions = [at_most(0, size + before + after)]
+            conditions, kept = [at_most(0, size + before + after)], size + minimum(before, 0) + minimum(after, 0)
+            if mode != "constant":
+                conditions.append(at_most(1, kept))
             if mode == "reflect":
-                conditions += [at_most(before + 1, size), at_most(after + 1, size)]
-            elif mode != "constant":
-                conditions.append(at_most(1, size))
+                conditions += [at_most(before + 1, kept), at_most(after + 1, kept)]
             for condition in conditions:
                 if condition.never_holds:
                     raise AskKernel  # Versions of onnxruntime differ in what they take.

@@ -4,11 +4,12 @@ import math
 from collections.abc import Sequence
 from functools import partial
 
+import numpy as np
 from onnx import TensorProto
 
 from graphgear.core.graph import Value
 from graphgear.core.op import Op
-from graphgear.core.types import TensorType, Type
+from graphgear.core.types import TensorType, Type, numpy_dtype
 from graphgear.operators.call import AskKernel, OpCall
 from graphgear.operators.families.reducing import to_real_mean
 from graphgear.operators.families.regrouping import renumbered
@@ -21,7 +22,7 @@ from graphgear.operators.families.windows import (
     windows,
     without_ignored_pads,
 )
-from graphgear.operators.masks.buffers import Buffer, Content, NoMaskRule
+from graphgear.operators.masks.buffers import Buffer
 from graphgear.operators.masks.call import (
     ContentRule,
     MaskCall,
@@ -29,15 +30,18 @@ from graphgear.operators.masks.call import (
     MaskRule,
     as_first,
     finite,
+    finite_where_real,
 )
 from graphgear.operators.masks.toolkit import Masks
 from graphgear.operators.record import Operator, Rewritten
 from graphgear.sizes.arithmetic import ceil_div, clamp, floor_div, maximum, minimum, truncated_div
-from graphgear.sizes.conditions import at_most
-from graphgear.sizes.expressions import Size
+from graphgear.sizes.conditions import at_most, equal
+from graphgear.sizes.expressions import Size, product
 from graphgear.sizes.ordering import is_at_most, is_less
 
 _TOO_SMALL = "{0} is too small to pool"
+_FIRST_OPSET_THAT_CLIPS_WINDOWS = 19
+"""Before it, onnxruntime counts all of a window that is wider than the image and its pads, unless in `ceil_mode`."""
 
 
 def _pool(call: OpCall) -> list[Type] | None:
@@ -46,6 +50,7 @@ def _pool(call: OpCall) -> list[Type] | None:
         return None
     if len(image) != len(kernel) + 2:
         raise call.clash(f"cannot pool {{0}} with a window of {list(kernel)}")
+    call.assume(at_most(1, image[1]), equal(image[0], 0), otherwise=_TOO_SMALL)
     dims = (*image[:2], *(_window_count(call, *pair) for pair in zip(image[2:], windows(call.op, kernel))))
     return [call.result(dims), call.result(dims, TensorProto.INT64)]
 
@@ -56,7 +61,10 @@ def _window_count(call: OpCall, size: Size, window: Window) -> Size:
     is_automatic, is_number = auto_pad(call.op) != "NOTSET", isinstance(size, int)
     if attrs.get("ceil_mode") or is_automatic or not is_at_most(0, room):
         call.holds_for_numbers = False
-    if is_automatic and (window.dilation > 1 or (is_number and (attrs.get("ceil_mode") or any(attrs.get("pads", ()))))):
+        is_number = is_number and not call.is_symbolic
+    if is_automatic and window.dilation > 1 and (pads_to_same_size(call.op) or not call.is_symbolic):
+        raise AskKernel
+    if is_automatic and is_number and (attrs.get("ceil_mode") or any(attrs.get("pads", ()))):
         raise AskKernel
     if is_number and (size == 0 or (is_less(room, 0) and not pads_to_same_size(call.op))):
         raise AskKernel
@@ -121,24 +129,38 @@ def _pool_windows(call: MaskCall) -> Sequence[Window]:
 
 
 def _mask_max_pool(call: MaskCall, m: Masks) -> Masked:
-    image, op = under_windows(call, m, _pool_windows(call), -math.inf)
+    # A dilated window can miss every element, and onnxruntime then gives the lowest finite number.
+    dtype = numpy_dtype(call.dtype())
+    may_miss = dtype.kind == "f" and max(call.attrs.get("dilations", (1,))) > 1
+    image, op = under_windows(call, m, _pool_windows(call), float(np.finfo(dtype).min) if may_miss else -math.inf)
     largest, *indices = call.native({0: image}, op)
     if not indices or not call.node.outputs[1].is_used:
         return [largest, *indices]
-    if call.attrs.get("storage_order") or image.sizes != call.dims():
-        raise NoMaskRule("its rule gives no indices for this storage order or these pads")
-    real = partial(renumbered, old=image.shape, new=image.sizes)
-    m.works_along(*image.sizes)
-    return [largest, m.computed(indices[0], real, 0, math.prod(image.shape))]
+    sizes, shifts = call.dims(), [0, 0]
+    for axis, window in enumerate(_pool_windows(call), 2):  # Pads that the op has lost were put into the buffer.
+        shifts.append(
+            real_pads(call.op, window, sizes[axis], call.result_sizes()[axis])[0] - op.attrs["pads"][axis - 2]
+        )
+    order = [0, 1, *image.axes[:1:-1]] if call.attrs.get("storage_order") else list(image.axes)
+    old, new, moved = ([each[axis] for axis in order] for each in (image.shape, sizes, shifts))
+    offset = sum(shift * product(new[place + 1 :]) for place, shift in enumerate(moved))
+    m.works_along(*sizes)
+    real = m.computed(indices[0], lambda index: renumbered(index, old, new) - offset, 0, math.prod(image.shape))
+    return [largest, real]
 
 
 def _mask_average_pool(call: MaskCall, m: Masks) -> Masked:
     """The buffer's windows are all divided by their full width, and each is then scaled to its real count."""
     slides = _pool_windows(call)
-    if not m.padded_axes(call.buffer(), call.buffer().axes[2:]):
+    is_plain = not call.attrs.get("ceil_mode") and auto_pad(call.op) == "NOTSET"
+    fits = all(is_at_most(0, window.room(size)) for window, size in zip(slides, call.dims()[2:]))
+    if is_plain and fits and not m.padded_axes(call.buffer(), call.buffer().axes[2:]):
         return call.native()
     image, op = under_windows(call, m, slides, 0)
     (result,) = call.native({0: image}, op.with_attrs(count_include_pad=1))
+    is_old = m.opset < _FIRST_OPSET_THAT_CLIPS_WINDOWS and not call.attrs.get("ceil_mode")
+    if is_old and call.attrs.get("count_include_pad"):
+        return result
     for axis, window in enumerate(slides, 2):
         size, count = call.dims()[axis], call.result_sizes()[axis]
         before, after = real_pads(call.op, window, size, count)
@@ -197,11 +219,6 @@ def _mask_with_channels_last(call: MaskCall, m: Masks) -> Masked:
     return call.native({0: m.fill(image, image.axes[1:-1], -math.inf)})
 
 
-def _max_content(call: MaskCall) -> Content:
-    """A window that lies wholly in the padding may hold only the filler."""
-    return min(call.content(), Content.UNKNOWN)
-
-
 def _windowed(mask: MaskRule, content: ContentRule) -> Operator:
     return Operator(_pool, measurable=True, rewrite=_as_onnx_counts, mask=mask, content=content)
 
@@ -209,7 +226,7 @@ def _windowed(mask: MaskRule, content: ContentRule) -> Operator:
 OPERATORS = {
     "AveragePool": _windowed(_mask_average_pool, finite),
     "LpPool": _windowed(_mask_norm_pool, finite),
-    "MaxPool": _windowed(_mask_max_pool, _max_content),
+    "MaxPool": _windowed(_mask_max_pool, finite_where_real),
     "GlobalAveragePool": Operator(_global_pool, measurable=True, mask=_mask_global_average, content=finite),
     "GlobalLpPool": Operator(_global_pool, measurable=True, mask=_global(0), content=finite),
     "GlobalMaxPool": Operator(_global_pool, measurable=True, mask=_global(-math.inf), content=as_first),

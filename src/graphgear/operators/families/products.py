@@ -3,6 +3,7 @@
 import re
 from typing import Any, NamedTuple
 
+import numpy as np
 from onnx import TensorProto
 
 from graphgear.core.graph import Value
@@ -14,7 +15,6 @@ from graphgear.operators.masks.call import (
     Masked,
     MaskRule,
     by_rows,
-    exact_but,
     finite_by_weights,
 )
 from graphgear.operators.masks.toolkit import Masks
@@ -199,7 +199,19 @@ def _mask_quantised_gemm(call: MaskCall, m: Masks) -> Masked:
     return call.native({0: m.fill(left, [ours], zero_point(call, m, 2)), 3: right, **bias})
 
 
-_by_matrices = exact_but(lambda call: {0: range(len(call.dims()) - 2)})
+def _square(call: OpCall) -> TensorType:
+    *stack, rows, columns = call.dims()
+    call.require(equal(rows, columns), otherwise="the matrices {0} are not square")
+    return call.result(stack) if call.op.kind == "Det" else like_first(call)
+
+
+def _mask_square(call: MaskCall, m: Masks) -> Masked:
+    """Padding from the identity matrix changes neither the determinant nor the real corner of the inverse."""
+    matrices = m.fitted(call.buffer(), (*call.dims()[:-1], call.dims()[-2]))
+    m.works_along(*call.dims()[-2:])
+    identity = m.b.Cast(np.eye(matrices.shape[-1], dtype=bool), to=matrices.dtype)
+    return call.native({0: m.make_harmless(matrices, identity, matrices.axes[-2:])})
+
 
 OPERATORS = {
     "MatMul": _matmul(_mask_product),
@@ -230,8 +242,8 @@ OPERATORS = {
         mask=_mask_einsum,
         content=finite_by_weights,
     ),
-    "Det": Operator(mask=_by_matrices),
-    "com.microsoft.Inverse": Operator(like_first, mask=_by_matrices),
+    "Det": Operator(_square, mask=_mask_square),
+    "com.microsoft.Inverse": Operator(_square, mask=_mask_square),
     "com.microsoft.CDist": Operator(_distances, measurable=True, mask=_mask_distances),
     "com.microsoft.QGemm": Operator(_quantised_gemm, measurable=True, mask=_mask_quantised_gemm),
     "com.microsoft.MatMulFpQ4": Operator(sizing=(2,), measurable=True),

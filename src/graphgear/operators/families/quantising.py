@@ -3,20 +3,39 @@
 from onnx import TensorProto
 
 from graphgear.core.types import TensorType, Type
-from graphgear.operators.call import OpCall, axis_in, replaced
+from graphgear.operators.call import OpCall, Sizes, axis_in, replaced
 from graphgear.operators.masks.buffers import Content
 from graphgear.operators.masks.call import MaskCall, Masked, finite
 from graphgear.operators.masks.toolkit import Masks
 from graphgear.operators.record import Operator
 from graphgear.sizes.arithmetic import ceil_div
+from graphgear.sizes.conditions import equal
+
+
+def _scale_sizes(call: OpCall, slot: int) -> tuple[int, Sizes] | None:
+    """The axis that a scale or a zero point follows, and the sizes that it must have. None for a single number."""
+    sizes, block = call.dims(), call.attrs.get("block_size")
+    if not call.has(slot) or call.dims(slot) in ((), (1,)):
+        return None
+    axis = axis_in(call.attrs.get("axis", 1), len(sizes))
+    return axis, replaced(sizes, axis, ceil_div(sizes[axis], block)) if block else (sizes[axis],)
+
+
+def _require_fitting_scales(call: OpCall) -> None:
+    for slot in (1, 2) if call.may_assume else ():
+        if (found := _scale_sizes(call, slot)) is not None:
+            for pair in zip(call.dims(slot), found[1]):
+                call.assume(equal(*pair), otherwise="the scale {1} does not fit {0}")
 
 
 def _quantise(call: OpCall) -> TensorType:
+    _require_fitting_scales(call)
     dtype = call.dtype(2) if call.has(2) else call.attrs.get("output_dtype") or TensorProto.UINT8
     return call.result(call.dims(), dtype)
 
 
 def _dequantise(call: OpCall) -> TensorType:
+    _require_fitting_scales(call)
     return call.result(call.dims(), call.attrs.get("output_dtype") or call.dtype(1))
 
 
@@ -29,9 +48,8 @@ def _mask_scaled(call: MaskCall, m: Masks) -> Masked:
     """A scale and a zero point are single numbers, or follow one axis of the operand, or all of them in blocks."""
     sizes, operands = call.dims(), {}
     for slot in call.slots[1:]:
-        if call.dims(slot) not in ((), (1,)):
-            axis, block = axis_in(call.attrs.get("axis", 1), len(sizes)), call.attrs.get("block_size")
-            wanted = replaced(sizes, axis, ceil_div(sizes[axis], block)) if block else (sizes[axis],)
+        if (found := _scale_sizes(call, slot)) is not None:
+            axis, wanted = found
             operands[slot] = m.fitted(call.buffer(slot), wanted)
             m.works_along(sizes[axis])
     return call.native(operands)

@@ -14,7 +14,7 @@ from graphgear.operators.masks.call import (
 )
 from graphgear.operators.masks.toolkit import Masks
 from graphgear.operators.record import Operator
-from graphgear.sizes.conditions import equal
+from graphgear.sizes.conditions import at_most, equal
 from graphgear.sizes.expressions import Size, product
 from graphgear.sizes.ordering import differ
 
@@ -34,6 +34,9 @@ def _recurrent(call: OpCall) -> list[Type] | None:
         return None
     for pair in pairs:
         call.require(equal(*pair), otherwise="the weights, lengths or states do not fit the input {0}")
+    # On these empty inputs onnxruntime ends the process.
+    for size in {"GRU": (steps, batch), "LSTM": (batch,)}.get(call.op.kind, ()):
+        call.assume(at_most(1, size), otherwise="the input {0} is empty")
     return [call.result(dims) for dims in ((steps, *state), state, state)]
 
 
@@ -86,6 +89,8 @@ OPERATORS = {
             content=finite_by_weights,
         ),
     ),
-    "com.microsoft.DynamicQuantizeLSTM": Operator(_quantised_lstm, multiply_adds=_work, mask=_mask_recurrent),
+    "com.microsoft.DynamicQuantizeLSTM": Operator(
+        _quantised_lstm, multiply_adds=_work, mask=_mask_recurrent, content=finite_by_weights
+    ),
     "com.microsoft.AttnLSTM": Operator(measurable=True),
 }

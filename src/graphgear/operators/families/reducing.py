@@ -7,7 +7,7 @@ import numpy as np
 from onnx import TensorProto
 
 from graphgear.core.graph import Value
-from graphgear.core.types import TensorType, Type, is_tracked, numpy_dtype
+from graphgear.core.types import TensorType, Type, is_tracked, known_elements, numpy_dtype
 from graphgear.operators.call import (
     AskKernel,
     OpCall,
@@ -26,6 +26,7 @@ from graphgear.operators.masks.call import (
     Masked,
     MaskRule,
     bounded,
+    finite_where_real,
     never_negative,
 )
 from graphgear.operators.masks.toolkit import Masks
@@ -55,7 +56,7 @@ def _reduction(
 ) -> Operator:
     def infer(call: OpCall) -> TensorType:
         axes = reduced_axes(call)
-        if axes and 0 in call.dims():
+        if axes and 0 in call.dims() and not call.is_symbolic:
             raise AskKernel
         result = _without_axes(call, axes)
         if on_integers is None or not axes or call.types[0].elements is None or not is_tracked(result):
@@ -74,7 +75,7 @@ def _if_exact(size: Size) -> Size | None:
 
 def _arg_extreme(call: OpCall) -> TensorType | None:
     axis = axis_in(call.attrs.get("axis", 0), len(call.dims()))
-    if 0 in call.dims():
+    if 0 in call.dims() and not call.is_symbolic:
         return None
     call.require(at_most(1, call.dims()[axis]), otherwise=f"axis {axis} of {{0}} is empty")
     return _without_axes(call, [axis], TensorProto.INT64)
@@ -163,11 +164,10 @@ def _mask_top_k(call: MaskCall, m: Masks) -> Masked:
 
 def _accumulating(neutral: float) -> MaskRule:
     def rule(call: MaskCall, m: Masks) -> Masked:
-        buffer, given = call.buffer(), call.integers("", 1) if call.has(1) else (call.attrs.get("axis", 0),)
-        assert given is not None
-        axis = axis_in(given[0], len(buffer.sizes))
-        m.works_along(buffer.sizes[axis])
-        return call.native({0: m.fill(buffer, [axis], neutral) if call.attrs.get("reverse") else buffer})
+        buffer, given = call.buffer(), known_elements(call.types[1]) if call.has(1) else (call.attrs.get("axis", 0),)
+        axes = buffer.axes if given is None else [axis_in(given[0], len(buffer.sizes))]  # A fed axis may be any.
+        m.works_along(*(buffer.sizes[axis] for axis in axes))
+        return call.native({0: m.fill(buffer, axes, neutral) if call.attrs.get("reverse") else buffer})
 
     return rule
 
@@ -215,11 +215,11 @@ OPERATORS = {
     "ReduceLogSum": _reduction(_filling(0)),
     "ReduceLogSumExp": _reduction(_filling(-math.inf), content=_extreme_content),
     **dict.fromkeys(("ArgMax", "ArgMin"), Operator(_arg_extreme, mask=_mask_arg_extreme)),
-    "TopK": Operator(_top_k, sizing=(1,), at_most=no_longer, mask=_mask_top_k),
+    "TopK": Operator(_top_k, sizing=(1,), at_most=no_longer, mask=_mask_top_k, content=finite_where_real),
     "CumSum": Operator(like_first, mask=_accumulating(0), content=_total_content),
     "CumProd": Operator(like_first, mask=_accumulating(1)),
     "LogCumSumExp": Operator(like_first, mask=_accumulating(-math.inf)),
-    **dict.fromkeys(("Hardmax", "LogSoftmax"), Operator(like_first, mask=_mask_softmax)),
+    **dict.fromkeys(("Hardmax", "LogSoftmax"), Operator(like_first, mask=_mask_softmax, content=finite_where_real)),
     "Softmax": Operator(like_first, mask=_mask_softmax, content=_softmax_content),
     "com.microsoft.BiasSoftmax": Operator(like_first),
 }

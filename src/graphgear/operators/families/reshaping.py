@@ -6,9 +6,9 @@ from graphgear.core.graph import Constant, Value
 from graphgear.core.op import Op
 from graphgear.core.types import Array, Dim, TensorType, Type, show_dims
 from graphgear.operators.call import Clash, OpCall, axis_in
-from graphgear.operators.families.regrouping import mask_reshape
+from graphgear.operators.families.regrouping import mask_reshape, renumbered
 from graphgear.operators.masks.buffers import Buffer
-from graphgear.operators.masks.call import MaskCall, Masked, as_first, exact_but
+from graphgear.operators.masks.call import MaskCall, Masked, as_first
 from graphgear.operators.masks.toolkit import Masks
 from graphgear.operators.record import FIRST, Operator, Rewritten, TypeRule
 from graphgear.sizes.arithmetic import floor_div, remainder
@@ -203,13 +203,27 @@ def _mask_transpose(call: MaskCall, m: Masks) -> Masked:
     return Buffer(result, call.result_sizes(), holds={order.index(axis): n for axis, n in source.holds.items()})
 
 
+def _mask_depth_to_space(call: MaskCall, m: Masks) -> Masked:
+    """In the mode DCR the channels are runs as long as the result's, and each must start where the buffer's does."""
+    image, depth, runs = call.buffer(), call.result_sizes()[1], call.attrs["blocksize"] ** 2
+    m.works_along(*image.sizes[1:])
+    length = m.bound(depth) * runs
+    if call.attrs.get("mode", "DCR") == "DCR" and m.padded_axes(image, [1]):
+        image = m.take(image, 1, length, lambda at: renumbered(at, (runs, m.bound(depth)), (runs, depth)))
+    return call.native({0: m.resized(image, 1, length)})
+
+
 def _mask_space_to_depth(call: MaskCall, m: Masks) -> Masked:
-    image, block = call.buffer(), call.attrs["blocksize"]
-    m.require_exact(image, [1])
-    m.works_along(*image.sizes[2:])
+    image, block, sizes = call.buffer(), call.attrs["blocksize"], call.result_sizes()
+    m.works_along(*image.sizes[1:])
     for axis in (2, 3):
-        image = m.resized(image, axis, m.bound(call.result_sizes()[axis]) * block)
-    return call.native({0: image})
+        image = m.resized(image, axis, m.bound(sizes[axis]) * block)
+    result = Buffer(call.native({0: image})[0], sizes)
+    if call.attrs.get("mode", "DCR") != "DCR" or not m.padded_axes(image, [1]):
+        return result
+    return m.take(
+        result, 1, sizes[1], lambda at: renumbered(at, (block**2, image.sizes[1]), (block**2, image.shape[1]))
+    )
 
 
 OPERATORS = {
@@ -226,7 +240,7 @@ OPERATORS = {
         rewrite=_merge_transposes,
         mask=_mask_transpose,
     ),
-    "DepthToSpace": Operator(_depth_to_space, mask=exact_but(lambda call: {0: (0, 2, 3)}), content=as_first),
+    "DepthToSpace": Operator(_depth_to_space, mask=_mask_depth_to_space, content=as_first),
     "SpaceToDepth": Operator(_space_to_depth, mask=_mask_space_to_depth, content=as_first),
     "Col2Im": Operator(sizing=(1, 2)),
 }

@@ -2,6 +2,7 @@
 
 import math
 from fractions import Fraction
+from functools import partial
 
 import numpy as np
 
@@ -16,12 +17,13 @@ from graphgear.operators.masks.call import (
     MaskCall,
     Masked,
     as_first,
+    finite,
 )
 from graphgear.operators.masks.toolkit import Masks
 from graphgear.operators.record import Operator, Rewritten
-from graphgear.sizes.arithmetic import floor_div
+from graphgear.sizes.arithmetic import floor_div, minimum
 from graphgear.sizes.conditions import at_most, equal
-from graphgear.sizes.expressions import Expr, Size
+from graphgear.sizes.expressions import Size
 
 _SIZES = 3
 _EXACT_IN_SINGLE = 2**24
@@ -54,8 +56,9 @@ def _resize(call: OpCall) -> TensorType:
     axes = resized_axes(call)
     sizes = asked_sizes(call, _SIZES) if scales is None else [_scaled(call.dims()[a], s) for a, s in zip(axes, scales)]
     for axis, size in zip(axes, sizes, strict=True):
-        if scales is None and isinstance(old := call.dims()[axis], Expr) and size is not None and size != old:
-            call.require(at_most(1, old), equal(size, 0), otherwise="an empty axis of {0} cannot be resized")
+        if scales is None and size is not None and size != (old := call.dims()[axis]):
+            call.assume(at_most(1, old), equal(size, 0), otherwise="an empty axis of {0} cannot be resized")
+            call.assume(at_most(1, size), equal(old, 0), otherwise="an axis of {0} cannot be resized to nothing")
         dims[axis] = size
     return call.result(dims)
 
@@ -98,6 +101,7 @@ def _with_sizes(op: Op, inputs: list[Value], result: Type) -> Rewritten:
 
 
 def _grid_sample(call: OpCall) -> TensorType:
+    call.assume(equal(call.dims()[0], call.dims(1)[0]), otherwise="the image {0} and the grid {1} differ in batch")
     return call.result([*call.dims()[:2], *call.dims(1)[1:-1]])
 
 
@@ -108,15 +112,24 @@ def _mask_resize(call: MaskCall, m: Masks) -> Masked:
     scales = dict(zip(resized_axes(call), given or ()))
     axes = [Axis(axis, old, sizes[axis], scales.get(axis)) for axis, old in enumerate(image.sizes)]
     changed = [axis for axis in axes if axis.old != axis.new or axis.scale not in (None, 1)]
+    if call.attrs.get("coordinate_transformation_mode") == "tf_crop_and_resize":
+        m.require_exact(image, image.axes[1:])
     m.works_along(*(size for axis in changed for size in (axis.old, axis.new)))
-    is_exact = [isinstance(axis.old, int) and isinstance(axis.new, int) for axis in changed]
-    by_node = [axis for axis, exact in zip(changed, is_exact) if exact or is_repetition(call, m, axis)]
+    by_node = [axis for axis in changed if _is_exact(axis) or is_repetition(call, m, axis)]
     if by_node:
+        if call.attrs.get("mode", "nearest") != "nearest" and image.content < Content.FINITE:
+            # Where a scale is 1 the kernel still reads the next element, with a weight of 0.
+            image = m.make_harmless(image, 0, image.axes[1:] if len(sizes) > 3 else image.axes)
         image = _resized_by_node(call, m, image, by_node)
     for axis in changed:
         if axis not in by_node:
             image = resampled(call, m, image, axis)
     return image
+
+
+def _is_exact(axis: Axis) -> bool:
+    """onnxruntime only copies a tensor whose shape stays, so one that a scale leaves as it is may depend on others."""
+    return isinstance(axis.old, int) and isinstance(axis.new, int) and axis.old != axis.new
 
 
 def _resized_by_node(call: MaskCall, m: Masks, image: Buffer, axes: list[Axis]) -> Buffer:
@@ -125,23 +138,39 @@ def _resized_by_node(call: MaskCall, m: Masks, image: Buffer, axes: list[Axis]) 
         sizes[axis], shape[axis] = new, new if isinstance(old, int) else shape[axis] * floor_div(new, old)  # type: ignore[assignment]
         scales[axis] = scale or 1.0
     if "scales" in call.attrs:
-        (value,) = call.native({}, call.op.with_attrs(scales=scales))
+        (value,) = call.native({0: image}, call.op.with_attrs(scales=scales))
     elif len(call.inputs) == 2:
-        (value,) = call.native({1: np.array(scales, np.float32)})
+        (value,) = call.native({0: image, 1: np.array(scales, np.float32)})
     elif call.attrs.get("coordinate_transformation_mode") == "tf_crop_and_resize" and "axes" in call.attrs:
         raise NoMaskRule("its rule does not cover a region that is given for some axes")
     else:
         operand = (
             {_SIZES: np.array(shape, np.int64)} if given_scales(call) is None else {2: np.array(scales, np.float32)}
         )
-        (value,) = call.native(operand, call.op.with_attrs(axes=None))
+        (value,) = call.native({0: image, **operand}, call.op.with_attrs(axes=None))
     return Buffer(value, tuple(sizes), image.content)
 
 
 def _mask_grid_sample(call: MaskCall, m: Masks) -> Masked:
-    image, grid = call.buffer(0), call.buffer(1)
-    m.require_exact(image, image.axes[2:])
-    return call.native({1: m.make_harmless(m.fitted(grid, (image.sizes[0], *grid.sizes[1:])), 0)})
+    """The padding is made to hold what lies outside the image, and the grid is scaled from the image to its buffer."""
+    b, image, grid = m.b, call.buffer(0), call.buffer(1)
+    m.require_exact(grid, grid.axes[-1:])
+    grid = m.make_harmless(m.fitted(grid, (image.sizes[0], *grid.sizes[1:])), 0)
+    if not (padded := m.padded_axes(image, image.axes[2:])):
+        return call.native({1: grid})
+    mode, outside = call.attrs.get("mode", "linear").removeprefix("bi"), call.attrs.get("padding_mode", "zeros")
+    if (mode, outside) not in (("linear", "zeros"), ("linear", "border"), ("cubic", "zeros")):
+        raise NoMaskRule(f'its rule does not cover a padded image in the mode "{mode}" with "{outside}" outside')
+    if outside == "zeros":
+        image = m.fill(image, padded, 0)
+    for axis in padded if outside == "border" else ():
+        size = image.sizes[axis]
+        image = m.take(image, axis, size, partial(minimum, size - 1))
+    corner, axes = call.attrs.get("align_corners", 0), image.axes[:1:-1]
+    real = m.numbers([image.sizes[axis] - corner for axis in axes], [len(axes)], grid.dtype)
+    whole = b.Cast(np.array([max(image.shape[axis] - corner, 1) for axis in axes]), to=grid.dtype)
+    one = m.constant(1, grid.dtype)
+    return call.native({0: image, 1: b.Sub(b.Mul(b.Add(grid.value, one), b.Div(real, whole)), one)})
 
 
 def _mask_regions(call: MaskCall, m: Masks) -> Masked:
@@ -174,7 +203,9 @@ OPERATORS = {
         content=lambda call: min(as_first(call), Content.FINITE),
     ),
     "Upsample": Operator(_resize, sizing=(1,), measurable=True, mask=_mask_resize, content=as_first),
-    **dict.fromkeys(("GridSample", "com.microsoft.GridSample"), Operator(_grid_sample, mask=_mask_grid_sample)),
+    **dict.fromkeys(
+        ("GridSample", "com.microsoft.GridSample"), Operator(_grid_sample, mask=_mask_grid_sample, content=finite)
+    ),
     **dict.fromkeys(("MaxRoiPool", "RoiAlign"), Operator(mask=_mask_regions)),
     "AffineGrid": Operator(sizing=(1,)),
     "com.microsoft.CropAndResize": Operator(_crops, sizing=(3,), measurable=True, mask=_mask_crops),

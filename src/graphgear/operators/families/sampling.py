@@ -14,11 +14,14 @@ from graphgear.operators.call import replaced
 from graphgear.operators.masks.buffers import Buffer, NoMaskRule
 from graphgear.operators.masks.call import MaskCall
 from graphgear.operators.masks.toolkit import Masks
-from graphgear.sizes.arithmetic import floor_div, maximum, minimum
+from graphgear.sizes.arithmetic import floor_div, maximum, minimum, one_if_unequal
+from graphgear.sizes.conditions import at_most, equal
 from graphgear.sizes.expressions import Size
 
 _FLOAT = TensorProto.FLOAT
 _FIRST_OPSET_WITH_COORDINATE_MODES = 11
+_TIE = 1e-6
+"""onnxruntime takes a coordinate that is this near to the middle of two elements for a tie."""
 _REPEATING = {
     ("asymmetric", "floor"),
     ("asymmetric", "simple"),
@@ -50,6 +53,11 @@ def resampled(call: MaskCall, m: Masks, image: Buffer, axis: Axis) -> Buffer:
     if call.attrs.get("antialias") or (mode != "nearest" and numpy_dtype(image.dtype).kind != "f"):
         raise NoMaskRule("its rule covers neither antialiasing nor the interpolation of integers")
     coordinates, last = _coordinates(call, m, axis), m.number(maximum(axis.old - 1, 0), _FLOAT)
+    stays = [equal(*pair) for pair in zip(call.dims(), call.result_sizes())]
+    if axis.scale is not None and m.domain.is_possible(*stays, at_most(2, axis.old)):
+        # Whatever the scales, onnxruntime only copies a tensor whose shape stays.
+        changes = m.number(sum(one_if_unequal(old, new) for old, _, new in stays), TensorProto.BOOL)
+        coordinates = b.Where(changes, coordinates, b.Cast(m.positions(m.bound(axis.new)), to=_FLOAT))
 
     def inside(places: Value) -> Any:
         return b.Min(b.Max(places, 0.0), last)
@@ -104,7 +112,10 @@ def _rounded(call: MaskCall, m: Masks, axis: Axis, coordinates: Value) -> Any:
         way = "ceil" if axis.scale is not None and axis.scale < 1 else "floor"
     if way in ("floor", "ceil"):
         return b.op(way.title(), coordinates)
-    return b.Ceil(b.Sub(coordinates, 0.5)) if way == "round_prefer_floor" else b.Floor(b.Add(coordinates, 0.5))
+    below = b.Floor(coordinates)
+    past_the_middle = b.Sub(b.Sub(coordinates, below), 0.5)
+    goes_up = b.Greater(past_the_middle, _TIE if way == "round_prefer_floor" else -_TIE)
+    return b.Add(below, b.Cast(goes_up, to=_FLOAT))
 
 
 def _linear_taps(m: Masks, coordinates: Value) -> list[tuple[Value, Value]]:

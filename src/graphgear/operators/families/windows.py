@@ -16,6 +16,7 @@ from graphgear.operators.record import Rewritten
 from graphgear.sizes.arithmetic import floor_div, maximum
 from graphgear.sizes.conditions import at_most
 from graphgear.sizes.expressions import Size
+from graphgear.sizes.ordering import is_at_most
 
 
 class Window(NamedTuple):
@@ -60,9 +61,14 @@ def real_pads(op: Op, window: Window, size: Size, count: Size) -> tuple[Size, Si
     """With SAME padding and a stride, where the first window starts depends on the real size."""
     if not pads_to_same_size(op):
         return window.before, window.after
-    total = maximum((count - 1) * window.stride + window.reach - size, 0)
-    before = floor_div(total if auto_pad(op) == "SAME_UPPER" else total + 1, 2)
-    return before, total - before
+    missing, lower = (count - 1) * window.stride + window.reach - size, int(auto_pad(op) == "SAME_LOWER")
+    total = maximum(missing, 0)
+    before = floor_div(total + lower, 2)
+    if is_at_most(window.stride, window.reach):
+        return before, total - before
+    # Where elements are left over, onnxruntime skips about half of them at the start: one less in a convolution.
+    skipped = floor_div(maximum(-missing - lower - ("Conv" in op.name), 0), 2)
+    return before - skipped, total - before
 
 
 def under_windows(call: MaskCall, m: Masks, slides: Sequence[Window], filler: float | Value) -> tuple[Buffer, Op]:
@@ -76,7 +82,8 @@ def under_windows(call: MaskCall, m: Masks, slides: Sequence[Window], filler: fl
         least, most = m.domain.extremes(before)
         span = (max(m.bound(count), 1) - 1) * window.stride + reach
         missing = span - most - image.shape[axis]
-        if least != most or missing >= m.bound(window.width):  # A pool takes no pad that is as wide as its window.
+        # A pool takes no pad that is as wide as its window.
+        if least != most or most < 0 or missing >= m.bound(window.width):
             image = m.shifted(image, axis, before, span, filler)._replace(sizes=replaced(image.sizes, axis, span))
             befores.append(0)
             afters.append(0)

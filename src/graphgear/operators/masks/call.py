@@ -102,6 +102,11 @@ def as_first(call: MaskCall) -> Content:
     return call.content()
 
 
+def finite_where_real(call: MaskCall) -> Content:
+    """Finite operands give a finite result, but fillers may not."""
+    return min(call.least_content(), Content.UNKNOWN)
+
+
 def finite_by_weights(call: MaskCall) -> Content:
     """Weights are not read. One that is not finite would spoil the real result too."""
     computed = [slot for slot in call.slots if call.inputs[slot].graph is not None]

@@ -21,6 +21,7 @@ ElementwiseAxes = Mapping[str, Collection[int] | None]
 """By operator, the axes of its operands and results on which it treats each position alone. None means all."""
 
 _DOMAIN = "graphgear.spelled"
+_DEFINED_BY_DEFINED = {"SoftmaxCrossEntropyLoss": ["NegativeLogLikelihoodLoss"]}
 
 
 def elementwise_axes(given: ElementwiseAxes | Collection[str]) -> ElementwiseAxes:
@@ -32,6 +33,8 @@ def elementwise_axes(given: ElementwiseAxes | Collection[str]) -> ElementwiseAxe
 
 def by_definition(kinds: Collection[str], opset: int) -> dict[str, Handler]:
     """Handlers that put ONNX's own definition in the place of such a node, where a size of its operands moves."""
+    # A definition may use an operator that is itself only defined.
+    kinds = {*kinds, *(inner for kind in kinds for inner in _DEFINED_BY_DEFINED.get(kind, ()))}
     schemas = [onnx.defs.get_schema(kind, opset) for kind in kinds if "." not in kind and onnx.defs.has(kind, opset)]
     return {
         schema.name: _spelled_out
