@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto
 
-from graphgear.core.graph import ABSENT, Constant, Node, Value
+from graphgear.core.graph import ABSENT, Constant, Graph, Node, Value
 from graphgear.core.op import FAIL
 from graphgear.core.types import UNKNOWN, Dim, TensorType, Type, is_static, map_dims, numpy_dtype, without_symbols
 from graphgear.errors import MaskError, ShapeError
@@ -45,6 +45,8 @@ class MaskState:
     goes_on: bool = False
     """Whether to note a node that has no rule and go on, which makes the result of no use but for what was noted."""
     buffers: dict[Value, Buffer] = field(default_factory=dict)
+    real_contents: dict[Value, Content] = field(default_factory=dict)
+    """What is known of the real elements alone, which is often more."""
     scalars: dict[Atom, Value] = field(default_factory=dict)
     """The real sizes that were given or measured."""
     seeing: dict[Node, None] = field(default_factory=dict)
@@ -89,6 +91,10 @@ class Masker:
         if value not in self.state.contents:
             self.state.contents[value] = _content_of(value)
         return self.state.contents[value]
+
+    def _real_content_of(self, value: Value) -> Content:
+        content = self.state.real_contents.get(value, self.content_of(value))
+        return Content.FINITE if content == Content.UNKNOWN else content
 
     def value_of(self, value: Value) -> Value:
         if isinstance(value, Constant):
@@ -152,7 +158,7 @@ class Masker:
     def _results(self, node: Node) -> Sequence[Buffer]:
         if node.kind in self.state.control:
             results = self.state.control[node.kind](self, node)
-            return [received(self, old, new) for old, new in zip(node.outputs, results)]
+            return [received(self, old, new, self._after_control(node, old)) for old, new in zip(node.outputs, results)]
         if node.op.bodies:
             raise NoMaskRule("nothing is known of how it calls its body")
         if has_own_stream(node.op) and not self.state.goes_on:
@@ -202,7 +208,9 @@ class Masker:
             made = operator.mask(call, self.masks)
         self.state.scalars |= {atom: value for size, value in self.masks.found.items() for atom in symbols_in(size)}
         results = [made] if isinstance(made, Buffer | Value) else made
-        content = self._content(operator, call)
+        real = self._content(operator, MaskCall(node, self.out, self.buffer_of, self._real_content_of))
+        self.state.real_contents.update(dict.fromkeys(node.outputs, real))
+        content = real if real == Content.INFINITE else max(self._content(operator, call), Content.UNKNOWN)
         return [self._finished(old, new, content, node) for old, new in zip(node.outputs, results)]
 
     def _finished(self, old: Value, new: Buffer | Value, content: Content, node: Node) -> Buffer:
@@ -235,7 +243,14 @@ class Masker:
         if operator.content is not None:
             return operator.content(call)
         moved = [slot for slot in call.slots if slot in operator.moves]
-        return call.least_content(moved) if moved else min(call.least_content(), Content.UNKNOWN)
+        return call.least_content(moved) if moved else Content.INFINITE
+
+    def _after_control(self, node: Node, result: Value) -> Content:
+        """What a loop's trips make of its values is not followed."""
+        if node.kind != "If":
+            return Content.INFINITE
+        given = [body.outputs[node.outputs.index(result)] for body in node.bodies if isinstance(body, Graph)]
+        return min(Content.UNKNOWN, *map(self.content_of, given))
 
     def _is_reached(self, node: Node, operator: Operator) -> bool:
         if any(self.is_padded(value.type) for value in (*node.outputs, *node.inputs)):
