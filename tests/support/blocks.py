@@ -4,6 +4,8 @@ import json
 
 import onnx
 
+from graphgear.operators.table import OPERATORS
+
 
 def unsized_values(bundle):
     """The values that a block takes, gives or reads without declaring a static shape, and those that it measures."""
@@ -22,3 +24,19 @@ def unsized_values(bundle):
 def _is_sized(info):
     tensor = info.type.tensor_type
     return tensor.HasField("shape") and all(dim.HasField("dim_value") for dim in tensor.shape.dim)
+
+
+def obstacles(bundle):
+    """The nodes that an accelerator may refuse: they compute an empty tensor, or are fed what sets a size."""
+    found = []
+    for file in sorted(bundle.glob("*.onnx")):
+        graph = onnx.load(file, load_external_data=False).graph
+        constants = {tensor.name for tensor in graph.initializer} | {""}
+        empty = {i.name for i in graph.value_info if any(d.dim_value == 0 for d in i.type.tensor_type.shape.dim)}
+        for node in graph.node:
+            sizing = OPERATORS[node.op_type].sizing if node.op_type in OPERATORS else ()
+            if any(name not in constants for slot, name in enumerate(node.input) if slot in sizing):
+                found.append(f"{node.op_type} is fed a size in {file.name}")
+            if empty.intersection(node.output):
+                found.append(f"{node.op_type} gives an empty tensor in {file.name}")
+    return found

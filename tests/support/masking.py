@@ -1,9 +1,15 @@
 """A model compiled with masks to both outputs, and held against the original at any size."""
 
+import tempfile
+from functools import partial
+from pathlib import Path
+
+import numpy as np
 import onnx
 import pytest
 
 import graphgear
+from graphgear.core.op import FAIL
 from support.models import assert_same, session, unoptimised
 
 
@@ -31,3 +37,37 @@ class MaskedOutputs:
         for run in self.runs:
             with pytest.raises(Exception, match=match):
                 run(None, feeds)
+
+
+class NaNPadded:
+    """The result of the public pass, run like the original. NaN is put in the padding of every float input."""
+
+    def __init__(self, model, bounds):
+        program = graphgear.load(model)
+        self.bounds, self.real = bounds, graphgear.passes.mask_padding(program, bounds)
+        self.dimensions = {i.name: [d.dim_param for d in i.type.tensor_type.shape.dim] for i in model.graph.input}
+        with tempfile.TemporaryDirectory() as folder:
+            # Only a compile can write a branch that refuses some sizes.
+            save = (
+                graphgear.compile(program).save
+                if any(g.find(FAIL) for g in program.graphs)
+                else partial(graphgear.save, program)
+            )
+            save(Path(folder) / "static.onnx")
+            self.session = session(onnx.load(Path(folder) / "static.onnx"))
+
+    def run(self, names, feeds):
+        sizes = {name: n for key, array in feeds.items() for name, n in zip(self.dimensions[key], array.shape) if name}
+        for requirement in self.real.requirements:
+            if not eval(requirement, dict(sizes)):
+                raise ValueError(f"{sizes} fails {requirement}")
+        padded = {key: self._padded(array, self.dimensions[key]) for key, array in feeds.items()}
+        results = self.session.run(names, padded | {self.real.input: np.array([sizes[name] for name in self.bounds])})
+        return [
+            result[(*(slice(eval(str(size), dict(sizes))) for size in shape or ()), ...)]
+            for result, shape in zip(results, self.real.outputs.values())
+        ]
+
+    def _padded(self, array, dimensions):
+        pads = [(0, self.bounds.get(name, size) - size) for name, size in zip(dimensions, array.shape)]
+        return np.pad(array, pads, constant_values=np.nan if array.dtype.kind == "f" else 0) if pads else array

@@ -1,0 +1,60 @@
+"""ONNX's node tests, served from a larger gear.
+
+For each size above 1 among a test's inputs, all axes of that size are freed and the gear is made three larger. The
+trial counts if the original runs at both sizes. An input whose values set a size, such as a shape, axes, pads or
+TopK's k, becomes a constant, since no static block can be fed one. All other inputs are fed.
+
+A seeded share runs by default, and every trial with GRAPHGEAR_ALL_TRIALS=1.
+"""
+
+import os
+import random
+
+import numpy as np
+import pytest
+from support.blocks import obstacles
+from support.masking import MaskedOutputs
+from support.node_cases import cases, passed_by_onnxruntime
+from support.node_trials import MARGIN, trials
+
+from graphgear.errors import MaskError, NoGearError, UsageError
+
+SHARE = 1 if os.environ.get("GRAPHGEAR_ALL_TRIALS") else 0.1
+
+
+def refusal(trial, folder):
+    """Why static blocks do not serve a trial, if they do not. A wrong answer raises."""
+    is_half = any(getattr(value, "dtype", None) == np.float16 for value in trial.feeds.values())
+    bounds, tolerance = {"n": trial.size + MARGIN}, 2e-3 if is_half else 1e-4
+    try:
+        masked = MaskedOutputs(folder, trial.model, bounds, tolerance=tolerance, full_check=False)
+    except (MaskError, UsageError) as error:
+        return str(error).splitlines()[0]
+    for feeds in (trial.feeds, trial.at_the_gear):
+        try:
+            masked.session.run(None, feeds)
+        except NoGearError as error:
+            masked.assert_refuses(feeds)
+            return str(error).splitlines()[0]
+        masked.assert_answers(feeds)
+    fed_sizes = [obstacle for obstacle in obstacles(masked.bundle) if "is fed a size" in obstacle]
+    return next(iter([*masked.compiled.dynamic.values(), *fed_sizes]), None)
+
+
+@pytest.mark.dynamic
+@pytest.mark.filterwarnings("ignore:a branch .* cannot run")
+def test_no_trial_is_wrong_and_95_in_100_are_served(tmp_path):
+    chosen = random.Random(0).sample(cases(), round(len(cases()) * SHARE))
+    count, wrong, unserved = 0, [], []
+    for case, feeds, _ in passed_by_onnxruntime(chosen):
+        for trial in trials(case, feeds):
+            count += 1
+            try:
+                if reason := refusal(trial, tmp_path):
+                    unserved.append(f"{trial.name}: {reason}")
+            except Exception as error:
+                wrong.append(f"{trial.name}: {' '.join(repr(error).split())[:300]}")
+    print(f"{count - len(unserved)} of {count} trials are served. Not these:", *sorted(unserved), sep="\n")
+    assert not wrong, "\n".join(wrong)
+    assert count > 2500 * SHARE
+    assert len(unserved) <= 0.05 * count
