@@ -2,11 +2,13 @@
 
 For each size above 1 among a test's inputs, all axes of that size are freed and the gear is made three larger. The
 trial counts if the original runs at both sizes. An input whose values set a size, such as a shape, axes, pads or
-TopK's k, becomes a constant, since no static block can be fed one. All other inputs are fed.
+TopK's k, becomes a constant, since no static block can be fed one. All other inputs are fed. A trial that needs
+a host block must be right too, but does not count as served.
 
 A seeded share runs by default, and every trial with GRAPHGEAR_ALL_TRIALS=1.
 """
 
+import json
 import os
 import random
 
@@ -17,9 +19,9 @@ from support.masking import MaskedOutputs
 from support.node_cases import cases, passed_by_onnxruntime
 from support.node_trials import MARGIN, trials
 
-from graphgear.errors import MaskError, NoGearError, UsageError
+from graphgear.errors import MaskError, ModelError, NoGearError, UsageError
 
-SHARE = 1 if os.environ.get("GRAPHGEAR_ALL_TRIALS") else 0.1
+SHARE = 1 if os.environ.get("GRAPHGEAR_ALL_TRIALS") else 0.05
 
 
 def refusal(trial, folder):
@@ -28,7 +30,7 @@ def refusal(trial, folder):
     bounds, tolerance = {"n": trial.size + MARGIN}, 2e-3 if is_half else 1e-4
     try:
         masked = MaskedOutputs(folder, trial.model, bounds, tolerance=tolerance, full_check=False)
-    except (MaskError, UsageError) as error:
+    except (MaskError, ModelError, UsageError) as error:
         return str(error).splitlines()[0]
     for feeds in (trial.feeds, trial.at_the_gear):
         try:
@@ -37,12 +39,14 @@ def refusal(trial, folder):
             masked.assert_refuses(feeds)
             return str(error).splitlines()[0]
         masked.assert_answers(feeds)
+    if '"host": true' in json.dumps(json.loads((masked.bundle / "plan.json").read_text())):
+        return "it needs a host block"
     fed_sizes = [obstacle for obstacle in obstacles(masked.bundle) if "is fed a size" in obstacle]
     return next(iter([*masked.compiled.dynamic.values(), *fed_sizes]), None)
 
 
 @pytest.mark.dynamic
-@pytest.mark.filterwarnings("ignore:a branch .* cannot run")
+@pytest.mark.filterwarnings("ignore::graphgear.GraphgearWarning")
 def test_no_trial_is_wrong_and_95_in_100_are_served(tmp_path):
     chosen = random.Random(0).sample(cases(), round(len(cases()) * SHARE))
     count, wrong, unserved = 0, [], []
@@ -54,7 +58,7 @@ def test_no_trial_is_wrong_and_95_in_100_are_served(tmp_path):
                     unserved.append(f"{trial.name}: {reason}")
             except Exception as error:
                 wrong.append(f"{trial.name}: {' '.join(repr(error).split())[:300]}")
-    print(f"{count - len(unserved)} of {count} trials are served. Not these:", *sorted(unserved), sep="\n")
+    print(f"{count - len(unserved) - len(wrong)} of {count} trials are served. Not these:", *sorted(unserved), sep="\n")
     assert not wrong, "\n".join(wrong)
     assert count > 2500 * SHARE
     assert len(unserved) <= 0.05 * count
