@@ -16,6 +16,7 @@ PAIRS = """g (float[batch, n] x) => (float[batch, half, 2] y) {
     shape = Constant<value = int64[3] {0, -1, 2}>()
     [pair] y = Reshape(soft, shape)
 }"""
+WITHDRAWN = "g (float[1, n] x) => (float[1, n] y) { y = Affine<alpha = 2.0, beta = 1.0>(x) }"
 SOFTMAX = "g (float[batch, n] x) => (float[batch, n] y) { y = Softmax<axis = 1>(x) }"
 OWN = "com.microsoft.SampleOp"
 MASK = ("--on-miss", "mask")
@@ -120,10 +121,10 @@ def test_inspect_and_plan_suggest_a_command_that_serves_other_sizes(cli):
 @pytest.mark.parametrize("old", [False, True], ids=["an unknown operator", "an old opset"])
 @pytest.mark.dynamic("SampleOp")
 def test_where_masks_are_refused_the_suggestions_say_why_and_still_work(cli, old):
-    model = saved(parse(SOFTMAX, opset=8), "m.onnx") if old else own_operator()
+    model = saved(parse(WITHDRAWN, opset=8), "m.onnx") if old else own_operator()
     Path("t.csv").write_text("n\n4\n9\n")
     for command in (["inspect", model], ["plan", "t.csv", "--model", model]):
         *_, reason, _, suggested = cli(*command).out.splitlines()
-        assert ("masks need opset 9" if old else 'at SampleOp "own"') in reason
+        assert ("masks need opset 10" if old else 'at SampleOp "own"') in reason
         cli(*shlex.split(suggested)[1:])
     assert_serves("m.gears", model, 1, 5)
