@@ -194,11 +194,14 @@ def test_unique_runs_in_a_host_block_between_static_ones(tmp_path):
 
 
 def test_an_operator_with_no_rule_is_refused_unless_it_may_run_on_the_host(tmp_path):
-    model = parse("g (float[1, n, n] x) => (float[1] y) { y = Det(x) }")
-    with pytest.raises(graphgear.MaskError, match="--on-host Det"):
+    model = parse(
+        'g (float[1, n, n] x) => (float[1, ?, ?] y) { y = Resize<mode = "linear", antialias = 1>(x, , scales) }',
+        scales=np.float32([1, 0.5, 0.5]),
+    )
+    with pytest.raises(graphgear.MaskError, match="--on-host Resize"):
         graphgear.compile(model, dims={"n": 4}, on_miss="mask")
-    masked = MaskedOutputs(tmp_path, model, {"n": 4}, on_host=["Det"])
-    assert "Det" in host_operators(masked)
+    masked = MaskedOutputs(tmp_path, model, {"n": 4}, on_host=["Resize"])
+    assert "Resize" in host_operators(masked)
     masked.assert_answers({"x": noise(1, 3, 3)})
 
 
