@@ -41,6 +41,9 @@ class Bounds:
             independent = [part for dimension in independent for part in untied(dimension, read_together)]
         self.dimensions = InputDimensions(independent + _of_unranked(main, gears[0]), confirmed.derived)
         self.exact = _places(main, gears[0], exact)
+        self.batches = {dimension.name for dimension in self.dimensions.independent if is_batch(dimension)}
+        """The dimensions that are analysed far past their bounds, to learn whether they may be split."""
+        self.never_empty: set[str] = set()
 
     def sizes(self, gear: GearShapes) -> dict[str, int]:
         return {each.name: gear[each.places[0][0]][each.places[0][1]] for each in self.dimensions.independent}
@@ -100,7 +103,7 @@ class MaskCompiler:
         try:
             self.gears.append(self._analysed(gear, fillers, setting or {}, may_split=True))
         except MaskError:
-            if not any(map(is_batch, self.bounds.masked(gear))):
+            if not any(dimension.name in self.bounds.batches for dimension in self.bounds.masked(gear)):
                 raise
             # Arithmetic on sizes in a narrow type may be exact only for batches as small as the gears'.
             self.gears.append(self._analysed(gear, fillers, setting or {}, may_split=False))
@@ -124,7 +127,8 @@ class MaskCompiler:
             rows = [bounds.sizes(other) for other in bounds.gears if bounds.family(other) == family]
             largest = {
                 dimension.name: max(
-                    LARGEST_SPLIT if may_split and is_batch(dimension) else 0, *(row[dimension.name] for row in rows)
+                    LARGEST_SPLIT if may_split and dimension.name in bounds.batches else 0,
+                    *(row[dimension.name] for row in rows),
                 )
                 for dimension in bounds.masked(gear)
             }
@@ -137,6 +141,7 @@ class MaskCompiler:
                 self._own,
                 self._inner_gears,
                 self._carry,
+                bounds.never_empty,
             )
         symbolic = self._analyses[key]
         return AnalysedGear(symbolic, self._masker.run(symbolic, bounds.sizes(gear), gear, fillers))
@@ -153,7 +158,7 @@ def is_batch(dimension: Dimension) -> bool:
 def independent_rows(gear: AnalysedGear, name: str) -> dict[str, int] | None:
     """If each position on a dimension gives its own part of every output, the axis on which each output has it."""
     atom, masked = gear.symbolic.symbols[name], gear.masked
-    if atom.high < LARGEST_SPLIT or atom.low > 1 or atom in masked.mixed:
+    if atom.high < LARGEST_SPLIT or atom.low > 1 or atom in masked.mixed | masked.ruleless:
         return None
     any_batch = masked.domain.with_values(atom, np.arange(1, LARGEST_SPLIT + 1))
     for requirements in gear.symbolic.requirements.values():

@@ -32,12 +32,14 @@ class Masks:
         self.b = builder
         self.opset = opset
         self.domain = domain
-        self.has_used_a_size = False
-        """Whether anything written since this was last reset depends on a real size."""
+        self.used: set[Atom] = set()
+        """The symbols whose real sizes were read since this was last emptied."""
         self.mixed: set[Atom] = set()
         """The symbols of the axes along which elements were combined or moved, or that served as numbers."""
         self.found: dict[Size, Value] = {}
         """Each size that a rule had to compute from the data, as a scalar of int64."""
+        self.may_fill_more = True
+        """Whether a fill may take in other axes, which an analysis would then blame."""
         self._read = read
         self._sizes = SizeNodes(builder, opset, read)
 
@@ -84,7 +86,7 @@ class Masks:
         size = formula(element)
         real = symbols_in(size) - symbols_in(element)
         self.mixed |= real
-        self.has_used_a_size |= bool(real)
+        self.used |= real
         nodes = SizeNodes(self.b, self.opset, lambda atom: self._read(atom) if atom in real else values)
         if symbols_in(element) <= symbols_in(size):
             return nodes.of(size)
@@ -181,7 +183,7 @@ class Masks:
         if buffer.dtype in _WIDE_FLOATS and buffer.content >= Content.FINITE and filler in (0, math.inf, -math.inf):
             value, content = self._filled_by_arithmetic(buffer, needed, filler), buffer.content
         else:
-            if _content_of(filler) >= Content.FINITE and buffer.content == Content.UNKNOWN:
+            if _content_of(filler) >= Content.FINITE and buffer.content == Content.UNKNOWN and self.may_fill_more:
                 needed = self.padded_axes(buffer)  # It costs no more, and leaves nothing unknown.
                 buffer = buffer._replace(content=Content.FINITE)
             value, content = self.select(self.inside(buffer, needed), buffer, filler), buffer.content
@@ -262,7 +264,7 @@ class Masks:
 
     def _note(self, *sizes: Size) -> None:
         self.bounds(sizes)
-        self.has_used_a_size |= not all(isinstance(size, int) for size in sizes)
+        self.used.update(*map(symbols_in, sizes))
 
 
 def _content_of(filler: float | Value) -> Content:

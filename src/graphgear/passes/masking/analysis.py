@@ -50,8 +50,9 @@ def analyse(
     own: ElementwiseAxes,
     inner_gears: InnerGears | None = None,
     carry: Mapping[str, str] = MappingProxyType({}),
+    never_empty: Collection[str] = (),
 ) -> Symbolic:
-    """The result holds for sizes up to `largest`, each of which is at least 2."""
+    """The result holds for sizes from 0, or from 1 in `never_empty`, up to `largest`, each of which is at least 2."""
     opset = program.opsets.get("", 0)
     if opset < OLDEST_OPSET:
         raise UsageError(
@@ -71,12 +72,13 @@ def analyse(
         return Symbolic(result, atoms, symbols.requirements, *_in_use(result, symbols), appended, set(carry.values()))
 
     gears = inner_gears or {}
-    first = walk(dict.fromkeys(largest, 0), gears)
+    lowest = {name: int(name in never_empty) for name in largest}
+    first = walk(lowest, gears)
     # Formulas are much simpler once it is known that, say, an image is not empty.
     least = {name: min(size, largest[name] - 1) for name, size in _least_sizes(first).items()}
     if None in gears and len(first.inner) == 1 and not next(iter(first.inner.values())).gears:
         return walk(least, {next(iter(first.inner)).text: gears[None]})  # The gears can only be meant for that one.
-    return walk(least, gears) if any(least.values()) else first
+    return walk(least, gears) if least != lowest else first
 
 
 def symbols_of(type_: Type | None, *, with_elements: bool = True) -> set[Atom]:

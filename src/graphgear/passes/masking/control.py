@@ -78,7 +78,7 @@ def _checked(masker: Masker, checks: Sequence[_Check], then: _Arm, types: Sequen
     (requirement, demand), m = checks[0], masker.masks
     inner = {atom.text: atom for atom in masker.state.symbolic.inner}
     m.works_along(*(size for left, _, right in requirement.any_of for size in (left, right)))
-    m.has_used_a_size = True
+    m.used |= requirement.symbols
     nodes = SizeNodes(masker.out, m.opset, lambda atom: masker.needed(inner.get(atom.text, atom)))
     fails = masker.out.Cast(nodes.of(one_if_unmet(requirement)), to=TensorProto.BOOL)
     failure = Op(FAIL, {"message": demand.message, "node": demand.node}, len(types))

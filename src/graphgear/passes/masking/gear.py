@@ -45,10 +45,12 @@ class MaskedGear(NamedTuple):
     domain: Domain
     requirements: Requirements
     """A request that fails one must be refused, as the original would refuse it."""
-    seeing: list[Node]
-    """The nodes of the symbolic program that would have seen the padding."""
+    seeing: dict[Node, set[Atom]]
+    """The nodes of the symbolic program that would have seen the padding, each with the symbols of its axes."""
     mixed: set[Atom]
     """The symbols of the axes along which one position may depend on another, or on how many there are."""
+    ruleless: set[Atom]
+    """Those of the axes that reach a node with no rule. Only an analysis gets past such a node."""
 
 
 class _Variant(NamedTuple):
@@ -119,8 +121,9 @@ class _GearWriter:
             [_real_shape(value, self._domain) for value in self._source.outputs],
             self._domain,
             self._requirements,
-            list({node: None for variant in self._used for node in variant.state.seeing}),
+            {node: atoms for variant in self._used for node, atoms in variant.state.seeing.items()},
             {atom for variant in self._used for atom in variant.state.mixed},
+            {atom for variant in self._used for atom in variant.state.ruleless},
         )
 
     def _numbers_to_report(self) -> list[Atom]:
@@ -225,11 +228,8 @@ def _input_buffer(masker: Masker, buffer: Buffer, filler: float | None) -> Buffe
 
 
 def _output(masker: Masker, value: Value) -> Value:
-    masker.masks.has_used_a_size = False
-    result = masker.value_of(value)
-    if masker.masks.has_used_a_size and value.producer is not None:
-        masker.state.seeing[value.producer] = None
-    return result
+    with masker.state.working_for(value.producer):
+        return masker.value_of(value)
 
 
 def _port(declared: Port, value: Any) -> Port:

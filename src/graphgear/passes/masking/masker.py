@@ -1,6 +1,7 @@
 """The walk that writes a symbolic graph as a static one, node by node, by each operator's mask rule."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 from onnx import TensorProto
 
 from graphgear.core.graph import ABSENT, Constant, Graph, Node, Value
-from graphgear.core.op import FAIL
+from graphgear.core.op import FAIL, Op
 from graphgear.core.types import UNKNOWN, Dim, TensorType, Type, is_static, map_dims, numpy_dtype, without_symbols
 from graphgear.errors import MaskError, ShapeError
 from graphgear.operators.call import AskKernel, AskOnnx, Clash
@@ -49,9 +50,24 @@ class MaskState:
     """What is known of the real elements alone, which is often more."""
     scalars: dict[Atom, Value] = field(default_factory=dict)
     """The real sizes that were given or measured."""
-    seeing: dict[Node, None] = field(default_factory=dict)
-    """The nodes that would see the padding, or a bound in place of a real size."""
+    seeing: dict[Node, set[Atom]] = field(default_factory=dict)
+    """The nodes that would see the padding, or a bound in place of a real size, each with the symbols concerned."""
     mixed: set[Atom] = field(default_factory=set)
+    ruleless: set[Atom] = field(default_factory=set)
+    used: set[Atom] = field(default_factory=set)
+
+    @contextmanager
+    def working_for(self, node: Node | None) -> Iterator[None]:
+        """The real sizes that are read meanwhile are put down to this node, and not to the one whose body holds it."""
+        outer = set(self.used)
+        self.used.clear()
+        try:
+            yield
+            if self.used and node is not None:
+                self.seeing.setdefault(node, set()).update(self.used)
+        finally:
+            self.used.clear()
+            self.used |= outer
 
 
 class Masker:
@@ -59,22 +75,21 @@ class Masker:
         self.out = out
         self.state = state
         self.masks = Masks(out, out.knowledge.opset, state.domain, self._read)
-        self.masks.mixed = state.mixed
+        self.masks.mixed, self.masks.used = state.mixed, state.used
+        self.masks.may_fill_more = not state.goes_on
         self._moves: dict[Type | None, bool] = {}
 
     def copy(self, nodes: Sequence[Node]) -> None:
         for node in nodes:
             if node.kind != FAIL and all(self._is_formula(value) for value in node.outputs):
                 continue  # It is written from the formula, if anything reads it as data.
-            self.masks.has_used_a_size = False
             self.out.label = node.label.derived("mask")
-            try:
-                results = self._results(node)
-            except (NoMaskRule, AskOnnx, AskKernel, Clash) as error:
-                results = self._without_a_rule(node, error)
+            with self.state.working_for(node):
+                try:
+                    results = self._results(node)
+                except (NoMaskRule, AskOnnx, AskKernel, Clash) as error:
+                    results = self._without_a_rule(node, error)
             self.state.buffers.update(zip(node.outputs, results))
-            if self.masks.has_used_a_size:
-                self.state.seeing[node] = None
 
     def buffer_of(self, value: Value) -> Buffer:
         if (known := self.state.buffers.get(value)) is not None:
@@ -166,7 +181,7 @@ class Masker:
         try:
             return self._by_rule(node)
         except (NoMaskRule, AskOnnx, AskKernel):
-            if not self._may_run_on_host(node):
+            if self.state.goes_on or not self._may_run_on_host(node):
                 raise
             return on_host(self, node)
 
@@ -263,10 +278,7 @@ class Masker:
 
     def _without_a_rule(self, node: Node, error: Exception) -> Sequence[Buffer]:
         if self.state.goes_on:
-            self.state.seeing[node] = None
-            self.state.mixed.update(*(symbols_of(value.type) for value in (*node.inputs, *node.outputs)))
-            types = [map_dims(value.type, self._bound_or_unknown) or UNKNOWN for value in node.outputs]
-            return list(map(self.adopt, node.outputs, self.out.append(node.op, [], node.label, node.outputs, types)))
+            return self._noted(node)
         if isinstance(error, Clash) and not any(self.is_padded(value.type) for value in node.inputs):
             raise ShapeError(str(error), node=node.describe(), fix=CANNOT_RUN) from None
         reason = str(error) if isinstance(error, NoMaskRule | Clash) else "an operand that sets its sizes is not known"
@@ -280,6 +292,17 @@ class Masker:
             fix=f"Run it at its real size with --on-host {node.kind}, give that axis as a number in --input-shape, or "
             f"cut the model before this node with --out-nodes.{declare}",
         ) from None
+
+    def _noted(self, node: Node) -> Sequence[Buffer]:
+        """Results of which nothing is known, from a stand-in that no rewrite looks through."""
+        symbols = set(self.state.domain.values)
+        if not node.op.bodies:  # A body may capture any value.
+            symbols &= {atom for value in (*node.inputs, *node.outputs) for atom in symbols_of(value.type)}
+        self.state.used |= symbols
+        self.state.ruleless |= symbols
+        types = [map_dims(value.type, self._bound_or_unknown) or UNKNOWN for value in node.outputs]
+        results = self.out.append(Op("Unmasked", None, len(types)), [], node.label, node.outputs, types)
+        return list(map(self.adopt, node.outputs, results))
 
     def _bound_or_unknown(self, size: Dim) -> Dim:
         return self.masks.bound(size) if isinstance(size, int | Expr) and self.state.domain.covers(size) else None
