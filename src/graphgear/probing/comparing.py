@@ -15,6 +15,9 @@ _RELATIVE_TOLERANCES = {"float16": 1e-2, "float32": 1e-4, "float64": 1e-9}
 _NUDGE_ULPS = 4
 _NUDGES = 3
 _SENSITIVITY_MARGIN = 8
+_LEAST_BLOCKER = 5e3
+"""Models block a logit with -1e4 or less."""
+_BLOCKER_GAP = 32
 
 
 class Difference(NamedTuple):
@@ -54,13 +57,16 @@ class Expected:
             except RunError:
                 continue
             for name, value in nudged.items():
-                error = compare(self.outputs[name], value).error
+                error = compare(*_without_blockers(self.outputs[name], value)).error
                 moved[name] = max(moved[name], error if math.isfinite(error) else 0.0)
         return moved
 
 
 def compare(wanted: Any, got: Any, slack: float = 0.0) -> Difference:
     """An element may be off by `slack`, and by a share of its own size and of the typical element's."""
+    if _is_map_of_floats(wanted) and _is_map_of_floats(got) and wanted.keys() == got.keys():
+        one, other = (np.array([each[key] for key in wanted], np.float32) for each in (wanted, got))
+        return compare(one, other, slack)
     if isinstance(wanted, list) and isinstance(got, list) and len(wanted) == len(got):
         parts = [compare(one, other, slack) for one, other in zip(wanted, got)]
         return max(parts, key=lambda part: part.severity, default=Difference(0.0, 0.0, True))
@@ -76,16 +82,38 @@ def compare(wanted: Any, got: Any, slack: float = 0.0) -> Difference:
     return _numerically(wanted[finite], got[finite], slack) if finite.any() else _exactly(True, "")
 
 
+def _is_map_of_floats(value: Any) -> bool:
+    return isinstance(value, dict) and all(isinstance(item, float) for item in value.values())
+
+
 def _numerically(wanted: Array, got: Array, slack: float) -> Difference:
     sizes = np.abs(wanted.astype(float))
     errors = np.abs(wanted.astype(float) - got.astype(float))
     if wanted.dtype.kind != "f":
         errors = np.where(wanted != got, np.maximum(errors, 1), 0)  # A float cannot tell large integers apart.
-    typical = np.median(sizes[sizes > 0]) if sizes.any() else 0.0
+    ordinary = sizes[(sizes > 0) & (sizes < _least_blocker(sizes))]
+    typical = np.median(ordinary) if ordinary.size else 0.0
     allowed = _RELATIVE_TOLERANCES.get(wanted.dtype.name, 0.0) * (sizes + typical) + slack
     is_rounding = bool((errors <= allowed).all())
     shown = np.argmax(errors if is_rounding else errors - allowed)
     return Difference(float(errors.max()), float(allowed[shown]), is_rounding)
+
+
+def _least_blocker(sizes: Array) -> float:
+    """The size from which elements stand far above all others, as a mask of -1e9 does. They must set no tolerance."""
+    if sizes.max(initial=0) < _LEAST_BLOCKER:
+        return math.inf
+    ascending = np.unique(sizes[sizes > 0])
+    above_a_gap = ascending[1:][ascending[1:] / _BLOCKER_GAP >= ascending[:-1]]
+    return float(above_a_gap[above_a_gap >= _LEAST_BLOCKER].min(initial=math.inf))
+
+
+def _without_blockers(wanted: Any, got: Any) -> tuple[Any, Any]:
+    if not isinstance(wanted, np.ndarray) or wanted.dtype.kind != "f" or np.shape(got) != wanted.shape:
+        return wanted, got
+    sizes = np.where(np.isfinite(wanted), np.abs(wanted.astype(float)), 0)
+    is_ordinary = sizes < _least_blocker(sizes)
+    return wanted[is_ordinary], got[is_ordinary]
 
 
 def _exactly(is_equal: bool, what: str) -> Difference:
