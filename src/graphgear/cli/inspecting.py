@@ -122,8 +122,11 @@ def _print_compiled(path: Path, facts: "CompiledFacts") -> None:
     ]
     print_table("Blocks", ["file", "nodes", "inputs", "outputs"], blocks)
     print_table("Operators", ["operator", "nodes"], facts.operators.items())
-    verdicts = [(axis.name, axis.verdict, "yes" if axis.splits else "no", axis.finding) for axis in facts.padding]
-    print_table("Padding", ["axis", "test", "splits", "finding"], verdicts)
+    verdicts = [
+        (axis.name, "proved" if axis.proved else axis.verdict, "yes" if axis.splits else "no", axis.finding)
+        for axis in facts.padding
+    ]
+    print_table("Padding", ["axis", "verdict", "splits", "finding"], verdicts)
     if facts.masks is not None:
         print_table("Sizes that each gear takes", ["gear", "inputs"], enumerate(map(show_gear, facts.gears), 1))
         _print_masks(facts.masks)

@@ -9,7 +9,6 @@ from graphgear.base.limits import DEFAULT_FOLD_LIMIT, DEFAULT_UNROLL_LIMIT
 from graphgear.compiler import interface
 from graphgear.compiler.carrying import describe_carry, resolve_carry
 from graphgear.compiler.compiled import Compiled
-from graphgear.compiler.crops import measurer
 from graphgear.compiler.describing import describe_plan
 from graphgear.compiler.gears import GivenShapes, expand_dims, inner_gears, resolve_gears
 from graphgear.compiler.masking import Bounds, MaskCompiler
@@ -135,8 +134,8 @@ def compile(
         programs.append(specialiser.run(shared, {}))
     padding = None
     if on_miss == "pad":
-        pad_options = PadOptions(pad_values or {}, pad_anyway, sample)
-        padding = check_padding(source, shapes, measurer(shared, specialiser), pad_options, step)
+        pad_options = PadOptions(pad_values or {}, pad_anyway, sample, elementwise_axes(elementwise))
+        padding = check_padding(source, shared, specialiser, shapes, programs, pad_options, step)
     plan = describe_plan(source, shapes, programs, on_miss, pins, report, padding, masks)
     describe_carry(plan, carried)
     for entry, setting in zip(plan.gears, settings):

@@ -171,7 +171,7 @@ class Crop(Struct):
     divisor: Annotated[int, Meta(gt=0)] = 1
 
 
-class PaddedAxis(Struct):
+class PaddedAxis(Struct, omit_defaults=True):
     name: str
     places: list[tuple[str, Count]]
     crops: list[Crop]
@@ -182,6 +182,8 @@ class PaddedAxis(Struct):
     """None if it is infinite, or if no test could be run."""
     finding: str
     splits: bool
+    proved: bool = False
+    """Whether it passed because no node sees the padding. It is no third verdict, as readers of format 1 know two."""
 
 
 class Padding(Struct):
