@@ -11,6 +11,7 @@ from graphgear.core.op import Op
 from graphgear.core.types import Dim, TensorType, Type, is_static
 from graphgear.operators.call import AskKernel, OpCall, axis_in
 from graphgear.operators.families.joining import asked_sizes
+from graphgear.operators.families.regions import mask_roi_align
 from graphgear.operators.families.sampling import Axis, is_repetition, resampled
 from graphgear.operators.masks.buffers import Buffer, Content, NoMaskRule
 from graphgear.operators.masks.call import (
@@ -206,7 +207,8 @@ OPERATORS = {
     **dict.fromkeys(
         ("GridSample", "com.microsoft.GridSample"), Operator(_grid_sample, mask=_mask_grid_sample, content=finite)
     ),
-    **dict.fromkeys(("MaxRoiPool", "RoiAlign"), Operator(mask=_mask_regions)),
+    "MaxRoiPool": Operator(mask=_mask_regions),
+    "RoiAlign": Operator(mask=mask_roi_align),
     "AffineGrid": Operator(sizing=(1,)),
     "com.microsoft.CropAndResize": Operator(_crops, sizing=(3,), measurable=True, mask=_mask_crops),
 }
