@@ -34,12 +34,12 @@ class Findings:
                 if node.op.bodies:
                     self.branches[node.label.source_name] = None
                 if node.op.kind == FAIL:
-                    self._failures.setdefault(node.attrs["node"], {})[index] = node.attrs["message"]
+                    if not node.attrs.get("is_check"):  # A check of the real sizes fails only for some requests.
+                        self._failures.setdefault(node.attrs["node"], {})[index] = node.attrs["message"]
                     continue
                 for value in node.outputs:
                     if value.type not in self._static and self._is_open(value) and _is_first_cause(node, value):
-                        name = node.label._replace(scope="").describe(node.op.name, value.name)  # Once for all trips.
-                        self._add(index, name, value, partial(_cause, node, value, graphs[0]))
+                        self._add(index, source_node(node), value, partial(_cause, node, value, graphs[0]))
 
     def warnings(self) -> list[str]:
         """One for each node, with the shapes of the first gear at which it fails."""
@@ -63,6 +63,11 @@ class Findings:
             self.dynamic[name] = Dynamic(name, cause(), str(value.type), [])
         if index not in self.dynamic[name].gears:
             self.dynamic[name].gears.append(index)
+
+
+def source_node(node: Node) -> str:
+    """The user's node, under one name for all calls and trips."""
+    return node.label._replace(scope="").describe(node.op.name, node.outputs[0].name if node.outputs else "")
 
 
 def count_operators(graphs: Sequence[Graph]) -> dict[str, int]:

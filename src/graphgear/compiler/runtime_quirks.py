@@ -29,11 +29,24 @@ def spell_failures(program: Program) -> None:
             b = Builder.extending(node.graph)
             # From the trigger, so that no optimiser can meet the error while it folds constants.
             outside = b.Add(b.Cast(b.Reshape(node.inputs[0], np.array([1])), to=TensorProto.INT64), 1)
-            reason = f"this branch cannot run at this gear: {node.attrs['message']}, at {node.attrs['node']}"
+            where = "on its sizes" if node.attrs.get("is_check") else "at this gear"
+            reason = f"this branch cannot run {where}: {node.attrs['message']}, at {node.attrs['node']}"
             never = b.Gather(np.array([0]), outside, name=reason)
+            if node.attrs.get("is_check"):
+                never = also_failing_on_openvino(b, never, outside, reason)
             for value in node.outputs:
                 edit.replace_uses(value, _never_made(b, never, value.type))
             edit.remove(node)
+
+
+def also_failing_on_openvino(b: Builder, looked_up: Value, excess: Value, reason: str) -> Value:
+    """The scalar as a vector, unless `excess` is above 0.
+
+    OpenVINO answers a lookup that is out of range with 0, but it does refuse to broadcast two elements to three.
+    """
+    pair = b.Add(looked_up, [0, 0])
+    checked: Value = b.ReduceMax(b.Expand(pair, b.Add(excess, [2]), name=f"refused, as {reason}"))
+    return checked
 
 
 def dequantised_weights(graph: Graph) -> list[Node]:

@@ -3,7 +3,10 @@
 from collections.abc import Mapping, Sequence
 from functools import reduce
 
+from onnx import TensorProto
+
 from graphgear.compiler.dispatch import BEYOND_ANY_END, Dispatch
+from graphgear.compiler.runtime_quirks import also_failing_on_openvino
 from graphgear.core.graph import Value
 from graphgear.core.types import TensorType
 from graphgear.errors import ModelError
@@ -33,7 +36,7 @@ class Unmasking:
 
         self._nodes = SizeNodes(builder, opset, read)
         largest = {inner.name: inner.gears[-1] for masks in self._masks for inner in masks.inner if inner.gears}
-        zeros = [builder.Mul(dispatch.checked_inner_size(found[n], n, most), 0) for n, most in largest.items()]
+        zeros = [self._within_gears(found[name], name, most) for name, most in largest.items()]
         zeros += self._checks()
         self._zero = reduce(builder.Add, zeros) if zeros else None
         """Computing it fails for a request that is refused, so each output is made to depend on it."""
@@ -63,6 +66,11 @@ class Unmasking:
     def _end(self, by_gear: Sequence[schema.Formula | None]) -> Value:
         return self._of_chosen([BEYOND_ANY_END if size is None else self._size(size) for size in by_gear])
 
+    def _within_gears(self, size: Value, name: str, largest: int) -> Value:
+        b, reason = self._builder, f'the inner size "{name}" is past its largest gear, {largest}'
+        zero = b.Mul(self._dispatch.checked_inner_size(size, name, largest), 0)
+        return also_failing_on_openvino(b, zero, b.Cast(b.Less(largest, size), to=TensorProto.INT64), reason)
+
     def _checks(self) -> list[Value]:
         """ONNX has no assert. Each is a lookup that gives 0 or fails, and runtimes name the node that fails."""
         unmet: dict[tuple[Size, str], list[Size]] = {}
@@ -72,7 +80,8 @@ class Unmasking:
                 size = one_if_unmet(Requirement(any_of, need.message))
                 reason = f"the model cannot run on this request: {need.message}, at {need.node}"
                 unmet.setdefault((size, reason), [0] * len(self._masks))[gear] = size
-        return [self._builder.Gather([0], self._of_chosen(sizes), name=reason) for (_, reason), sizes in unmet.items()]
+        b, flags = self._builder, [(reason, self._of_chosen(sizes)) for (_, reason), sizes in unmet.items()]
+        return [also_failing_on_openvino(b, b.Gather([0], flag, name=reason), flag, reason) for reason, flag in flags]
 
     def _of_chosen(self, by_gear: Sequence[Size]) -> Value:
         if len(set(by_gear)) == 1:

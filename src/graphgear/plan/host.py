@@ -21,6 +21,11 @@ class PastLastGear(NoGearError):
             fix=f"Compile with a gear of at least {size} in --inner-dim, or send a shorter request.",
         )
         self.needed = {name: size}
+        self._arguments = name, size, largest
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """So that it can be raised in another process."""
+        return type(self), self._arguments
 
 
 class GrowingList(Sequence[Any]):
@@ -107,7 +112,13 @@ def choose_gear(size: Array, name: str, gears: Sequence[int]) -> int:
     return bisect_left(gears, size)
 
 
-def _fail(trigger: Any, message: str, node: str) -> None:
+def _fail(trigger: Any, message: str, node: str, is_check: int = 0) -> None:
+    if is_check:
+        raise RunError(
+            f"the request took a branch that cannot run on its sizes: {message}",
+            node=node,
+            fix="Give inputs that the original model takes and that fit the gears of --inner-dim, if there are any.",
+        )
     raise RunError(
         f"the request took a branch that cannot run at this gear: {message}",
         node=node,

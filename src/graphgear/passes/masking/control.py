@@ -81,7 +81,7 @@ def _checked(masker: Masker, checks: Sequence[_Check], then: _Arm, types: Sequen
     m.used |= requirement.symbols
     nodes = SizeNodes(masker.out, m.opset, lambda atom: masker.needed(inner.get(atom.text, atom)))
     fails = masker.out.Cast(nodes.of(one_if_unmet(requirement)), to=TensorProto.BOOL)
-    failure = Op(FAIL, {"message": demand.message, "node": demand.node}, len(types))
+    failure = Op(FAIL, {"message": demand.message, "node": demand.node, "is_check": 1}, len(types))
 
     def failing(each: Masker) -> Sequence[Value]:
         return each.out.append(failure, [fails], masker.out.label, (), types)
