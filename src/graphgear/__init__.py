@@ -14,6 +14,7 @@ from graphgear.errors import (
     MaskError,
     ModelError,
     NoGearError,
+    NotStaticError,
     OutputError,
     PaddingError,
     RunError,
@@ -38,9 +39,9 @@ if TYPE_CHECKING:
 
 __all__ = [
     "BundleError", "Compiled", "DumpOptions", "EditError", "GearChoice", "GearError", "GraphgearError",
-    "GraphgearWarning", "InvariantError", "LimitError", "MaskError", "ModelError", "NoGearError", "OutputError",
-    "PaddingError", "RunError", "Session", "ShapeError", "State", "TrafficError", "UsageError", "Verification",
-    "choose_gears", "compile", "dump", "interpret", "ir", "load", "passes", "save", "verify",
+    "GraphgearWarning", "InvariantError", "LimitError", "MaskError", "ModelError", "NoGearError", "NotStaticError",
+    "OutputError", "PaddingError", "RunError", "Session", "ShapeError", "State", "TrafficError", "UsageError",
+    "Verification", "choose_gears", "compile", "dump", "interpret", "ir", "load", "passes", "save", "verify",
 ]  # fmt: skip
 
 __version__ = "0.1.0"

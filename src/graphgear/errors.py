@@ -11,6 +11,7 @@ __all__ = [
     "MaskError",
     "ModelError",
     "NoGearError",
+    "NotStaticError",
     "OutputError",
     "PaddingError",
     "RunError",
@@ -65,6 +66,10 @@ class PaddingError(GraphgearError):
 
 class MaskError(GraphgearError):
     """The padding of a request cannot be kept out of a node's result."""
+
+
+class NotStaticError(GraphgearError):
+    """Static output was required, and a node outside the host blocks is not."""
 
 
 class TrafficError(GraphgearError):

@@ -7,35 +7,9 @@ import onnx
 import pytest
 from support.masking import MaskedOutputs
 from support.models import all_nodes, assert_same, noise, operators, parse, run, session
+from support.speech import spread_model, spread_request
 
 import graphgear
-
-# Each item is repeated as often as its length says, as in speech synthesis.
-SPREAD = """
-    g (float[1, 2, n] x, int64[n] lengths) => (float[1, 2, ?] y)
-    <int64 zero = {0}, int64 one = {1}, int64[1] last = {1}> {
-        ends = CumSum(lengths, zero)
-        starts = Sub(ends, lengths)
-        total = ReduceSum<keepdims = 0>(lengths)
-        frames = Range(zero, total, one)
-        from = Unsqueeze(starts, last)
-        to = Unsqueeze(ends, last)
-        begun = GreaterOrEqual(frames, from)
-        running = Less(frames, to)
-        inside = And(begun, running)
-        path = Cast<to = 1>(inside)
-        spread = MatMul(x, path)
-        lifted = Cos(spread)
-        y = Conv<pads = [1, 1]>(lifted, w)
-    }"""
-
-
-def spread_model():
-    return parse(SPREAD, w=noise(2, 2, 3))
-
-
-def spread_request(*lengths):
-    return {"x": noise(1, 2, len(lengths)), "lengths": np.array(lengths)}
 
 
 def blocks_of(masked):
@@ -117,7 +91,7 @@ def test_past_the_largest_gear_the_error_gives_the_size_that_was_needed(tmp_path
     masked.assert_refuses(spread_request(9, 8), "(?s)(frames:0.*17|17.*frames:0)")
     assert masked.session.counts.inner == {"frames:0": {11: 1, 17: 1}}
     masked.session.write_traffic(tmp_path / "traffic.csv")
-    assert (tmp_path / "traffic.csv").read_text() == "n,frames:0,count\n2,11,1\n2,17,1\n"
+    assert (tmp_path / "traffic.csv").read_text() == "n,inner frames:0,count\n2,11,1\n2,17,1\n"
 
 
 @pytest.mark.dynamic("MatMul")

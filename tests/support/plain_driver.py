@@ -35,8 +35,14 @@ class Refused(Exception):
     pass
 
 
-def fail(*_, node, message):
+def fail(*_, node, message, is_check=False):
     raise Refused(f"{node}: {message}")
+
+
+def choose(size, name, gears):
+    if size > gears[-1]:
+        raise Refused(f"{name} is {size}, and its largest gear is {gears[-1]}")
+    return next(position for position, gear in enumerate(gears) if size <= gear)
 
 
 OPERATIONS = {
@@ -50,6 +56,7 @@ OPERATIONS = {
     "<=": operator.le,
 }
 HOST_STEPS = {
+    "Choose": choose,
     "Fail": fail,
     "Continues": lambda trip, limit, go, loop: (limit is None or trip < limit) and (go is None or go),
     "Increment": lambda trip: np.asarray(trip + 1),
@@ -71,8 +78,18 @@ def run(folder, feeds):
         return run_masked(folder, plan, inputs)
     for gear in plan["gears"]:
         if all(list(inputs[name].shape) == buffer["shape"] for name, buffer in gear["inputs"].items()):
-            return run_code(folder, plan, gear["code"], inputs.values())
+            return dict(zip(output_names(plan), run_code(folder, plan, gear["code"], inputs.values())))
     raise Refused("no gear takes these shapes")
+
+
+def output_names(plan):
+    return [port["name"] for port in plan["outputs"]]
+
+
+def require(requirements, sizes):
+    for need in requirements:
+        if not any(evaluate([relation, left, right], sizes) for left, relation, right in need["any_of"]):
+            fail(node=need["node"], message=need["message"])
 
 
 def run_masked(folder, plan, inputs):
@@ -80,16 +97,20 @@ def run_masked(folder, plan, inputs):
     gear = next((gear for gear in sorted(plan["gears"], key=cost) if takes(gear, inputs)), None)
     if gear is None:
         return run_in_parts(folder, plan, inputs, sizes)
-    for need in gear["masks"]["requirements"]:
-        if not any(evaluate([relation, left, right], sizes) for left, relation, right in need["any_of"]):
-            fail(node=need["node"], message=need["message"])
+    require(gear["masks"]["requirements"], sizes)
     padded = [
         np.pad(array, [(0, most - size) for size, most in zip(array.shape, gear["inputs"][name]["shape"])])
         if array.ndim
         else array
         for name, array in inputs.items()
     ]
-    outputs = run_code(folder, plan, gear["code"], [*padded, np.array(list(sizes.values()), np.int64)])
+    results = run_code(folder, plan, gear["code"], [*padded, np.array(list(sizes.values()), np.int64)])
+    outputs = dict(zip(output_names(plan), results))
+    for inner, size in zip(gear["masks"].get("inner", []), results[len(plan["outputs"]) :]):
+        sizes[inner["name"]] = int(size)
+        if inner.get("gears"):
+            choose(size, **inner)
+    require(gear["masks"].get("inner_requirements", []), sizes)
     for name, shape in gear["masks"]["outputs"].items():
         outputs[name] = outputs[name][*(slice(None if size is None else evaluate(size, sizes)) for size in shape), ...]
     return outputs
@@ -161,12 +182,17 @@ def run_code(folder, plan, code, arguments):
                 if block["file"] not in sessions:
                     sessions[block["file"]] = onnxruntime.InferenceSession(folder / block["file"])
                 results = sessions[block["file"]].run(block["outputs"], dict(zip(block["inputs"], inputs)))
+            elif step["op"] == "Call":
+                section = step["section"]
+                while isinstance(section, list):
+                    section = section[inputs.pop(0)]
+                results = run_code(folder, plan, plan["sections"][section], inputs)
             else:
                 results = [HOST_STEPS[step["op"]](*inputs, **step.get("attrs", {}))]
             slots.update(zip(step["outputs"], results))
         end = segment["exit"]
         if end["kind"] == "return":
-            return {port["name"]: slots[slot] for port, slot in zip(plan["outputs"], end["values"])}
+            return [slots[slot] for slot in end["values"]]
         if end["kind"] == "branch":
             segment = code["segments"][end["if_true"] if slots[end["condition"]] else end["if_false"]]
         else:

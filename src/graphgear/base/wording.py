@@ -4,6 +4,9 @@ import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
+INNER_COLUMN = "inner "
+"""In a traffic file it marks the column of an inner size, whose name could pass for an input's axis."""
+
 
 def show_bytes(count: int | None) -> str:
     if count is None:
@@ -25,6 +28,10 @@ def gear_flags(gears: Sequence[Mapping[str, int]]) -> list[tuple[str, str]]:
     if len(moving) <= 1:
         return [("--dim", f"{name}={','.join(map(str, column))}") for name, column in sizes.items()]
     return [("--gear", ",".join(f"{name}={size}" for name, size in gear.items())) for gear in gears]
+
+
+def inner_gear_flags(gears: Mapping[str, Sequence[int]]) -> list[tuple[str, str]]:
+    return [("--inner-dim", f"{name}={','.join(map(str, sizes))}") for name, sizes in gears.items()]
 
 
 def compile_command_line(model: Path, flags: Iterable[tuple[str, str]]) -> str:

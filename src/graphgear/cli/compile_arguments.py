@@ -13,6 +13,8 @@ from graphgear.cli.terminal import warn
 from graphgear.cli.value_flags import assignments, parse_values
 from graphgear.compiler.gears import expand_dims, require_few_gears
 from graphgear.errors import GearError, UsageError
+from graphgear.passes.masking.inner_sizes import InnerGears
+from graphgear.traffic.choosing import GearChoice
 
 _GEARS_FOR_TRAFFIC = 4
 _MAX_RANK = 64
@@ -20,28 +22,38 @@ _MAX_RANK = 64
 
 def compile_arguments(flags: SimpleNamespace, model: Path) -> dict[str, Any]:
     names = ModelNames(model)
+    inputs, outputs = _tensors(flags.in_nodes, names), _tensors(flags.out_nodes, names)
+    if inputs:
+        names.cut(inputs, outputs)
+    planned = _planned(flags)
     stages = shape_flags.split_list(flags.dump_stages.lower(), ",;")
     dump_limits = (flags.dump_detail, flags.dump_max_files, flags.dump_max_bytes)
     return {
         "gears": _shapes(flags, names),
-        "dims": _named_sizes(flags, names.dimensions),
+        "dims": _named_sizes(flags, names.dimensions, planned),
         "override_shape": flags.override_shape,
         "pin": parse_values(flags.pin, names.inputs, "--pin", "sr=16000"),
         "freeze_defaults": flags.freeze_defaults,
-        "outputs": [entry.name for text in flags.out_nodes for entry in names.tensors.entries(text, ";")] or None,
+        "inputs": inputs or None,
+        "outputs": outputs or None,
+        "require_static": flags.require_static,
         "fold_limit": flags.fold_limit,
         "no_fold": [name for text in flags.no_fold for name in shape_flags.split_list(text, ",;")],
         "unroll_limit": flags.unroll_limit,
         "on_miss": flags.on_miss,
         "pad_values": parse_values(flags.pad_value, names.inputs, "--pad-value", "input_ids=1"),
         "pad_anyway": flags.pad_anyway,
-        "inner_dims": _inner_gears(flags.inner_dim) or None,
+        "inner_dims": _with_planned(_inner_gears(flags.inner_dim), planned, flags.on_miss) or None,
         "on_host": [name for text in flags.on_host for name in shape_flags.split_list(text.replace("::", "."), ",;")],
         "carry": _carry(flags.carry),
         "exact": _exact_axes(flags, names) if flags.on_miss == "mask" else [],
         "elementwise": dict(map(_elementwise, flags.elementwise)),
         "dump": flags.dump and graphgear.DumpOptions(flags.dump, stages, *dump_limits),
     }
+
+
+def _tensors(texts: Sequence[str], names: ModelNames) -> list[str]:
+    return [entry.name for text in texts for entry in names.tensors.entries(text, ";")]
 
 
 def _shapes(flags: SimpleNamespace, names: ModelNames) -> list[shape_flags.Template]:
@@ -81,6 +93,17 @@ def _inner_gears(texts: Sequence[str]) -> dict[str | None, list[int]]:
     return gears
 
 
+def _with_planned(given: InnerGears, planned: GearChoice | None, on_miss: str) -> InnerGears:
+    """--inner-dim comes before the traffic. Without a name, it speaks for every inner size."""
+    if planned is None or not planned.inner_gears or None in given:
+        return given
+    if on_miss != "mask":
+        warn("the traffic's inner sizes are ignored. To give them gears, add --on-miss mask")
+        return given
+    others = {name: gears for name, gears in planned.inner_gears.items() if name.rpartition(":")[0] not in given}
+    return dict([*others.items(), *given.items()])
+
+
 def _carry(texts: Sequence[str]) -> dict[str, str]:
     pairs = [pair.partition("=") for text in texts for pair in shape_flags.split_list(text, ",;")]
     entries = [Entry(bare(output), bare(name) if mark else None, is_known=True) for output, mark, name in pairs]
@@ -92,14 +115,10 @@ def _elementwise(text: str) -> tuple[str, list[int] | None]:
     return operator.strip(), shape_flags.parse_sizes(axes, "--elementwise", least=-_MAX_RANK) or None
 
 
-def _named_sizes(flags: SimpleNamespace, dimensions: Names) -> list[dict[str, int]]:
+def _named_sizes(flags: SimpleNamespace, dimensions: Names, planned: GearChoice | None) -> list[dict[str, int]]:
     """Every row of --gear or of the traffic's plan, with every combination of --dim."""
-    if flags.gears and not flags.traffic:
-        raise UsageError("--gears needs --traffic", fix="To list the gears yourself, use --dim or --gear.")
-    if flags.traffic and flags.gear:
-        raise GearError("--traffic and --gear both list the gears", fix="Give one of them.")
-    if flags.traffic:
-        rows = _planned_rows(flags, dimensions)
+    if planned is not None:
+        rows = [{dimensions.find(column) or column: size for column, size in row.items()} for row in planned.gears]
     else:
         rows = [shape_flags.parse_gear(text, dimensions) for text in flags.gear] or [{}]
     dims = shape_flags.parse_dims(flags.dim, dimensions)
@@ -110,8 +129,14 @@ def _named_sizes(flags: SimpleNamespace, dimensions: Names) -> list[dict[str, in
     return [row | combination for row in rows for combination in combinations]
 
 
-def _planned_rows(flags: SimpleNamespace, dimensions: Names) -> list[dict[str, int]]:
-    rows = graphgear.choose_gears(flags.traffic, flags.gears or _GEARS_FOR_TRAFFIC).gears
+def _planned(flags: SimpleNamespace) -> GearChoice | None:
+    if flags.gears and not flags.traffic:
+        raise UsageError("--gears needs --traffic", fix="To list the gears yourself, use --dim or --gear.")
+    if flags.traffic and flags.gear:
+        raise GearError("--traffic and --gear both list the gears", fix="Give one of them.")
+    if not flags.traffic:
+        return None
+    choice = graphgear.choose_gears(flags.traffic, flags.gears or _GEARS_FOR_TRAFFIC)
     if flags.on_miss == "error":
         warn("requests between the planned gears will be refused. To serve them, add --on-miss mask")
-    return [{dimensions.find(column) or column: size for column, size in row.items()} for row in rows]
+    return choice

@@ -8,6 +8,7 @@ from graphgear.cli.terminal import say
 from graphgear.plan.routes import show_gear
 from graphgear.plan.schema import Plan, gear_shapes
 from graphgear.reports.masks import MaskFacts, mask_facts
+from graphgear.reports.static_parts import StaticFacts, show_block, show_inner_size, static_facts
 
 _MAX_LINES_SHOWN = 8
 
@@ -21,6 +22,7 @@ def summary(plan: Plan, output: Path, bytes_written: int) -> dict[str, Any]:
         "blocks": len(plan.blocks),
         "bytes_written": bytes_written,
         "dynamic": plan.report.dynamic,
+        "static": static_facts(plan),
         "padding": plan.padding,
         "masks": mask_facts(plan),
         "warnings": plan.report.warnings,
@@ -33,11 +35,21 @@ def print_summary(plan: Plan, output: Path, bytes_written: int) -> None:
     _print_section("gears", [show_gear(gear) or "no inputs" for gear in plan.gears])
     _print_section("nodes", [_node_counts(plan)])
     _print_section("control", [f'"{name}" is decided at run time' for name in plan.report.branches])
-    _print_section("dynamic", [f"{entry.node}: {entry.cause}" for entry in plan.report.dynamic] or ["nothing"])
+    _print_static(static_facts(plan))
     if plan.padding:
         _print_section("padding", [f"{axis.name}: {axis.finding}" for axis in plan.padding.axes])
     if masks := mask_facts(plan):
         _print_masks(masks)
+
+
+def _print_static(facts: StaticFacts) -> None:
+    may_use_host = facts.host_blocks or any(inner.bound is None for inner in facts.inner_sizes)
+    nothing = "nothing but light work, for the host" if may_use_host else "nothing"
+    causes = [f"{entry.node}: {entry.cause}" for entry in facts.causes]
+    _print_section("dynamic", [*causes, *map(show_block, facts.dynamic_blocks)] or [nothing])
+    _print_section("work", [facts.verdict])
+    _print_section("inner", [f"{inner.name}: {show_inner_size(inner)}" for inner in facts.inner_sizes])
+    _print_section("host", list(map(show_block, facts.host_blocks)))
 
 
 def _print_masks(masks: MaskFacts) -> None:

@@ -31,6 +31,7 @@ from graphgear.errors import UsageError
 @click.option("--gears", type=click.IntRange(1), help="How many gears to choose from the traffic.  [default: 4]")
 @click.option("--pin", multiple=True, metavar="NAME=VALUE", help="Fix an input to a value or .npy file, and remove it.")
 @click.option("--freeze-defaults", is_flag=True, help="Treat initializers that are also inputs as constants.")
+@click.option("--in-nodes", multiple=True, metavar="NAME;NODE:0", help="Cut the graph at these inputs.")
 @click.option("--out-nodes", multiple=True, metavar="NAME;NODE:0", help="Cut the graph at these outputs.")
 @click.option("--on-miss", type=click.Choice(["error", "mask", "pad", "dynamic"], False), default="error",
               show_default=True, help="What a request that matches no gear gets. With mask, the original's answer.")
@@ -41,6 +42,7 @@ from graphgear.errors import UsageError
 @click.option("--on-host", multiple=True, metavar="OP", help="For masks: run an operator that has no rule on the CPU.")
 @click.option("--elementwise", multiple=True, metavar="DOMAIN.OP[:AXES]",
               help="For masks: an operator of your own treats each position alone, on these axes or on all.")
+@click.option("--require-static", is_flag=True, help="Write nothing unless all outside the host blocks is static.")
 @click.option("--pad-value", multiple=True, metavar="NAME=VALUE", help="Pad this input with a value other than 0.")
 @click.option("--pad-anyway", is_flag=True, help="Pad even where the test shows that it changes results.")
 @click.option("--sample", type=PATH, help="A .npz file of real inputs, for the padding test and for --verify.")

@@ -8,10 +8,12 @@ import click
 
 from graphgear.base.wording import counted, show_bytes
 from graphgear.cli.terminal import PATH, json_option, print_json, print_table, progress_bar, say
+from graphgear.errors import UsageError
 
 if TYPE_CHECKING:
     from graphgear.compiler.deciders import Decided
     from graphgear.plan.schema import Buffer
+    from graphgear.reports.inner_sizes import InnerSizeFacts
     from graphgear.reports.inspecting import CompiledFacts, ModelFacts
     from graphgear.reports.masks import MaskFacts
 
@@ -21,21 +23,25 @@ _MAX_NODES_NAMED = 3
 
 @click.command("inspect")
 @click.argument("path", metavar="MODEL", type=PATH)
+@click.option("--sample", type=PATH, help="A .npz file of real inputs, from which the suggested sizes are taken.")
 @json_option
-def inspect_command(path: Path, as_json: bool) -> None:
+def inspect_command(path: Path, sample: Path | None, as_json: bool) -> None:
     """Show what a model needs to compile, or what a bundle or a compiled file holds.
 
     \b
     Example:
       graphgear inspect model.onnx
     """
+    from graphgear.cli.array_files import read_arrays
     from graphgear.plan.reading import plan_text
     from graphgear.reports.inspecting import ModelFacts, inspect_compiled, inspect_model
 
     with progress_bar() as progress:
         progress("inspecting", 0, 1)
         is_compiled = path.is_dir() or (path.is_file() and plan_text(path) is not None)
-        facts = inspect_compiled(path) if is_compiled else inspect_model(path)
+        if is_compiled and sample:
+            raise UsageError("--sample has no effect on a compiled model", fix="Give the original, or leave it out.")
+        facts = inspect_compiled(path) if is_compiled else inspect_model(path, read_arrays(sample) if sample else None)
     if as_json:
         print_json(facts)
     elif isinstance(facts, ModelFacts):
@@ -80,6 +86,7 @@ def _print_model(path: Path, facts: "ModelFacts") -> None:
     print_table("Free dimensions", ["name", "where"], places)
     _print_control_flow(facts.control_flow)
     print_table("Sizes that the input shapes do not give", ["node", "cause"], facts.data_dependent_sizes.items())
+    _print_inner_sizes(facts.inner_sizes)
     if facts.mask_refusal:
         say(f"Sizes between the gears cannot be served with --on-miss mask: {facts.mask_refusal}")
     if facts.command_compiles:
@@ -87,6 +94,20 @@ def _print_model(path: Path, facts: "ModelFacts") -> None:
     else:
         say("Compile with a command like this. It fails with these example sizes, and its message says why:")
     say(f"  {facts.command}")
+
+
+def _print_inner_sizes(sizes: "list[InnerSizeFacts]") -> None:
+    rows = [
+        (
+            inner.name,
+            "none" if inner.bound is None else f"{inner.bound:,}",
+            "" if inner.in_sample is None else f"{inner.in_sample:,}",
+            inner.node,
+        )
+        for inner in sizes
+    ]
+    headers = ["name", "bound", "in the sample" if any(row[2] for row in rows) else "", "node"]
+    print_table("Inner sizes, which data decides, at the gears below", headers, rows)
 
 
 def _print_control_flow(pieces: "list[Decided]") -> None:
@@ -100,6 +121,7 @@ def _print_control_flow(pieces: "list[Decided]") -> None:
 def _print_compiled(path: Path, facts: "CompiledFacts") -> None:
     from graphgear.core.types import show_dims
     from graphgear.plan.routes import show_gear
+    from graphgear.reports.static_parts import show_inner_size
 
     def buffers(ports: Mapping[str, "Buffer"]) -> str:
         return ", ".join(
@@ -112,15 +134,25 @@ def _print_compiled(path: Path, facts: "CompiledFacts") -> None:
         f"Format {facts.format}. On a miss: {facts.on_miss}"
         + (f". Pinned: {', '.join(facts.pinned)}" if facts.pinned else "")
     )
+    say(f"Work: {facts.static.verdict}")
     say()
     gears = [(n, buffers(gear.inputs), buffers(gear.outputs), gear.nodes) for n, gear in enumerate(facts.gears, 1)]
     print_table("Gears", ["gear", "inputs", "outputs", "nodes"], gears)
     ports = [(p.name, p.type, p.max_shape or "", show_bytes(p.max_bytes)) for p in (*facts.inputs, *facts.outputs)]
     print_table("Largest buffers", ["name", "type", "shape", "size"], ports)
     blocks = [
-        (block.file, sum(block.operators.values()), len(block.inputs), len(block.outputs)) for block in facts.blocks
+        (
+            block.file,
+            sum(block.operators.values()),
+            len(block.inputs),
+            len(block.outputs),
+            "host" if block.host else "" if block.static else "not static",
+        )
+        for block in facts.blocks
     ]
-    print_table("Blocks", ["file", "nodes", "inputs", "outputs"], blocks)
+    print_table("Blocks", ["file", "nodes", "inputs", "outputs", ""], blocks)
+    inner = [(each.name, show_inner_size(each), each.node) for each in facts.static.inner_sizes]
+    print_table("Inner sizes", ["name", "bound", "node"], inner)
     print_table("Operators", ["operator", "nodes"], facts.operators.items())
     verdicts = [
         (axis.name, "proved" if axis.proved else axis.verdict, "yes" if axis.splits else "no", axis.finding)
@@ -130,7 +162,7 @@ def _print_compiled(path: Path, facts: "CompiledFacts") -> None:
     if facts.masks is not None:
         print_table("Sizes that each gear takes", ["gear", "inputs"], enumerate(map(show_gear, facts.gears), 1))
         _print_masks(facts.masks)
-    print_table("Still dynamic", ["node", "cause"], [(entry.node, entry.cause) for entry in facts.dynamic])
+    print_table("Still dynamic", ["node", "cause"], [(entry.node, entry.cause) for entry in facts.static.causes])
     print_table("Warnings", ["warning"], [[warning] for warning in facts.warnings])
 
 

@@ -1,12 +1,14 @@
 """What reading the flags needs to know of the model."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 
 from graphgear.cli.names import Names
 from graphgear.cli.shape_flags import Template
 from graphgear.compiler.dimensions import DimensionIndex, Place, declared_dimensions
-from graphgear.compiler.interface import tensors_by_name, tensors_by_node
+from graphgear.compiler.interface import choose_outputs, tensors_by_name, tensors_by_node
+from graphgear.compiler.tails import choose_inputs
 from graphgear.compiler.switches import switch_inputs
 from graphgear.core.types import TensorType
 from graphgear.onnx_io.loading import load
@@ -14,7 +16,14 @@ from graphgear.onnx_io.loading import load
 
 class ModelNames:
     def __init__(self, path: Path) -> None:
-        self._graph = load(path).main
+        self._program = load(path)
+        self._graph = self._program.main
+
+    def cut(self, inputs: Sequence[str], outputs: Sequence[str]) -> None:
+        """Call it before `inputs` or `dimensions` is read, which are then those of the tail."""
+        if outputs:
+            choose_outputs(self._graph, outputs)
+        choose_inputs(self._program, inputs)
 
     @cached_property
     def inputs(self) -> Names:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 import graphgear
-from graphgear.base.wording import compile_command_line, counted, gear_flags
+from graphgear.base.wording import compile_command_line, counted, gear_flags, inner_gear_flags
 from graphgear.cli.terminal import PATH, json_option, print_json, print_table, say
 
 if TYPE_CHECKING:
@@ -29,10 +29,24 @@ def plan_command(traffic: Path, gears: int, model: Path | None, as_json: bool) -
       graphgear plan traffic.csv --gears 4
     """
     choice = graphgear.choose_gears(traffic, gears)
-    command, mask_refusal = _command(model, choice.gears)
+    command, mask_refusal = _command(model, choice.gears, choice.inner_gears)
     if as_json:
         print_json(asdict(choice) | {"command": command, "mask_refusal": mask_refusal})
         return
+    if choice.gears != [{}]:
+        _print_gears(choice, gears)
+    inner = [
+        (name, ", ".join(map(str, sizes)), f"{choice.inner_waste[name]:.1%}")
+        for name, sizes in choice.inner_gears.items()
+    ]
+    print_table("Inner sizes", ["name", "gears", "waste"], inner)
+    if mask_refusal:
+        say(f"Sizes between the gears cannot be served with --on-miss mask: {mask_refusal}")
+    say("Compile with:")
+    say(f"  {command}")
+
+
+def _print_gears(choice: "graphgear.GearChoice", gears: int) -> None:
     rows = [(*gear.values(), f"{share:.1%}") for gear, share in zip(choice.gears, choice.shares)]
     print_table(
         f"{counted(len(rows), 'gear')} for {counted(choice.requests, 'request')}", [*choice.gears[0], "requests"], rows
@@ -44,22 +58,25 @@ def plan_command(traffic: Path, gears: int, model: Path | None, as_json: bool) -
         ("one largest gear", f"{choice.one_gear_waste:.1%}", ""),
     ]
     print_table("The share of all work that is padding", ["choice", "waste", ""], comparison)
-    if mask_refusal:
-        say(f"Sizes between the gears cannot be served with --on-miss mask: {mask_refusal}")
-    say("Compile with:")
-    say(f"  {command}")
 
 
-def _command(model: Path | None, gears: list[dict[str, int]]) -> tuple[str, str | None]:
+def _command(model: Path | None, gears: list[dict[str, int]], inner: dict[str, list[int]]) -> tuple[str, str | None]:
     """The command, and the reason if it cannot use masks."""
     if model is None:
-        return compile_command_line(Path("model.onnx"), [*gear_flags(gears), ("--on-miss", "mask")]), None
+        return compile_command_line(
+            Path("model.onnx"), [*gear_flags(gears), ("--on-miss", "mask"), *inner_gear_flags(inner)]
+        ), None
     from graphgear.reports.suggesting import suggest_on_miss
 
     program = graphgear.load(model)
     others = _other_dimensions(program.main, gears[0])
-    on_miss, mask_refusal = suggest_on_miss(program, [gear | others for gear in gears])
-    flags = [*gear_flags(gears), *gear_flags([others]), ("--on-miss", on_miss)]
+    on_miss, mask_refusal = suggest_on_miss(program, [gear | others for gear in gears], inner)
+    flags = [
+        *gear_flags(gears),
+        *gear_flags([others]),
+        ("--on-miss", on_miss),
+        *inner_gear_flags(inner if on_miss == "mask" else {}),
+    ]
     return compile_command_line(model, flags), mask_refusal
 
 

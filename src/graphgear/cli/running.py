@@ -100,7 +100,14 @@ def print_verification(result: "graphgear.Verification") -> None:
     print_table("Against the original", ["gear", "output", "largest error", "tolerance", "verdict", ""], rows)
     print_table("Never reached by these inputs, so not verified", ["branch"], [[name] for name in result.unreached])
     failed = {check.gear for check in result.outputs if check.verdict == "differs"}
-    total = len({check.gear for check in result.outputs})
+    total = len({check.gear for check in result.outputs}) - len(result.untried)
+    if result.untried:
+        say(
+            f"NOT VERIFIED: {counted(len(result.untried), 'gear')}, as each request needs more than the largest gear "
+            "of an inner size. Give a --sample that fits."
+        )
+        if not total:
+            return
     gears, verdicts = counted(total, "gear"), [check.verdict for check in result.shapes if check.verdict != "skipped"]
     sizes = f" at {counted(len(verdicts), 'size')}" if len(verdicts) > total else ""
     refusals = f", of which both models refuse {verdicts.count('refused'):,}" if "refused" in verdicts else ""

@@ -1,6 +1,7 @@
 """The bundle: a folder of blocks, one file of weights, and the plan."""
 
 from collections.abc import Sequence
+from copy import copy
 from pathlib import Path
 
 import msgspec
@@ -11,6 +12,7 @@ from graphgear.compiler.joining import can_join, is_worth_joining, join_blocks
 from graphgear.compiler.linking import link_sections
 from graphgear.compiler.overwriting import require_replaceable
 from graphgear.compiler.placement import is_heavy, is_static_node
+from graphgear.compiler.static_work import WorkTally
 from graphgear.core.graph import Constant, Graph
 from graphgear.core.program import Program
 from graphgear.core.types import numpy_dtype
@@ -25,15 +27,21 @@ from graphgear.plan.schema import PLAN_FILE, WEIGHTS_FILE, Block, Code, Data, Jo
 _MAX_WRITTEN_OUT = 16
 
 
-def write_bundle(target: Path, plan: Plan, gears: Sequence[Program], sections: Sequence[Sequence[Section]]) -> int:
+def write_bundle(
+    target: Path, plan: Plan, gears: Sequence[Program], sections: Sequence[Sequence[Section]], *, require_static: bool
+) -> int:
     """Write `gears`, which end with the fallback if the plan has one. Return the bytes written."""
     require_replaceable(target)
-    writer = _BundleWriter(gears, with_host_blocks=plan.masking is not None)
-    described = [*plan.gears, *filter(None, [plan.fallback])]
+    tally = WorkTally(plan)
+    writer = _BundleWriter(gears, tally, with_host_blocks=plan.masking is not None)
     coded = [
         msgspec.structs.replace(entry, code=writer.add_gear(gear, parts))
-        for entry, gear, parts in zip(described, gears, sections)
+        for entry, gear, parts in zip(plan.gears, gears, sections)
     ]
+    if require_static:
+        tally.require_static()
+    report = msgspec.structs.replace(plan.report, work=copy(tally.work))  # Before the fallback is counted.
+    fallback = plan.fallback and msgspec.structs.replace(plan.fallback, code=writer.add_gear(gears[-1], sections[-1]))
     inputs = [
         msgspec.structs.replace(entry, default=writer.add_constant(parameter.default))
         if isinstance(parameter.default, Constant)
@@ -43,8 +51,9 @@ def write_bundle(target: Path, plan: Plan, gears: Sequence[Program], sections: S
     full = msgspec.structs.replace(
         plan,
         inputs=inputs,
-        gears=coded[: len(plan.gears)],
-        fallback=coded[-1] if plan.fallback else None,
+        gears=coded,
+        report=report,
+        fallback=fallback,
         blocks=writer.blocks,
         sections=writer.sections,
         weights_bytes=writer.weights.size,
@@ -58,13 +67,14 @@ def write_bundle(target: Path, plan: Plan, gears: Sequence[Program], sections: S
 
 
 class _BundleWriter:
-    def __init__(self, gears: Sequence[Program], *, with_host_blocks: bool) -> None:
+    def __init__(self, gears: Sequence[Program], tally: WorkTally, *, with_host_blocks: bool) -> None:
         self.program = gears[0]
         self.encoder = Encoder(name for gear in gears for name in interface_names(gear.main))
         self.weights = WeightFile(WEIGHTS_FILE)
         self.blocks: list[Block] = []
         self.sections: list[Code] = []
         self.files: dict[str, Pieces] = {}
+        self._tally = tally
         self._with_host_blocks = with_host_blocks
         self._encoded: list[EncodedGraph] = []
         self._fields: dict[frozenset[str], bytes] = {}
@@ -89,6 +99,7 @@ class _BundleWriter:
                 Block(name, encoded.inputs, encoded.outputs, count_operators([graph]), is_static, is_host)
             )
             self._encoded.append(encoded)
+            self._tally.add_block(graph.nodes, is_static=is_static)
         return number
 
     def add_constant(self, constant: Constant) -> Data:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from copy import deepcopy
 from pathlib import Path
 
 from graphgear.compiler.bundle import write_bundle
@@ -9,13 +10,20 @@ from graphgear.compiler.one_file import write_one_file
 from graphgear.core.program import Program
 from graphgear.errors import OutputError
 from graphgear.passes.masking.sections import Section, in_one_section
-from graphgear.plan.schema import Plan, gear_shapes
+from graphgear.plan.schema import InnerFinding, Plan, gear_shapes
 
 
 class Compiled:
     """A model's gears, ready to be saved in either form. Large weights are still in the source's files."""
 
-    def __init__(self, plan: Plan, programs: Sequence[Program], sections: Sequence[Sequence[Section]] = ()) -> None:
+    def __init__(
+        self,
+        plan: Plan,
+        programs: Sequence[Program],
+        sections: Sequence[Sequence[Section]] = (),
+        require_static: bool = False,
+    ) -> None:
+        self._require_static = require_static
         self._plan = plan
         self._programs = programs
         self._sections = sections or [in_one_section(program) for program in programs]
@@ -35,11 +43,19 @@ class Compiled:
         """Each node from which on a size is not static, with the cause."""
         return {entry.node: entry.cause for entry in self._plan.report.dynamic}
 
+    @property
+    def inner_sizes(self) -> list[InnerFinding]:
+        """Under masks, each size that data decides, with its `name`, `node`, `gears` and `bound`."""
+        return deepcopy(self._plan.report.inner)
+
     def save(self, path: str | os.PathLike[str]) -> int:
-        """Write one ONNX file if the path ends in .onnx, or else a bundle. Return the bytes written."""
+        """Write one ONNX file if the path ends in .onnx, or else a bundle. Return the bytes written.
+
+        `require_static` is judged here, since a loop that is dynamic in one file may be static blocks in a bundle.
+        """
         target = Path(path).expanduser()
         is_one_file = target.suffix.lower() == ".onnx"
         if is_one_file and target.is_dir():
             raise OutputError(f"{target} is a folder, and will not be overwritten", fix="Choose another output path.")
         write = write_one_file if is_one_file else write_bundle
-        return write(target, self._plan, self._programs, self._sections)
+        return write(target, self._plan, self._programs, self._sections, require_static=self._require_static)

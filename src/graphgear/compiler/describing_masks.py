@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Sequence
 
+from graphgear.compiler.findings import source_node
 from graphgear.compiler.gears import GearShapes
 from graphgear.compiler.masking import AnalysedGear, Bounds, independent_rows
 from graphgear.compiler.placement import is_heavy
@@ -86,7 +87,7 @@ def heavy_and_dynamic(gears: Sequence[AnalysedGear]) -> list[Dynamic]:
             for value in (*node.arguments, *node.outputs):
                 if value is not ABSENT and value.is_used and not is_static(buffer_type(value.type, masked.domain)):
                     cause = _why_unbounded(symbolic, symbols_of(value.type) - masked.domain.values.keys())
-                    entry = found.setdefault(cause, Dynamic(node.describe(), cause, str(value.type), []))
+                    entry = found.setdefault(cause, Dynamic(source_node(node), cause, str(value.type), []))
                     entry.gears += [] if index in entry.gears else [index]
     return list(found.values())
 
@@ -104,8 +105,7 @@ def masked_nodes(gears: Sequence[AnalysedGear]) -> dict[str, list[str]]:
     found: dict[str, dict[str, None]] = {}
     for gear in gears:
         for node in gear.masked.seeing:
-            name = node.label._replace(scope="").describe(node.op.name, node.outputs[0].name if node.outputs else "")
-            found.setdefault(node.kind, {})[name] = None
+            found.setdefault(node.kind, {})[source_node(node)] = None
     return {kind: list(found[kind]) for kind in sorted(found)}
 
 

@@ -52,7 +52,12 @@ def tensors_by_node(graph: Graph) -> dict[str, Value]:
 
 
 def choose_outputs(graph: Graph, names: Sequence[str]) -> None:
-    """Cut the graph at tensors, each given by its name or as NODE:INDEX."""
+    chosen = find_tensors(graph, names)
+    Edit().set_outputs(graph, list(chosen.values()), list(chosen))
+
+
+def find_tensors(graph: Graph, names: Sequence[str]) -> dict[str, Value]:
+    """Each is given by its name or as NODE:INDEX."""
     tensors, by_node = tensors_by_name(graph), tensors_by_node(graph)
     chosen: dict[str, Value] = {}
     for name in names:
@@ -66,7 +71,7 @@ def choose_outputs(graph: Graph, names: Sequence[str]) -> None:
                 f'the model\'s main graph has no tensor or node "{name}"',
                 fix=f"Did you mean {' or '.join(close)}?" if close else "Give a tensor's name, or NODE:INDEX.",
             )
-    Edit().set_outputs(graph, list(chosen.values()), list(chosen))
+    return chosen
 
 
 def _bind(graph: Graph, values: Mapping[Parameter, Value]) -> None:

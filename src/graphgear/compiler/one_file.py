@@ -9,6 +9,7 @@ import msgspec
 from graphgear.compiler.branching import add_branches
 from graphgear.compiler.dispatch import Dispatch
 from graphgear.compiler.runtime_quirks import hide_branch_sizes, hoist_weights_of_float_products, spell_failures
+from graphgear.compiler.static_work import tally_of_file
 from graphgear.compiler.unmasking import Unmasking
 from graphgear.core.graph import Constant, Graph, Parameter, Value
 from graphgear.core.program import Program
@@ -21,7 +22,13 @@ from graphgear.passes.masking.sections import Section
 from graphgear.plan.schema import METADATA_KEY, Plan
 
 
-def write_one_file(target: Path, plan: Plan, gears: Sequence[Program], sections: Sequence[Sequence[Section]]) -> int:
+def write_one_file(
+    target: Path, plan: Plan, gears: Sequence[Program], sections: Sequence[Sequence[Section]], *, require_static: bool
+) -> int:
+    tally = tally_of_file(plan, sections[: len(plan.gears)])
+    if require_static:
+        tally.require_static()
+    plan = msgspec.structs.replace(plan, report=msgspec.structs.replace(plan.report, work=tally.work))
     is_one_exact_gear = len(gears) == 1 and not (plan.padding or plan.masking or plan.gears[0].switches)
     program = clone(gears[0]) if is_one_exact_gear else _under_root(plan, gears, sections)
     spell_failures(program)

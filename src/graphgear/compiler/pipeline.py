@@ -18,6 +18,7 @@ from graphgear.compiler.preparing import Model, fold_options, own_copy, prepare,
 from graphgear.compiler.specialising import OnProgress, Pass, exact_gear, make_gears, run_passes, share
 from graphgear.compiler.stages import DumpOptions, StageDumper
 from graphgear.compiler.switches import inputs_read, take_switches, with_setting
+from graphgear.compiler.tails import choose_inputs
 from graphgear.errors import GearError, GraphgearWarning, UsageError
 from graphgear.passes.masking.old_opsets import raise_opset
 from graphgear.passes.masking.spelling import elementwise_axes
@@ -38,6 +39,7 @@ def compile(
     override_shape: bool = False,
     pin: Mapping[str, Any] | None = None,
     freeze_defaults: bool = False,
+    inputs: Sequence[str] | None = None,
     outputs: Sequence[str] | None = None,
     fold_limit: int = DEFAULT_FOLD_LIMIT,
     no_fold: Iterable[str] = (),
@@ -50,6 +52,7 @@ def compile(
     on_host: Collection[str] = (),
     elementwise: Mapping[str, Collection[int] | None] | Collection[str] = (),
     carry: Mapping[str, str] | None = None,
+    require_static: bool = False,
     sample: Mapping[str, Any] | None = None,
     passes: Sequence[Pass] = (),
     dump: DumpOptions | str | os.PathLike[str] | None = None,
@@ -68,6 +71,8 @@ def compile(
         raise UsageError(
             "--inner-dim, --on-host and exact dimensions have no effect without masks", fix="Add --on-miss mask."
         )
+    if on_miss == "dynamic" and require_static:
+        raise UsageError("--require-static rules out the fallback of --on-miss dynamic", fix="Use --on-miss mask.")
     given = list(gears) if gears is not None else [{}]
     if isinstance(gears, Mapping) or not all(isinstance(gear, Mapping) for gear in given):
         raise GearError("gears must be a list of mappings", fix='Give one such as [{"x": [1, 16]}].')
@@ -77,6 +82,10 @@ def compile(
     source = own_copy(model)
     stage("imported", source)
     report = start_report(source)
+    if outputs is not None:
+        interface.choose_outputs(source.main, [outputs] if isinstance(outputs, str) else outputs)
+    if inputs:
+        report.new_inputs = choose_inputs(source, [inputs] if isinstance(inputs, str) else inputs)
     named = [{}] if dims is None else expand_dims(dims) if isinstance(dims, Mapping) else dims
     pin, rows, settings = take_switches(source.main, pin or {}, named)
     if any(settings) and on_miss == "pad":
@@ -85,8 +94,6 @@ def compile(
     gone = {*pins, *(interface.freeze_defaults(source.main) if freeze_defaults else ())}
     given, sample = [_without(gear, gone) for gear in given], sample and _without(sample, gone)
     exact = [name for name in ([exact] if isinstance(exact, str) else exact) if name.rpartition(":")[0] not in gone]
-    if outputs is not None:
-        interface.choose_outputs(source.main, [outputs] if isinstance(outputs, str) else outputs)
     carried = resolve_carry(source.main, carry or {})
     overridden = free_fixed_axes(source.main, given, rows) if override_shape else {}
     shapes = resolve_gears(source.main, given, rows, settings)
@@ -144,7 +151,7 @@ def compile(
         plan.format = FORMAT
     for warning in report.warnings:
         warnings.warn(warning, GraphgearWarning, 2)
-    return Compiled(plan, programs, [gear.masked.sections for gear in masks.gears] if masks else ())
+    return Compiled(plan, programs, [gear.masked.sections for gear in masks.gears] if masks else (), require_static)
 
 
 def _without(by_input: Mapping[str, Any], gone: set[str]) -> dict[str, Any]:

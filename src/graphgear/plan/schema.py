@@ -245,6 +245,16 @@ class InnerFinding(Struct):
     """The most that any gear has room for. None if it has no bound, and what depends on it is not static."""
 
 
+class Work(Struct):
+    """Multiply-adds. Each node that was written counts once, however often it runs, and the fallback not at all."""
+
+    static: Count = 0
+    dynamic: Count = 0
+    """Those of static nodes in blocks that are not static."""
+    uncounted_nodes: Count = 0
+    """The heavy nodes that have no static shapes to count by."""
+
+
 class Report(Struct, omit_defaults=True):
     """Facts for people. Running needs none of them."""
 
@@ -260,6 +270,9 @@ class Report(Struct, omit_defaults=True):
     inner: list[InnerFinding] = []
     masked: dict[str, list[str]] = {}
     """By operator, the nodes from which masks keep the padding."""
+    work: Work | None = None
+    new_inputs: list[str] = []
+    """The tensors that --in-nodes made inputs."""
 
 
 class Plan(Struct, omit_defaults=True):

@@ -1,5 +1,6 @@
 """The compiled model as `verify` runs it: in the worker process, where a crash is a finding like any other."""
 
+import re
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
@@ -9,7 +10,15 @@ from graphgear.engines.imports import quiet_options
 from graphgear.engines.messages import EngineFailed
 from graphgear.engines.worker import Hosted
 from graphgear.errors import BundleError, RunError
+from graphgear.plan.host import PastLastGear
 from graphgear.runtime.session import Session
+
+_PAST_LAST_GEAR = re.compile(r'the inner size ".*" is past its largest gear')
+"""One file, and a check inside a branch, can tell it only in words."""
+
+
+class NeedsLargerGear(RunError):
+    """The request needs more of an inner size than was compiled, so it says nothing of the gears."""
 
 
 class CompiledRuns:
@@ -25,13 +34,22 @@ class CompiledRuns:
     def run(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
         """Feeds to outputs by name. Raise `RunError` if the run fails."""
         try:
-            return dict(zip(self._outputs, self._session.call(Session.run, None, feeds)))
+            return dict(zip(self._outputs, self._session.call(_run, feeds)))
         except EngineFailed as error:
             raise RunError(str(error)) from error
 
 
 def _open(path: Path, backend: str) -> Session:
     return Session(path, quiet_options() if backend == "onnxruntime" else None, backend=backend)
+
+
+def _run(session: Session, feeds: Mapping[str, Any]) -> list[Any]:
+    try:
+        return session.run(None, feeds)
+    except RunError as error:
+        if isinstance(error, PastLastGear) or _PAST_LAST_GEAR.search(error.cause):
+            raise NeedsLargerGear(error.cause) from None
+        raise
 
 
 def _output_names(session: Session) -> list[str]:

@@ -6,6 +6,7 @@ import numpy as np
 
 from graphgear.errors import TrafficError
 from graphgear.plan.schema import Plan, gear_shapes
+from graphgear.traffic.one_dimension import Numbers
 from graphgear.traffic.reading import Traffic
 
 _MAX_BARS = 96
@@ -49,25 +50,31 @@ def histograms(traffic: Traffic, plan: Plan) -> list[Histogram]:
             raise TrafficError(f'the model has no free dimension "{name}"', fix=f"Its free dimensions are: {known}.")
         port, axis = places[name].places[0]
         gears = sorted({gear_shapes(gear)[port][axis] for gear in plan.gears})
-        step = max(int(sizes.max()), gears[-1]) // _MAX_BARS + 1
-        totals = np.bincount(sizes // step, traffic.counts, gears[-1] // step + 1)
-        bars = [
-            Bar(
-                left=index / len(totals),
-                width=1 / len(totals),
-                height=total / totals.max(),
-                sizes=str(index) if step == 1 else f"{index * step} to {index * step + step - 1}",
-                requests=int(total),
-                is_served=index * step <= gears[-1],
-            )
-            for index, total in enumerate(totals)
-            if total
-        ]
-        unserved = float(traffic.counts[sizes > gears[-1]].sum() / traffic.counts.sum())
-        charts.append(
-            Histogram(places[name].name, bars, _marks(gears, len(totals) * step), int(totals.max()), unserved)
-        )
+        charts.append(_histogram(places[name].name, sizes, traffic.counts, gears))
+    inner_gears = {inner.name: inner.gears for inner in plan.report.inner if inner.gears}
+    for inner in traffic.inner:
+        if (name := inner.names[0]) in inner_gears:
+            charts.append(_histogram(name, inner.sizes[:, 0], inner.counts, inner_gears[name]))
     return charts
+
+
+def _histogram(name: str, sizes: Numbers, counts: Numbers, gears: list[int]) -> Histogram:
+    step = max(int(sizes.max()), gears[-1]) // _MAX_BARS + 1
+    totals = np.bincount(sizes // step, counts, gears[-1] // step + 1)
+    bars = [
+        Bar(
+            left=index / len(totals),
+            width=1 / len(totals),
+            height=total / totals.max(),
+            sizes=str(index) if step == 1 else f"{index * step} to {index * step + step - 1}",
+            requests=int(total),
+            is_served=index * step <= gears[-1],
+        )
+        for index, total in enumerate(totals)
+        if total
+    ]
+    unserved = float(counts[sizes > gears[-1]].sum() / counts.sum())
+    return Histogram(name, bars, _marks(gears, len(totals) * step), int(totals.max()), unserved)
 
 
 def _marks(gears: list[int], span: int) -> list[Mark]:

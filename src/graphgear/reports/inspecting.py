@@ -1,10 +1,10 @@
 """What a model or a compiled model holds, as plain data."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from graphgear.compiler.deciders import Decided, Deciders
 from graphgear.compiler.dimensions import declared_dimensions, free_dimensions, symbolic_shapes
@@ -22,7 +22,9 @@ from graphgear.passes.specialiser import FoldOptions, Specialiser
 from graphgear.passes.specialiser.symbols import Symbols
 from graphgear.plan.reading import read_plan
 from graphgear.plan.schema import Block, Dimension, Dynamic, Endpoint, Gear, OnMiss, PaddedAxis
+from graphgear.reports.inner_sizes import InnerSizeFacts
 from graphgear.reports.masks import MaskFacts, mask_facts
+from graphgear.reports.static_parts import StaticFacts, static_facts
 from graphgear.reports.suggesting import suggest_command
 from graphgear.sizes.expressions import Expr, symbol
 
@@ -52,6 +54,7 @@ class ModelFacts:
     control_flow: list[Decided]
     data_dependent_sizes: dict[str, str]
     """Each node from which on the input shapes do not give the sizes, with the cause."""
+    inner_sizes: list[InnerSizeFacts]
     command: str
     command_compiles: bool
     mask_refusal: str | None
@@ -73,18 +76,19 @@ class CompiledFacts:
     on_miss: OnMiss
     padding: list[PaddedAxis]
     masks: MaskFacts | None
+    static: StaticFacts
     pinned: list[str]
     dynamic: list[Dynamic]
     warnings: list[str]
 
 
-def inspect_model(path: Path) -> ModelFacts:
+def inspect_model(path: Path, sample: Mapping[str, Any] | None = None) -> ModelFacts:
     program = load(path)
     main, operators, weights = program.main, count_operators(program.graphs), weight_bytes(program.graphs)
     inline_calls(program)
     remove_dead_code(program)
     control_flow = Deciders(main).control_flow
-    suggestion = suggest_command(path, program, control_flow)
+    suggestion = suggest_command(path, program, control_flow, sample)
     certain = {
         node.describe(): "data decides the size" for node in all_nodes(main) if operator_of(node.op).sized_by_data
     }
@@ -99,6 +103,7 @@ def inspect_model(path: Path) -> ModelFacts:
         weight_bytes=weights,
         control_flow=control_flow,
         data_dependent_sizes=certain if suggestion.dynamic is None else suggestion.dynamic,
+        inner_sizes=list(suggestion.inner_sizes),
         command=suggestion.command,
         command_compiles=suggestion.dynamic is not None,
         mask_refusal=suggestion.mask_refusal,
@@ -120,6 +125,7 @@ def inspect_compiled(path: Path) -> CompiledFacts:
         on_miss=plan.on_miss,
         padding=plan.padding.axes if plan.padding else [],
         masks=mask_facts(plan),
+        static=static_facts(plan),
         pinned=list(plan.pins),
         dynamic=plan.report.dynamic,
         warnings=plan.report.warnings,

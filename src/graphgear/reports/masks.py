@@ -8,6 +8,8 @@ from graphgear.plan.routes import route_table
 from graphgear.plan.schema import Plan, Requirement
 from graphgear.sizes.expressions import symbol
 
+_ANY_NUMBER = (-(2**63), 2**63 - 1)
+
 Span = tuple[int, int]
 """The least size and the most."""
 
@@ -56,11 +58,12 @@ def mask_facts(plan: Plan) -> MaskFacts | None:
         for each in plan.masking.dimensions
     ]
     names = [each.name for each in dimensions]
+    found = [inner.name for gear in plan.gears if gear.masks for inner in gear.masks.inner]
     needs = [
-        Need(_condition(each, names), each.node)
+        Need(_condition(each, names, found), each.node)
         for gear in plan.gears
         if gear.masks
-        for each in gear.masks.requirements
+        for each in (*gear.masks.requirements, *gear.masks.inner_requirements)
     ]
     return MaskFacts(dimensions, list(dict.fromkeys(needs)), plan.report.masked)
 
@@ -79,8 +82,8 @@ def _merged(spans: Iterable[Span]) -> list[Span]:
     return merged
 
 
-def _condition(requirement: Requirement, names: Iterable[str]) -> str:
-    symbols = {name: symbol(name) for name in names}
+def _condition(requirement: Requirement, names: Iterable[str], found: Iterable[str]) -> str:
+    symbols = {name: symbol(name) for name in names} | {name: symbol(name, *_ANY_NUMBER) for name in found}
     return " or ".join(
         f"{value_of(left, symbols)} {relation} {value_of(right, symbols)}"
         for left, relation, right in requirement.any_of

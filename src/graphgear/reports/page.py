@@ -9,11 +9,12 @@ import jinja2
 from graphgear.base.wording import counted, show_bytes
 from graphgear.files.staging import write_text
 from graphgear.plan.reading import read_plan
-from graphgear.plan.schema import Buffer, Gear, Plan, gear_shapes
+from graphgear.plan.schema import Buffer, Code, Gear, Plan, gear_shapes
 from graphgear.reports import diagram
 from graphgear.reports.histogram import histograms
 from graphgear.reports.inspecting import stored_bytes
 from graphgear.reports.masks import mask_facts, show_range
+from graphgear.reports.static_parts import codes_of, first_gear_operators, show_block, show_inner_size, static_facts
 from graphgear.traffic.reading import read_traffic
 
 _MAX_DIAGRAMS = 4
@@ -29,11 +30,14 @@ def write_report(compiled: Path, target: Path, traffic: Path | None = None, keep
         lstrip_blocks=True,
     )
     environment.filters |= {"bytes": show_bytes, "counted": counted, "shape": _shape, "number": "{:,}".format}
+    environment.filters |= {"block": show_block, "inner": show_inner_size}
     stored = stored_bytes(compiled)
     page = environment.get_template("report.html").render(
         title=compiled.resolve().name,
         plan=plan,
         masks=mask_facts(plan),
+        static=static_facts(plan),
+        nodes_after=sum(first_gear_operators(plan).values()),
         taken=_taken,
         operators=_operators(plan),
         stored=stored,
@@ -47,22 +51,22 @@ def write_report(compiled: Path, target: Path, traffic: Path | None = None, keep
 
 
 def _operators(plan: Plan) -> list[tuple[str, int, int]]:
-    before, after = plan.report.operators_before, plan.report.operators_after
+    before, after = plan.report.operators_before, first_gear_operators(plan)
     rows = [(name, before.get(name, 0), after.get(name, 0)) for name in sorted({*before, *after})]
     return sorted(rows, key=lambda row: -max(row[1:]))
 
 
 def _diagrams(plan: Plan) -> list[dict[str, Any]]:
     """One for each form of control flow, with the gears that have it."""
-    forms: dict[object, list[int]] = {}
-    for index, gear in enumerate(plan.gears):
-        if gear.code and len(gear.code.segments) > 1:
-            form = [(segment.name, [step.op for step in segment.steps]) for segment in gear.code.segments]
-            forms.setdefault(repr(form), []).append(index)
+    forms: dict[object, dict[int, Code]] = {}
+    for number, gear in enumerate(plan.gears, 1):
+        for code in codes_of(plan, gear.code, only_largest=True):
+            if len(code.segments) > 1:
+                form = [(segment.name, [step.op for step in segment.steps]) for segment in code.segments]
+                forms.setdefault(repr(form), {})[number] = code
     return [
-        {"gears": [index + 1 for index in gears], "layout": diagram.lay_out(code, plan)}
-        for gears in list(forms.values())[:_MAX_DIAGRAMS]
-        if (code := plan.gears[gears[0]].code)
+        {"gears": list(codes), "layout": diagram.lay_out(codes[min(codes)], plan)}
+        for codes in list(forms.values())[:_MAX_DIAGRAMS]
     ]
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,9 +13,13 @@ from graphgear.plan.schema import Plan, gear_shapes
 from graphgear.probing.comparing import Difference, Expected, compare
 from graphgear.probing.probes import Probes
 from graphgear.probing.reference import Run
+from graphgear.reports.compiled_runs import NeedsLargerGear
 from graphgear.reports.trials import Trial
 
 Feeds = Mapping[str, Any]
+
+_MAX_DRAWS = 10
+"""A size that is itself random stays at one value in the original and at another in the gears once in a million."""
 
 
 class Finding(NamedTuple):
@@ -28,6 +33,8 @@ class Finding(NamedTuple):
     """The original's reason, if it answered no request."""
     is_skipped: bool = False
     """Whether onnxruntime is no judge of it."""
+    is_too_large: bool = False
+    """Whether every request needed more than the largest gear of an inner size."""
 
 
 class SideBySide:
@@ -39,10 +46,16 @@ class SideBySide:
         self._random_names = random_names
         self._pins = {name: to_array(data) for name, data in plan.pins.items()}
         self._own_shapes = [gear_shapes(gear) for gear in plan.gears]
+        self._has_inner_gears = any(inner.gears for inner in plan.report.inner)
 
     def run(self, trial: Trial, turn: int) -> Finding:
         """A gear's own shapes get every kind of input. The many between get one each, and the kinds take turns."""
         requests = [feeds | self._pins for feeds in self._probes.at(trial.shapes)]
+        if self._has_inner_gears and trial.is_served:
+            tame = self._with_tame_integers(requests[0])
+            requests = list(filter(self._fits, requests)) or list(filter(self._fits, tame))
+            if not requests:
+                return Finding([], [], is_skipped=True, is_too_large=True)
         if trial.shapes in self._own_shapes:
             answers, refusal = self._answers(requests, len(requests))
         else:
@@ -57,7 +70,21 @@ class SideBySide:
         answered = [expected.feeds for expected in answers]
         if not trial.is_served and any(map(_has_an_empty_output, answers)):
             return Finding(answered, [], is_skipped=True)
-        return Finding(answered, list(map(self._differences, answers)), "" if answers else refusal)
+        differences = []
+        for expected in answers:
+            with suppress(NeedsLargerGear):  # A random size may fit once and not again.
+                differences.append(self._differences(expected))
+        if answers and not differences:
+            return Finding([], [], is_skipped=True, is_too_large=True)
+        return Finding(answered, differences, "" if answers else refusal)
+
+    def _fits(self, feeds: Feeds) -> bool:
+        """It is asked first, as a made-up request may cost the original any amount of memory."""
+        try:
+            self._run_compiled(feeds)
+        except RunError as error:
+            return not isinstance(error, NeedsLargerGear)
+        return True
 
     def _answers(self, requests: list[dict[str, Any]], most: int) -> tuple[list[Expected], str]:
         answers, refusal = [], ""
@@ -87,17 +114,27 @@ class SideBySide:
         feeds = expected.feeds
         try:
             outputs = self._run_compiled(feeds)
-            wanted_again, got_again = (
-                (self._original(feeds), self._run_compiled(feeds)) if self._random_names else ({}, {})
-            )
+            wanted, got = [expected.outputs], [outputs]
+            while self._needs_another_draw(wanted, got):
+                wanted.append(self._original(feeds))
+                got.append(self._run_compiled(feeds))
+        except NeedsLargerGear:
+            raise
         except RunError as error:
             return dict.fromkeys(expected.outputs, _failure(error.cause))
         return {
-            name: _as_random([expected.outputs[name], wanted_again[name]], [got, got_again[name]])
+            name: _as_random([draw[name] for draw in wanted], [draw[name] for draw in got])
             if name in self._random_names
-            else expected.compare(name, got)
-            for name, got in outputs.items()
+            else expected.compare(name, value)
+            for name, value in outputs.items()
         }
+
+    def _needs_another_draw(self, wanted: list[dict[str, Any]], got: list[dict[str, Any]]) -> bool:
+        """Two tell whether an output varies. Shapes that differ need more, as a size may be random too."""
+        return len(got) < _MAX_DRAWS and any(
+            len(got) == 1 or _shapes_differ([draw[name] for draw in wanted], [draw[name] for draw in got])
+            for name in self._random_names & got[0].keys()
+        )
 
     def _run_compiled(self, feeds: Feeds) -> dict[str, Any]:
         return self._compiled({port.name: feeds[port.name] for port in self._plan.inputs if port.name in feeds})
@@ -109,17 +146,33 @@ def _has_an_empty_output(expected: Expected) -> bool:
 
 
 def _as_random(wanted: list[Any], got: list[Any]) -> Difference:
-    """Given two runs of each model: the types must agree, and what varies in the original must still vary."""
+    """Given runs of each model: types, shapes and finiteness must agree, and what varies must still vary."""
     kinds = [
         (value.dtype, value.ndim) if isinstance(value, np.ndarray) else type(value) for value in (wanted[0], got[0])
     ]
     if kinds[0] != kinds[1]:
         return _failure("the element type or the rank differs")
+    if _shapes_differ(wanted, got):
+        return _failure(f"the shapes {list(wanted[0].shape)} and {list(got[0].shape)} differ")
+    if all(map(_is_finite, wanted)) and not any(map(_is_finite, got)):
+        return _failure("it holds infinities or NaNs, and the original does not")
     # A few coin tosses may well repeat, and real numbers do not.
-    must_vary = isinstance(got[0], np.ndarray) and len(np.unique(wanted[0])) > 2 and not compare(*wanted).is_rounding
-    if must_vary and np.array_equal(*got):
+    must_vary = (
+        isinstance(got[0], np.ndarray) and len(np.unique(wanted[0])) > 2 and not compare(*wanted[:2]).is_rounding
+    )
+    if must_vary and np.array_equal(*got[:2]):
         return _failure("it is no longer random")
-    return Difference(0.0, 0.0, True, "only its type is compared, and that it varies")
+    return Difference(0.0, 0.0, True, "only its type, shape and finiteness are compared, and that it varies")
+
+
+def _shapes_differ(wanted: list[Any], got: list[Any]) -> bool:
+    """Whether an axis has one size in all runs of the original, and another in all runs of the gears."""
+    sizes = [map(set, zip(*(getattr(value, "shape", ()) for value in draws))) for draws in (wanted, got)]
+    return any(len(one) == len(other) == 1 and one != other for one, other in zip(*sizes))
+
+
+def _is_finite(value: Any) -> bool:
+    return not isinstance(value, np.ndarray) or value.dtype.kind != "f" or bool(np.isfinite(value).all())
 
 
 def _failure(note: str) -> Difference:

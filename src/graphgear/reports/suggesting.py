@@ -1,19 +1,22 @@
 """A compile command for a model, with example sizes at which it has been seen to compile."""
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from graphgear.base.wording import compile_command_line, gear_flags
+from graphgear.base.wording import compile_command_line, gear_flags, inner_gear_flags
+from graphgear.compiler.compiled import Compiled
 from graphgear.compiler.deciders import Decided
 from graphgear.compiler.dimensions import DerivedDimension, declared_dimensions
 from graphgear.compiler.pipeline import compile as compile_model
 from graphgear.core.program import Program
 from graphgear.core.types import TensorType
-from graphgear.errors import GraphgearError, ShapeError
+from graphgear.errors import GraphgearError, ShapeError, UsageError
 from graphgear.plan.schema import Dimension, OnMiss
 from graphgear.probing.roles import role_of
+from graphgear.reports.inner_sizes import InnerSizeFacts, gears_around, size_in_sample
 
 _LENGTHS = (32, 64, 48, 128, 256, 512, 1024, 16, 8, 4, 2)
 _IMAGE_SIDES = (320, 640, 224, 48, 32, 64)
@@ -25,9 +28,12 @@ class Suggestion(NamedTuple):
     dynamic: dict[str, str] | None
     """What the command leaves dynamic, and why. None if it does not compile."""
     mask_refusal: str | None = None
+    inner_sizes: Sequence[InnerSizeFacts] = ()
 
 
-def suggest_command(path: Path, program: Program, control_flow: Sequence[Decided]) -> Suggestion:
+def suggest_command(
+    path: Path, program: Program, control_flow: Sequence[Decided], sample: Mapping[str, Any] | None = None
+) -> Suggestion:
     main = program.main
     switches = {name for piece in control_flow if piece.decided_by == "input" for name in piece.inputs}
     # A pin changes what the model does, so one is offered only where the model itself names a value.
@@ -47,12 +53,20 @@ def suggest_command(path: Path, program: Program, control_flow: Sequence[Decided
         return compile_command_line(path, [*shape_flags, *gear_flags(rows), *pin_flags, *more])
 
     def masked_if_possible(rows: list[dict[str, int]], dynamic: dict[str, str]) -> Suggestion:
-        if all(size <= 1 for row in rows for size in row.values()):
+        has_bounds = any(size > 1 for row in rows for size in row.values())
+        if not has_bounds and not dynamic:
             return Suggestion(command(rows), dynamic)
-        refusal = _refusal(program, gears=[rankless], dims=rows, pin=pins, on_miss="mask")
-        return Suggestion(command(rows) if refusal else command(rows, ("--on-miss", "mask")), dynamic, refusal)
+        options = {"gears": [rankless], "dims": rows, "pin": pins, "on_miss": "mask"}
+        masked = _attempt(program, **options)
+        if isinstance(masked, str):
+            return Suggestion(command(rows), dynamic, masked)
+        if not has_bounds and not masked.inner_sizes:
+            return Suggestion(command(rows), dynamic)
+        inner = _with_inner_gears(program, masked, sample, options)
+        flags = inner_gear_flags({each.name: each.suggested_gears for each in inner if each.suggested_gears})
+        return Suggestion(command(rows, ("--on-miss", "mask"), *flags), dynamic, None, inner)
 
-    attempts = list(_attempts(dimensions, program))
+    attempts = [[_sizes_of(sample, dimensions)]] if sample else list(_attempts(dimensions, program))
     for rows in attempts:
         found = []
         for row in rows:
@@ -73,21 +87,60 @@ def suggest_command(path: Path, program: Program, control_flow: Sequence[Decided
     return Suggestion(command(attempts[0][:_EXAMPLES]), None)
 
 
-def suggest_on_miss(program: Program, rows: list[dict[str, int]]) -> tuple[OnMiss, str | None]:
+def suggest_on_miss(
+    program: Program, rows: list[dict[str, int]], inner: Mapping[str, Sequence[int]]
+) -> tuple[OnMiss, str | None]:
     """How these gears can serve the sizes between them. If that is not by masks, also why."""
-    refusal = _refusal(program, dims=rows, on_miss="mask")
-    if refusal is None or _refusal(program, dims=rows, on_miss="dynamic"):
+    refusal = _attempt(program, dims=rows, on_miss="mask", inner_dims=inner or None)
+    if not isinstance(refusal, str) or isinstance(_attempt(program, dims=rows, on_miss="dynamic"), str):
         return "mask", None  # If both fail, masks are not the cause, and the command's own message will name it.
     return "dynamic", refusal
 
 
-def _refusal(program: Program, **options: Any) -> str | None:
+def _with_inner_gears(
+    program: Program, compiled: Compiled, sample: Mapping[str, Any] | None, options: Mapping[str, Any]
+) -> list[InnerSizeFacts]:
+    """While heavy work is dynamic, the next size without a bound gets gears. That may give later ones a bound."""
+    gears: dict[str, list[int]] = {}
+    tried: set[str] = set()
+
+    @cache
+    def in_sample(name: str) -> int | None:
+        return size_in_sample(program, name, sample) if sample else None
+
+    while compiled.dynamic:
+        name = next((each.name for each in compiled.inner_sizes if each.bound is None and each.name not in tried), None)
+        if name is None:
+            break
+        tried.add(name)
+        more = gears | {name: gears_around(in_sample(name))}
+        if not isinstance(geared := _attempt(program, inner_dims=more, **options), str):
+            compiled, gears = geared, more
+    return [
+        InnerSizeFacts(each.name, each.node, None if each.gears else each.bound, in_sample(each.name), each.gears)
+        for each in compiled.inner_sizes
+    ]
+
+
+def _sizes_of(sample: Mapping[str, Any], dimensions: Sequence[Dimension]) -> dict[str, int]:
+    sizes = {}
+    for dimension in dimensions:
+        name, axis = dimension.places[0]
+        if name not in sample or axis >= sample[name].ndim:
+            raise UsageError(
+                f'the sample has no input "{name}" with an axis {axis}', fix="Give an array for each input."
+            )
+        sizes[dimension.name] = sample[name].shape[axis]
+    return sizes
+
+
+def _attempt(program: Program, **options: Any) -> Compiled | str:
+    """The result of a compile, or why there is none."""
     try:
         with warnings.catch_warnings(action="ignore"):
-            compile_model(program, **options)
+            return compile_model(program, **options)
     except GraphgearError as error:
         return f"{error.cause}, at {error.where['node']}" if error.where.get("node") else error.cause
-    return None
 
 
 def _empties_an_axis(row: dict[str, int], derived: Sequence[DerivedDimension]) -> bool:

@@ -13,6 +13,7 @@ import onnx
 from graphgear.compiler.gears import resolve_gears
 from graphgear.compiler.interface import choose_outputs, pin_inputs
 from graphgear.compiler.overriding import follow_sizes, free_fixed_axes
+from graphgear.compiler.tails import choose_inputs
 from graphgear.core.program import Program
 from graphgear.errors import RunError, UsageError
 from graphgear.interpreting.interpreter import Interpreter
@@ -31,6 +32,7 @@ from graphgear.reports.side_by_side import Finding, SideBySide
 from graphgear.reports.trials import Trial, choose_trials
 
 _NEVER_RUN = "it was not run: each size that was tried is refused, or goes to another gear"
+_TOO_LARGE = "it was not run: each request needs more than the largest gear of an inner size"
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,10 @@ class OutputCheck:
 
 @dataclass(frozen=True)
 class ShapeCheck:
-    """Input shapes that were tried. "refused" means by both models, and "skipped" that an axis was empty."""
+    """Input shapes that were tried. "refused" means by both models.
+
+    "skipped" means that an axis was empty, or that each request was past the largest gear of an inner size.
+    """
 
     gear: int
     shapes: dict[str, tuple[int, ...]]
@@ -62,6 +67,8 @@ class Verification:
     unreached: list[str]
     """The branches and loop bodies that no request ran."""
     shapes: list[ShapeCheck] = field(default_factory=list)
+    untried: list[int] = field(default_factory=list)
+    """The gears on which no request could be tried, as each was past the largest gear of an inner size."""
 
 
 def verify(
@@ -99,22 +106,26 @@ def verify(
             findings.append((trial, finding._replace(answered=[])))
             shapes.append(_shape_check(trial, finding))
         outputs += _output_checks(plan, gear, findings, random_names)
+    untried = sorted({check.gear for check in outputs if check.note == _TOO_LARGE})
     passed = all(check.verdict != "differs" for check in outputs)
-    return Verification(passed, outputs, _unreached(program, plan, tracer), shapes)
+    return Verification(passed, outputs, _unreached(program, plan, tracer), shapes, untried)
 
 
 def _reference(
     original: str | os.PathLike[str] | onnx.ModelProto, program: Program, plan: Plan, sample: Mapping[str, Any] | None
 ) -> Run:
-    """Also cuts `program` at the plan's outputs."""
+    """Also cuts `program` at the plan's inputs and outputs."""
     main, outputs = program.main, [port.name for port in plan.outputs]
+    is_cut = bool(plan.report.new_inputs) or not set(outputs) <= {port.name for port in main.ports}
+    if plan.report.new_inputs:
+        choose_outputs(main, outputs)
+        choose_inputs(program, plan.report.new_inputs)
     given = {*plan.pins, *(port.name for port in plan.inputs)}
     if not {p.name for p in main.parameters if p.default is None} <= given <= {p.name for p in main.parameters}:
         raise UsageError(
             "the compiled model was not made from this original: their inputs differ",
             fix="Give the original first, and then what was compiled from it.",
         )
-    is_cut = not set(outputs) <= {port.name for port in main.ports}
     choose_outputs(main, outputs)
     if plan.report.overridden:
         return _with_overridden_sizes(program, plan, sample)
@@ -142,6 +153,8 @@ def _output_checks(
     plan: Plan, gear: int, findings: list[tuple[Trial, Finding]], random_names: set[str]
 ) -> list[OutputCheck]:
     compared = [(trial, by_output) for trial, finding in findings for by_output in finding.differences]
+    if not compared and any(finding.is_too_large for _, finding in findings):
+        return [OutputCheck(gear, port.name, "same", None, None, _TOO_LARGE) for port in plan.outputs]
     if not compared:
         for trial, finding in findings:
             if trial.is_served:

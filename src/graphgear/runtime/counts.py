@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from graphgear.base.wording import INNER_COLUMN
 from graphgear.errors import UsageError
 from graphgear.files.staging import write_text
 from graphgear.plan.schema import Dimension
@@ -85,6 +86,7 @@ class Tally:
                 rows[(*(shapes[slot][axis] for slot, axis in places), *inner)] += count
         text = io.StringIO()
         writer = csv.writer(text, lineterminator="\n")
-        writer.writerow([*(dimension.name for dimension in self._dimensions), *counts.inner, "count"])
+        inner_columns = [INNER_COLUMN + name for name in counts.inner]
+        writer.writerow([*(dimension.name for dimension in self._dimensions), *inner_columns, "count"])
         writer.writerows([*sizes, count] for sizes, count in sorted(rows.items()))
         write_text(Path(path), text.getvalue())

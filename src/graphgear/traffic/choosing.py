@@ -1,7 +1,7 @@
 """`choose_gears`: the gears that waste least, beside the usual choices."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from graphgear.base.limits import MAX_GEARS, MAX_TRAFFIC_DIMENSIONS
 from graphgear.errors import LimitError, UsageError
 from graphgear.traffic.one_dimension import Numbers, best_sizes
-from graphgear.traffic.reading import read_traffic
+from graphgear.traffic.reading import Traffic, read_traffic
 from graphgear.traffic.several_dimensions import good_gears, serving_gears, work
 
 
@@ -28,6 +28,9 @@ class GearChoice:
     shares: list[float]
     """The share of the requests that each gear serves."""
     requests: int
+    inner_gears: dict[str, list[int]] = field(default_factory=dict)
+    """Ready for `compile(inner_dims=...)`. Each inner size is planned alone, and is no part of the figures above."""
+    inner_waste: dict[str, float] = field(default_factory=dict)
 
 
 def choose_gears(traffic: str | os.PathLike[str], gears: int = 4) -> GearChoice:
@@ -37,7 +40,27 @@ def choose_gears(traffic: str | os.PathLike[str], gears: int = 4) -> GearChoice:
     if gears > MAX_GEARS:
         raise LimitError(f"{gears:,} gears are past the limit of {MAX_GEARS:,}", fix="Ask for fewer.")
     table = read_traffic(Path(traffic))
+    inner = [_choice(_without_zeros(each), gears, traffic) for each in table.inner]
+    names = [each.names[0] for each in table.inner]
+    return replace(
+        _choice(table, gears, traffic),
+        inner_gears={name: [gear[name] for gear in choice.gears] for name, choice in zip(names, inner)},
+        inner_waste={name: choice.waste for name, choice in zip(names, inner)},
+    )
+
+
+def _without_zeros(inner: Traffic) -> Traffic:
+    """A 0 may stand for a request that was refused before the size was known, and deserves no gear."""
+    needed = inner.sizes[:, 0] > 0
+    if not needed.any():
+        return replace(inner, sizes=inner.sizes + 1)
+    return Traffic(inner.names, inner.sizes[needed], inner.counts[needed])
+
+
+def _choice(table: Traffic, gears: int, traffic: str | os.PathLike[str]) -> GearChoice:
     sizes, counts = table.sizes, table.counts
+    if not table.names:
+        return GearChoice([{}], 0.0, True, 0.0, 0.0, 0.0, [1.0], int(counts.sum()))
     if len(table.names) > MAX_TRAFFIC_DIMENSIONS or sizes.max() * float(counts.sum()) >= 2**61:
         raise LimitError(
             f"{traffic} has more than {MAX_TRAFFIC_DIMENSIONS} dimensions, or its sizes times its counts pass 2^61",

@@ -5,18 +5,20 @@ import re
 import warnings
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
 
 import numpy as np
 import numpy.typing as npt
 
+from graphgear.base.wording import INNER_COLUMN
 from graphgear.errors import GraphgearWarning, TrafficError
 from graphgear.sizes.dimension_names import find_formulas
 
 _DELIMITERS = ",;\t|"
 _COUNT = "count"
+_INNER = re.compile(rf"{INNER_COLUMN}(.+:\d.*)", re.IGNORECASE)
 _LOOKS_NUMERIC = re.compile(r"[-+]?[.,]?\d[\d.,' \u00a0\u202f]*([eE][-+]?\d+)?")
 # Three zeros after the mark would be a thousand in some countries, and one in others.
 _WHOLE = re.compile(r"\+?(\d{1,15})([.,]0{1,2})?")
@@ -33,6 +35,8 @@ class Traffic:
     names: list[str]
     sizes: npt.NDArray[np.int64]
     counts: npt.NDArray[np.int64]
+    inner: list["Traffic"] = field(default_factory=list)
+    """A table of one column for each inner size, whose name keeps its letter case."""
 
 
 def read_traffic(path: Path) -> Traffic:
@@ -45,9 +49,26 @@ def read_traffic(path: Path) -> Traffic:
     except UnicodeError as error:
         raise TrafficError(f"{path} is not UTF-8 text", fix='Save it as "CSV UTF-8".') from error
     try:
-        return _without_derived_columns(_Table(path, lines).traffic())
+        return _without_derived_columns(_with_inner_sizes_apart(_Table(path, lines).traffic()))
     except csv.Error as error:
         raise TrafficError(f"{path} is not a CSV file: {error}", fix=_LAYOUT) from error
+
+
+def _with_inner_sizes_apart(traffic: Traffic) -> Traffic:
+    """Their gears are a choice of their own."""
+    marked = {column: match[1] for column, name in enumerate(traffic.names) if (match := _INNER.fullmatch(name))}
+    if not marked:
+        return traffic
+    outer = [column for column in range(len(traffic.names)) if column not in marked]
+    inner = [_distinct([name], traffic.sizes[:, [column]], traffic.counts) for column, name in marked.items()]
+    names = [traffic.names[column] for column in outer]
+    return replace(_distinct(names, traffic.sizes[:, outer], traffic.counts), inner=inner)
+
+
+def _distinct(names: list[str], sizes: npt.NDArray[np.int64], counts: npt.NDArray[np.int64]) -> Traffic:
+    order = np.lexsort(sizes.T[::-1]) if names else np.arange(len(counts))
+    firsts = np.flatnonzero(np.r_[True, np.diff(sizes[order], axis=0).any(axis=1)])
+    return Traffic(names, sizes[order][firsts], np.add.reduceat(counts[order], firsts))
 
 
 def _without_derived_columns(traffic: Traffic) -> Traffic:
@@ -60,7 +81,7 @@ def _without_derived_columns(traffic: Traffic) -> Traffic:
         name for name, formula in formulas.items() if all(formula.size(sizes) == sizes[name] for sizes in requests)
     }
     kept = [column for column, name in enumerate(traffic.names) if name not in derived]
-    return Traffic([traffic.names[column] for column in kept], traffic.sizes[:, kept], traffic.counts)
+    return Traffic([traffic.names[column] for column in kept], traffic.sizes[:, kept], traffic.counts, traffic.inner)
 
 
 class _Table:
@@ -69,7 +90,7 @@ class _Table:
         self.lines = lines
         self.start = self._find_header()
         self.delimiter = _delimiter(lines[self.start])
-        self.names = [name.casefold() for name in _cells(lines[self.start].removeprefix(_COMMENT), self.delimiter)]
+        self.names = _column_names(_cells(lines[self.start].removeprefix(_COMMENT), self.delimiter))
         # Most lines are digits alone, and this reads those several times as fast as the csv module.
         self._plain_row = re.compile(re.escape(self.delimiter).join([r' *"?(\d{1,15})"? *'] * len(self.names)))
 
@@ -90,10 +111,7 @@ class _Table:
         if not 0 < weights.sum() < 2**53:
             raise TrafficError(f"{self.path} holds {'too many' if weights.any() else 'no'} requests", fix=_LAYOUT)
         sizes = table[weights > 0][:, [column for column, name in enumerate(names) if name != _COUNT]]
-        order = np.lexsort(sizes.T[::-1])
-        firsts = np.flatnonzero(np.r_[True, np.diff(sizes[order], axis=0).any(axis=1)])
-        counts = np.add.reduceat(weights[weights > 0][order].astype(np.int64), firsts)
-        return Traffic([name for name in names if name != _COUNT], sizes[order][firsts], counts)
+        return _distinct([name for name in names if name != _COUNT], sizes, weights[weights > 0].astype(np.int64))
 
     def _find_header(self) -> int:
         """The header is the last line of words alone before the numbers start. Any line above it is a title."""
@@ -135,7 +153,7 @@ class _Table:
         if _is_blank(line) or line.startswith(_COMMENT):
             return []
         cells = _cells(line, self.delimiter)
-        if [cell.casefold() for cell in cells] == self.names:  # Files that were joined repeat their header.
+        if _column_names(cells) == self.names:  # Files that were joined repeat their header.
             return []
         for index, cell in enumerate(cells):
             if cell and not any(self.names[index : index + 1]):
@@ -160,6 +178,10 @@ class _Table:
 
     def _fault(self, line: str, cause: str, fix: str) -> TrafficError:
         return TrafficError(f"{self.path}, line {self.lines.index(line, self.start) + 1}: {cause}", fix=fix)
+
+
+def _column_names(cells: list[str]) -> list[str]:
+    return [cell if _INNER.fullmatch(cell) else cell.casefold() for cell in cells]
 
 
 def _is_blank(line: str) -> bool:
