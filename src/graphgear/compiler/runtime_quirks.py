@@ -40,12 +40,12 @@ def spell_failures(program: Program) -> None:
 
 
 def also_failing_on_openvino(b: Builder, looked_up: Value, excess: Value, reason: str) -> Value:
-    """The scalar as a vector, unless `excess` is above 0.
+    """The one element of `looked_up`, unless `excess` is above 0.
 
-    OpenVINO answers a lookup that is out of range with 0, but it does refuse to broadcast two elements to three.
+    OpenVINO answers a lookup that is out of range with 0, and trusts a Reshape that has only one open size.
     """
-    pair = b.Add(looked_up, [0, 0])
-    checked: Value = b.ReduceMax(b.Expand(pair, b.Add(excess, [2]), name=f"refused, as {reason}"))
+    square = b.Reshape(looked_up, b.Add(excess, [1, 1]), name=f"refused, as {reason}")
+    checked: Value = b.ReduceMax(square, keepdims=0)
     return checked
 
 
