@@ -225,3 +225,11 @@ def test_verify_compares_the_shapes_and_finiteness_of_random_outputs(cli, other,
 def test_verify_allows_a_size_that_is_random(cli):
     text = "g (float[n] x) => (float[?] y) { r = RandomNormalLike(x) hit = Less(r, x) y = Compress(x, hit) }"
     assert "Verified" in cli("compile", model(text), "-o", "out", "--dim", "n=9", *MASKS, "--verify").out
+
+
+def test_attention_counts_as_heavy_work(cli):
+    text = """g (float[1, n, 8] x) => (float[1, n, 8] y) {
+        y = com.microsoft.MultiHeadAttention<num_heads = 2>(x, x, x)
+    }"""
+    path = saved(parse(text, domains={"com.microsoft": 1}), "m.onnx")
+    assert static_facts(cli, "compile", path, "-o", "out", "--dim", "n=5")["multiply_adds"]["static"] == 2 * 5 * 5 * 8

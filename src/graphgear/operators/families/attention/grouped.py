@@ -9,7 +9,7 @@ from graphgear.core.types import TensorType, Type
 from graphgear.operators.call import OpCall
 from graphgear.operators.families.attention.grouped_spelling import spelled_out
 from graphgear.operators.families.attention.grouped_step import Slot, Step, head_width, past_length
-from graphgear.operators.families.attention.heads import asks_for, assume_shape
+from graphgear.operators.families.attention.heads import asks_for, assume_shape, attention_work
 from graphgear.operators.masks.buffers import NoMaskRule
 from graphgear.operators.masks.call import MaskCall, Masked, finite_by_weights
 from graphgear.operators.masks.toolkit import Masks
@@ -126,6 +126,10 @@ def _by_the_kernel(step: Step) -> list[Any]:
 
 OPERATORS = {
     "com.microsoft.GroupQueryAttention": Operator(
-        _grouped, sizing=(Slot.TOTAL,), mask=_mask_grouped, content=finite_by_weights
+        _grouped,
+        sizing=(Slot.TOTAL,),
+        multiply_adds=lambda call, result: attention_work(call, result, Slot.KEY, Slot.PAST_KEY),
+        mask=_mask_grouped,
+        content=finite_by_weights,
     ),
 }

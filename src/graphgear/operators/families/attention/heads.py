@@ -8,7 +8,7 @@ from graphgear.operators.masks.buffers import Buffer, Content
 from graphgear.operators.masks.toolkit import Masks
 from graphgear.sizes.arithmetic import floor_div, maximum, minimum, one_if_less, remainder
 from graphgear.sizes.conditions import equal
-from graphgear.sizes.expressions import Size
+from graphgear.sizes.expressions import Size, product
 
 _SWAP_HEADS_AND_POSITIONS = [0, 2, 1, 3]
 
@@ -19,6 +19,13 @@ def by_head(dims: Sizes, heads: int) -> Sizes:
         return dims
     batch, length, width = dims
     return batch, heads, length, floor_div(width, heads)
+
+
+def attention_work(call: OpCall, result: Sizes, key_slot: int, past_slot: int) -> Size:
+    """The multiply-adds of the scores and of the weighted values, as if both had the result's width."""
+    keys = call.dims(key_slot if call.has(key_slot) else 0)
+    past = call.dims(past_slot)[-2] if call.has(past_slot) else 0
+    return 2 * product(result) * (past + keys[2 if len(keys) == 4 else 1])
 
 
 def assume_shape(call: OpCall, slot: int, wanted: Sizes, what: str, *, broadcasts: int = 0) -> None:

@@ -18,6 +18,7 @@ from graphgear.operators.families.attention.heads import (
     appended,
     asks_for,
     assume_shape,
+    attention_work,
     by_head,
     harmless_keys,
     leading_keys,
@@ -29,7 +30,7 @@ from graphgear.operators.masks.toolkit import Masks
 from graphgear.operators.record import Operator
 from graphgear.sizes.arithmetic import floor_div, one_if_less
 from graphgear.sizes.conditions import at_most, equal
-from graphgear.sizes.expressions import Size
+from graphgear.sizes.expressions import Size, product
 
 _MULTI_HEAD = "com.microsoft.MultiHeadAttention"
 _PROJECTING = "com.microsoft.Attention"
@@ -221,13 +222,32 @@ def _cache_of(op: Op, slot: int) -> tuple[int, int] | None:
     return (_SLOTS[op.kind].past + slot - 1, -2) if has_cache else None
 
 
+def _work(call: OpCall, result: Sizes) -> Size:
+    past = _SLOTS[call.op.kind].past
+    if call.op.kind == _MULTI_HEAD:
+        return attention_work(call, result, 1, past)
+    return product(call.dims()) * call.dims(1)[1] + attention_work(call, result, 0, past)
+
+
 OPERATORS = {
     _MULTI_HEAD: Operator(
-        _multi_head, measurable=True, appends=_cache_of, mask=_mask_multi_head, content=finite_by_weights
+        _multi_head,
+        measurable=True,
+        appends=_cache_of,
+        multiply_adds=_work,
+        mask=_mask_multi_head,
+        content=finite_by_weights,
     ),
     **dict.fromkeys(
         (_PROJECTING, _QUANTISED),
-        Operator(_projecting, measurable=True, appends=_cache_of, mask=_mask_projecting, content=finite_by_weights),
+        Operator(
+            _projecting,
+            measurable=True,
+            appends=_cache_of,
+            multiply_adds=_work,
+            mask=_mask_projecting,
+            content=finite_by_weights,
+        ),
     ),
     "com.microsoft.DecoderMaskedMultiHeadAttention": Operator(measurable=True),
 }
