@@ -29,10 +29,10 @@ def answer(old, new, weights):
 
 
 @cache
-def reader(name):
+def reader(name, folder=FIXTURES):
     if name == "the plain driver":
-        return lambda feeds: list(plain_driver.run(FIXTURES / "bundle", feeds).values())
-    opened = session(FIXTURES / "one-file.onnx") if name == "onnxruntime" else graphgear.Session(FIXTURES / name)
+        return lambda feeds: list(plain_driver.run(folder / "bundle", feeds).values())
+    opened = session(folder / "one-file.onnx") if name == "onnxruntime" else graphgear.Session(folder / name)
     return lambda feeds: opened.run(None, feeds)
 
 
@@ -61,6 +61,17 @@ def test_a_large_batch_is_still_split(name):
 def test_it_still_refuses(name, feeds, cause):
     with pytest.raises(Exception, match=cause):
         reader(name)(feeds)
+
+
+@pytest.mark.parametrize("name", [*READERS, "onnxruntime"])
+def test_inner_sizes_still_choose_their_gears(name):
+    run = reader(name, FIXTURES / "inner")
+    for values, count in [([2], 1), ([3, 1, 3], 3), ([1, 2], 4), ([4, 1, 2, 3], 8)]:
+        x = np.float32(values)
+        wanted = [np.arange(count, dtype=np.float32) * x.sum() - (count - 1), np.unique(x)]
+        assert_same(run({"x": x, "count": np.array([count])}), wanted, 1e-6)
+    with pytest.raises(Exception, match="largest gear"):
+        run({"x": x, "count": np.array([9])})
 
 
 def masks(plan):
