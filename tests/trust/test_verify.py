@@ -226,3 +226,13 @@ def test_a_masked_model_that_runs_on_no_made_up_input_asks_for_a_sample(tmp_path
     with pytest.raises(graphgear.UsageError, match="--sample"):
         masked(tmp_path, text, {"n": 4})
     assert graphgear.verify(parse(text), tmp_path / "out", sample={"at": np.array(1001)}).passed
+
+
+@pytest.mark.parametrize("on_miss", ["error", "mask"])
+def test_each_gear_is_tried_with_the_switch_that_chooses_it(tmp_path, on_miss):
+    text = "g (float[n] x, int64 mode) => (float[n] y) {{ gain = Cast<to = 1>(mode) y = {}(x, gain) }}"
+    model = parse(text.format("Mul"))
+    graphgear.compile(model, dims={"n": 4}, pin={"mode": [1, 7]}, on_miss=on_miss).save(tmp_path / "out")
+    assert graphgear.verify(model, tmp_path / "out").passed
+    dividing = graphgear.verify(parse(text.format("Div")), tmp_path / "out")
+    assert [check.verdict for check in dividing.outputs] == ["same", "differs"]

@@ -50,7 +50,7 @@ class SideBySide:
 
     def run(self, trial: Trial, turn: int) -> Finding:
         """A gear's own shapes get every kind of input. The many between get one each, and the kinds take turns."""
-        requests = [feeds | self._pins for feeds in self._probes.at(trial.shapes)]
+        requests = [self._with_fixed_inputs(feeds, trial) for feeds in self._probes.at(trial.shapes)]
         if self._has_inner_gears and trial.is_served:
             tame = self._with_tame_integers(requests[0])
             requests = list(filter(self._fits, requests)) or list(filter(self._fits, tame))
@@ -78,6 +78,11 @@ class SideBySide:
             return Finding([], [], is_skipped=True, is_too_large=True)
         return Finding(answered, differences, "" if answers else refusal)
 
+    def _with_fixed_inputs(self, feeds: Feeds, trial: Trial) -> dict[str, Any]:
+        """The pins, and the switches that choose the gear."""
+        switches = self._plan.gears[trial.gear].switches
+        return {**feeds, **self._pins, **{name: np.full_like(feeds[name], value) for name, value in switches.items()}}
+
     def _fits(self, feeds: Feeds) -> bool:
         """It is asked first, as a made-up request may cost the original any amount of memory."""
         try:
@@ -100,8 +105,9 @@ class SideBySide:
     def _with_tame_integers(self, feeds: Feeds) -> Iterator[dict[str, Any]]:
         """An index or a length may be too large for a small request. That is no refusal of its shapes."""
         names = [name for name, value in feeds.items() if isinstance(value, np.ndarray) and value.dtype.kind in "iu"]
-        for number in (1, 0) if set(names) - set(self._pins) else ():
-            yield {**feeds, **{name: np.full_like(feeds[name], number) for name in names}, **self._pins}
+        free = set(names) - {*self._pins, *self._plan.gears[0].switches}
+        for number in (1, 0) if free else ():
+            yield {**feeds, **{name: np.full_like(feeds[name], number) for name in free}}
 
     def _if_answered(self, feeds: Feeds, refusal: str) -> list[dict[str, Difference]]:
         try:

@@ -38,13 +38,14 @@ def choose_trials(plan: Plan, seed: int) -> list[Trial]:
     chooser, trials = _Chooser(plan, plan.masking, seed), {}
     for route in chooser.router.table.routes:
         for trial in chooser.for_gear(route):
-            trials[tuple(trial.shapes.values())] = trial
+            trials[*trial.shapes.values(), *plan.gears[trial.gear].switches.values()] = trial
     return sorted(trials.values(), key=lambda trial: trial.gear)
 
 
 class _Chooser:
     def __init__(self, plan: Plan, masking: Masking, seed: int) -> None:
         self.router = Router(plan)
+        self._gears = plan.gears
         self._masking = masking
         self._places = {dimension.name: dimension.places[0] for dimension in masking.dimensions}
         self._random = random.Random(seed)
@@ -92,7 +93,7 @@ class _Chooser:
             for name, shape in self.router.gears[route.gear].items()
         }
         try:
-            choice = self.router.choose(tuple(shapes.values()))
+            choice = self.router.choose(tuple(shapes.values()), tuple(self._gears[route.gear].switches.values()))
         except NoGearError:
             choice = None
         return Trial(choice.gear if isinstance(choice, Padded) else route.gear, shapes, choice is not None)
