@@ -72,7 +72,7 @@ def test_the_page_has_each_section_and_needs_no_network(cli):
     cli("compile", "m.onnx", "-o", "out", "--dim", "N=1,3", "--unroll-limit", "0")
     cli("report", "out", "-o", "r.html", "--traffic", "t.csv")
     page = Page(Path("r.html").read_text())
-    for heading in ("Nodes by operator", "Bytes on disk", "Gears", "Control flow", "Still dynamic", "Requests by N"):
+    for heading in ("Nodes by operator", "Bytes on disk", "Gears", "Control flow", "Static work", "Requests by N"):
         assert heading in page.text
     assert "25% of requests are above the largest gear" in page.text
     assert re.search(r"block-\d+: \d+ node", page.text)
