@@ -22,7 +22,7 @@ def picture(height, width, threshold):
     return {"image": noise(1, 3, height, width, seed=height), "threshold": np.array(threshold, np.float32)}
 
 
-@pytest.mark.parametrize("inner_dims", [None, {"likely_row": [8, 36]}])
+@pytest.mark.parametrize("inner_dims", [None, {"likely_row": [8, 36], "keep": [3, 12]}])
 def test_a_detector_leaves_only_its_suppression_to_the_host(tmp_path, inner_dims):
     gears = [{"height": 12, "width": 16}, {"height": 24, "width": 24}]
     masked = MaskedOutputs(tmp_path, tiny_detector(), gears, require_static=True, inner_dims=inner_dims, tolerance=1e-4)
@@ -131,6 +131,40 @@ def test_each_trip_of_a_loop_selects_anew(tmp_path, select):
     assert not host_operators(masked)
     for n in (1, 3, 6, 7):
         masked.assert_answers({"x": noise(n, seed=n) + 0.5, "trips": np.array(4)})
+
+
+def test_a_loop_may_go_to_the_host_and_back_on_each_trip(tmp_path):
+    text = """g (float[1, n, 4] boxes, float[1, 1, n] scores, int64 trips) => (float y)
+    <bool go = {1}, int64[1] most = {5}, float zero = {0}, float overlap = {0.3}> {
+        y = Loop(trips, go, zero) <body = b (int64 i, bool c, float sum) => (bool on, float more) {
+            moved = Add(scores, sum)
+            mixed = Sin(moved)
+            selected = NonMaxSuppression(boxes, mixed, most, overlap)
+            numbers = Cast<to = 1>(selected)
+            product = MatMul(numbers, w)
+            step = ReduceSum<keepdims = 0>(product)
+            more = Add(sum, step)
+            on = Identity(c)
+        }>
+    }"""
+    masked = MaskedOutputs(tmp_path, parse(text, w=noise(3, 2)), {"n": 8}, require_static=True, tolerance=1e-4)
+    for n in (1, 4, 8):
+        masked.assert_answers({"boxes": noise(1, n, 4), "scores": noise(1, 1, n), "trips": np.array(3)})
+
+
+def test_what_a_loop_makes_longer_gets_gears_after_it(tmp_path):
+    text = """g (float[n, 2] x, int64 trips) => (float[?, 2] y) <bool go = {1}> {
+        rows = Loop(trips, go, x) <body = b (int64 i, bool c, float[?, 2] v) => (bool on, float[?, 2] longer) {
+            longer = Concat<axis = 0>(v, x)
+            on = Identity(c)
+        }>
+        shares = Softmax<axis = 0>(rows)
+        y = MatMul(shares, w)
+    }"""
+    masked = MaskedOutputs(tmp_path, parse(text, w=noise(2, 2)), {"n": 4}, inner_dims=[4, 16], require_static=True)
+    for trips in (0, 1, 4):
+        masked.assert_answers({"x": noise(3, 2), "trips": np.array(trips)})
+    masked.assert_refuses({"x": noise(3, 2), "trips": np.array(5)}, "largest gear")
 
 
 def test_families_of_gears_each_have_their_sections(tmp_path):
