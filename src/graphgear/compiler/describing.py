@@ -1,7 +1,8 @@
 """The part of the plan that describes the interface and the gears, which both outputs share."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
+from graphgear.compiler.carrying import describe_carry
 from graphgear.compiler.describing_masks import (
     describe_gear_masks,
     describe_masking,
@@ -11,11 +12,11 @@ from graphgear.compiler.describing_masks import (
 )
 from graphgear.compiler.dimensions import confirmed_dimensions
 from graphgear.compiler.findings import Findings, count_operators
-from graphgear.compiler.gears import GearShapes
-from graphgear.compiler.masking import MaskCompiler
+from graphgear.compiler.listing import GearList
+from graphgear.compiler.making import MadeGears
 from graphgear.core.graph import Graph
 from graphgear.core.program import Program
-from graphgear.core.types import Array, OptionalType, SequenceType, TensorType, Type, dtype_name, numpy_dtype
+from graphgear.core.types import OptionalType, SequenceType, TensorType, Type, dtype_name, numpy_dtype
 from graphgear.plan.data import written_out
 from graphgear.plan.routes import Place, sizes_by_place
 from graphgear.plan.schema import (
@@ -24,7 +25,6 @@ from graphgear.plan.schema import (
     Buffer,
     Endpoint,
     Gear,
-    OnMiss,
     Padding,
     Plan,
     Report,
@@ -33,17 +33,8 @@ from graphgear.plan.schema import (
 from graphgear.sizes.dimension_names import is_placeholder
 
 
-def describe_plan(
-    source: Program,
-    gears: list[GearShapes],
-    programs: list[Program],
-    on_miss: OnMiss,
-    pins: dict[str, Array],
-    report: Report,
-    padding: Padding | None = None,
-    masks: MaskCompiler | None = None,
-) -> Plan:
-    """`programs` ends with the fallback, if there is one."""
+def describe_plan(source: Program, listed: GearList, made: MadeGears, carry: Mapping[str, str], report: Report) -> Plan:
+    gears, programs, padding, masks = listed.shapes, made.programs, made.padding, made.masks
     findings, described = Findings(), []
     for index, program in enumerate(programs):
         graphs = program.graphs
@@ -63,19 +54,23 @@ def describe_plan(
         for entry, shapes, analysed in zip(described, gears, masks.gears):
             entry.masks = describe_gear_masks(masks.bounds, shapes, analysed)
     inputs, outputs = _ports(source.main, [program.main for program in programs], *_moving(padding, described))
-    return Plan(
-        FORMAT if masks else FIRST_FORMAT,
+    for entry, setting in zip(described, listed.settings):
+        entry.switches = setting
+    plan = Plan(
+        FORMAT if masks or carry or listed.has_switches else FIRST_FORMAT,
         inputs,
         outputs,
         confirmed_dimensions(source.main, gears).independent,
         described[: len(gears)],
-        on_miss,
-        {name: written_out(array) for name, array in pins.items()},
+        made.on_miss,
+        {name: written_out(array) for name, array in listed.pins.items()},
         report,
         padding,
-        described[-1] if on_miss == "dynamic" else None,
+        described[-1] if made.on_miss == "dynamic" else None,
         masking=describe_masking(masks.bounds, masks.gears) if masks else None,
     )
+    describe_carry(plan, carry)
+    return plan
 
 
 def _gear(source: Graph, graph: Graph, nodes: int) -> Gear:

@@ -1,7 +1,6 @@
 """From what the user hands in to a program of our own that is ready to be specialised."""
 
 import os
-from collections.abc import Iterable
 
 import onnx
 
@@ -9,26 +8,16 @@ from graphgear.compiler.findings import count_operators, weight_bytes
 from graphgear.core.graph import Constant
 from graphgear.core.program import Program
 from graphgear.core.types import TensorType
-from graphgear.errors import GearError, UsageError
+from graphgear.errors import GearError
 from graphgear.ir.clones import clone
 from graphgear.ir.verifier import verify
 from graphgear.onnx_io.loading import load
 from graphgear.passes.dead_code import remove_dead_code
-from graphgear.passes.specialiser import FoldOptions, require_inlinable
+from graphgear.passes.specialiser import require_inlinable
 from graphgear.passes.tail_calls import loop_tail_calls
 from graphgear.plan.schema import Report
 
 Model = str | os.PathLike[str] | onnx.ModelProto | Program
-
-
-def fold_options(fold_limit: int, no_fold: Iterable[str], unroll_limit: int) -> FoldOptions:
-    if min(fold_limit, unroll_limit) < 0:
-        raise UsageError("the fold limit and the unroll limit cannot be negative")
-    names = [no_fold] if isinstance(no_fold, str) else list(no_fold)
-    known = {schema.name.casefold(): schema.name for schema in onnx.defs.get_all_schemas()} if names else {}
-    if unknown := [name for name in names if name.casefold() not in known]:
-        raise UsageError(f'there is no operator "{unknown[0]}" to keep from folding', fix="Give a name such as Expand.")
-    return FoldOptions(fold_limit, frozenset(known[name.casefold()] for name in names), unroll_limit)
 
 
 def own_copy(model: Model) -> Program:

@@ -1,17 +1,14 @@
-"""The walks of a compile: one for all gears, with symbols for the sizes that differ, and then one a gear."""
+"""The walk that serves all gears, with symbols for the sizes that differ, and the passes that follow it."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 
-from graphgear.base.limits import MAX_TOTAL_NODES
-from graphgear.compiler.cutting import lowered
 from graphgear.compiler.dimensions import free_dimensions, place_name
 from graphgear.compiler.gears import GearShapes, name_gear
 from graphgear.compiler.stages import StageDumper
 from graphgear.core.analyses import is_recursive
 from graphgear.core.program import Program
 from graphgear.core.types import Dim, TensorType
-from graphgear.errors import InvariantError, LimitError, MaskError, ShapeError
+from graphgear.errors import InvariantError, ShapeError
 from graphgear.ir.verifier import verify
 from graphgear.passes.conv_fusion import fuse_into_conv
 from graphgear.passes.specialiser import Specialiser
@@ -51,32 +48,6 @@ def run_passes(program: Program, passes: Sequence[Pass]) -> None:
         except InvariantError as error:
             error.where["pass"] = getattr(run, "__name__", repr(run))
             raise
-
-
-def make_gears(
-    gears: list[GearShapes], make: Callable[[int], Program], stage: StageDumper, step: OnProgress
-) -> list[Program]:
-    programs = []
-    for index in range(len(gears)):
-        step("specialising gears", index, len(gears))
-        try:
-            programs.append(make(index))
-        except (ShapeError, MaskError) as error:
-            error.where["gear"] = name_gear(gears, index)
-            raise
-        if index == 0 and programs[0].node_count * len(gears) > MAX_TOTAL_NODES:
-            raise LimitError(
-                f"{len(gears)} gears of {programs[0].node_count:,} nodes pass the limit of {MAX_TOTAL_NODES:,} in all",
-                fix="List fewer gears, or lower --unroll-limit.",
-            )
-        stage("gear", programs[-1], f"-{index + 1}")
-        stage("lowered", partial(lowered, programs[-1]), f"-{index + 1}")
-    return programs
-
-
-def exact_gear(shared: Program, settled: Settled | None, specialiser: Specialiser, gear: GearShapes) -> Program:
-    inputs = input_types(shared, gear)
-    return specialiser.run(shared, inputs) if settled is None else specialiser.bind(shared, settled, inputs)
 
 
 def input_types(program: Program, shapes: Mapping[str, Sequence[Dim]]) -> dict[str, TensorType]:

@@ -1,0 +1,50 @@
+"""From what the user said about the inputs to the list of gears. Inputs that are pinned leave the model here."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from graphgear.compiler import interface
+from graphgear.compiler.gears import GearShapes, resolve_gears
+from graphgear.compiler.options import GearOptions
+from graphgear.compiler.overriding import free_fixed_axes
+from graphgear.compiler.switches import Setting, take_switches
+from graphgear.core.graph import Graph
+from graphgear.core.types import Array
+from graphgear.plan.routes import Place
+
+
+@dataclass(frozen=True)
+class GearList:
+    shapes: list[GearShapes]
+    settings: list[Setting]
+    """For each gear, the values of its switches."""
+    pins: dict[str, Array]
+    overridden: dict[Place, int]
+    """The axes that the file fixes and a gear changes, with the file's sizes."""
+    exact: list[str]
+    sample: Mapping[str, Any] | None
+
+    @property
+    def has_switches(self) -> bool:
+        return any(self.settings)
+
+
+def list_gears(main: Graph, options: GearOptions) -> GearList:
+    pin, rows, settings = take_switches(main, options.pin, options.rows)
+    pins = interface.pin_inputs(main, pin, options.shapes)
+    removed = {*pins, *(interface.freeze_defaults(main) if options.freeze_defaults else ())}
+    given = [_without(gear, removed) for gear in options.shapes]
+    overridden = free_fixed_axes(main, given, rows) if options.override_shape else {}
+    return GearList(
+        shapes=resolve_gears(main, given, rows, settings),
+        settings=settings * len(given),
+        pins=pins,
+        overridden=overridden,
+        exact=[place for place in options.exact if place.rpartition(":")[0] not in removed],
+        sample=options.sample and _without(options.sample, removed),
+    )
+
+
+def _without(by_input: Mapping[str, Any], removed: set[str]) -> dict[str, Any]:
+    return {name: value for name, value in by_input.items() if name not in removed}

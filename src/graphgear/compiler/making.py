@@ -1,0 +1,107 @@
+"""From the shared program to one program a gear, under each policy for a request between the gears."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+
+from graphgear.base.limits import MAX_TOTAL_NODES
+from graphgear.compiler.cutting import lowered
+from graphgear.compiler.gears import name_gear
+from graphgear.compiler.listing import GearList
+from graphgear.compiler.masking import Bounds, MaskCompiler
+from graphgear.compiler.options import MissOptions
+from graphgear.compiler.padding import PadOptions, check_padding
+from graphgear.compiler.specialising import OnProgress, input_types
+from graphgear.compiler.stages import StageDumper
+from graphgear.compiler.switches import inputs_read, with_setting
+from graphgear.core.program import Program
+from graphgear.errors import LimitError, MaskError, ShapeError
+from graphgear.passes.masking.sections import Section
+from graphgear.passes.specialiser import Specialiser
+from graphgear.passes.specialiser.binding import Settled
+from graphgear.plan.schema import OnMiss, Padding, Report
+
+_NOTHING_TO_MASK = (
+    "no axis is masked, so only the gears' own shapes are served: an axis is exact where its size is 1, and where "
+    "--input-shape gives it as a number. Give the largest size with --dim, or write -1 there and use --dynamic-dims"
+)
+
+
+@dataclass(frozen=True)
+class MadeGears:
+    on_miss: OnMiss
+    programs: list[Program]
+    """One for each gear, and then the fallback if there is one."""
+    padding: Padding | None = None
+    masks: MaskCompiler | None = None
+
+    @property
+    def sections(self) -> list[list[Section]]:
+        return [gear.masked.sections for gear in self.masks.gears] if self.masks else []
+
+
+@dataclass(frozen=True)
+class GearMaker:
+    source: Program
+    shared: Program
+    settled: Settled | None
+    """What the shared walk found, if it still holds of `shared`."""
+    specialiser: Specialiser
+    gears: GearList
+    stage: StageDumper
+    step: OnProgress
+
+    def make(self, miss: MissOptions, carry: Mapping[str, str], report: Report) -> MadeGears:
+        if miss.policy == "mask":
+            if masked := self._masked(miss, carry):
+                return masked
+            report.warnings.append(_NOTHING_TO_MASK)
+        programs = self._each(self._exact_gear)
+        if miss.policy == "dynamic":
+            return MadeGears("dynamic", [*programs, self.specialiser.run(self.shared, {})])
+        if miss.policy == "pad":
+            options = PadOptions(miss.pad_values, miss.pad_anyway, self.gears.sample, miss.elementwise)
+            padding = check_padding(
+                self.source, self.shared, self.specialiser, self.gears.shapes, programs, options, self.step
+            )
+            return MadeGears("pad", programs, padding)
+        return MadeGears("error", programs)
+
+    def _masked(self, miss: MissOptions, carry: Mapping[str, str]) -> MadeGears | None:
+        """None if no gear has anything to mask."""
+        shapes, settings = self.gears.shapes, self.gears.settings
+        bounds = Bounds(
+            self.source.main, shapes, self.gears.exact, inputs_read(self.shared, settings, self.specialiser)
+        )
+        masks = MaskCompiler(
+            self.shared, bounds, self.specialiser, miss.elementwise, miss.inner_gears, miss.on_host, carry
+        )
+        programs = self._each(lambda index: masks.make(shapes[index], setting=settings[index]))
+        masks.require_inner_gears_used()
+        if not any(gear.symbolic.symbols or gear.symbolic.inner for gear in masks.gears):
+            return None
+        return MadeGears("mask", programs, masks=masks)
+
+    def _exact_gear(self, index: int) -> Program:
+        inputs = input_types(self.shared, self.gears.shapes[index])
+        if self.settled is None or self.gears.has_switches:
+            return self.specialiser.run(with_setting(self.shared, self.gears.settings[index]), inputs)
+        return self.specialiser.bind(self.shared, self.settled, inputs)
+
+    def _each(self, make: Callable[[int], Program]) -> list[Program]:
+        programs, count = [], len(self.gears.shapes)
+        for index in range(count):
+            self.step("specialising gears", index, count)
+            try:
+                programs.append(make(index))
+            except (ShapeError, MaskError) as error:
+                error.where["gear"] = name_gear(self.gears.shapes, index)
+                raise
+            if index == 0 and programs[0].node_count * count > MAX_TOTAL_NODES:
+                raise LimitError(
+                    f"{count} gears of {programs[0].node_count:,} nodes pass the limit of {MAX_TOTAL_NODES:,} in all",
+                    fix="List fewer gears, or lower --unroll-limit.",
+                )
+            self.stage("gear", programs[-1], f"-{index + 1}")
+            self.stage("lowered", partial(lowered, programs[-1]), f"-{index + 1}")
+        return programs
