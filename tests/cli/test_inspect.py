@@ -2,9 +2,11 @@ import json
 import shlex
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
-from support.models import noise, parse, saved
+from support.decoders import genai_decoder, generate
+from support.models import assert_same, noise, parse, saved, session
 
 import graphgear
 from benchmarks.corpus import MODELS
@@ -85,6 +87,55 @@ def test_an_unknown_size_shows_as_a_question_mark_and_names_stay_as_they_are(cli
 
 @pytest.mark.public
 @pytest.mark.parametrize("name", MODELS)
-@pytest.mark.dynamic("NonZero", "Range")
+@pytest.mark.dynamic  # On the way to its command, `inspect` tries some that leave sizes open.
 def test_the_command_for_each_public_model_compiles(cli, public, name):
-    cli(*shlex.split(json.loads(cli("inspect", public(name), "--json").out)["command"])[1:])
+    cli(*shlex.split(json.loads(cli("inspect", public(name), "--json").out)["command"])[1:], "--require-static")
+
+
+def suggested_session(cli, model):
+    printed = cli("inspect", saved(model, "m.onnx")).out
+    cli(*shlex.split(printed.splitlines()[-1])[1:], "--require-static")
+    return printed, graphgear.Session("m.gears")
+
+
+def test_a_cache_is_recognised_and_the_command_generates(cli):
+    printed, compiled = suggested_session(cli, genai_decoder(layers=6))
+    assert "'present.*=past_key_values.*'" in printed
+    assert "past_key_values.1" not in printed
+    for got, wanted in zip(generate(compiled, [9, 1, 1]), generate(session(genai_decoder(layers=6)), [9, 1, 1])):
+        assert_same(got, wanted, 1e-3)
+    cli("report", "m.gears")
+    for text in (cli("inspect", "m.gears").out, Path("report.html").read_text(encoding="utf-8")):
+        assert "present.*" in text
+        assert "present.1" not in text
+
+
+def test_a_merged_decoder_gets_a_switch_and_the_lengths_of_its_config(cli):
+    text = """g (float[batch, n] x, float[batch, frames] source, float[batch, past] old, bool[1] has_past)
+        => (float[batch, 1] y, float[batch, total] new) {
+        y = ReduceMax<axes = [1]>(source)
+        new = If(has_past) <
+            then_branch = later () => (float[batch, total] longer) { longer = Concat<axis = 1>(old, x) },
+            else_branch = first () => (float[batch, total] start) { start = Neg(x) }>
+    }"""
+    Path("config.json").write_text(json.dumps({"max_source_positions": 150, "max_target_positions": 300, "other": 1}))
+    _, compiled = suggested_session(cli, parse(text, 13))
+    assert [(gear["x"][1], gear["old"][1], gear["source"][1]) for gear in compiled.gears] == [
+        (64, 2, 150),
+        (1, 256, 150),
+        (1, 300, 150),
+    ]
+    state = compiled.new_state()
+    for step, length in enumerate([3, 1, 1]):
+        state.run(["y"], {"x": noise(1, length), "source": noise(1, 150), "has_past": [step > 0]})
+    assert state.shapes == {"old": (1, 5)}
+
+
+def test_verify_runs_a_decoder_between_its_gears_and_groups_its_outputs(cli):
+    gears = [f"sequence_length={n},past_sequence_length=8,total_sequence_length={8 + n}" for n in (1, 4)]
+    flags = ["--dim", "batch_size=1", "--gear", gears[0], "--gear", gears[1], "--carry", "present.*=past_key_values.*"]
+    printed = cli("compile", saved(genai_decoder(), "m.onnx"), "-o", "out", *flags, "--on-miss", "mask", "--verify").out
+    assert "Verified 2 gears at" in printed
+    assert "present.0" not in printed
+    agreed = [check.shapes for check in graphgear.verify("m.onnx", "out").shapes if check.verdict == "same"]
+    assert {shapes["past_key_values.0.key"][2] for shapes in agreed} >= {0, 1, 7, 8}

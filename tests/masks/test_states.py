@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from support import plain_driver
 from support.decoders import genai_decoder, generate
 from support.masking import MaskedOutputs
 from support.models import assert_same, noise, operators, parse, session, unoptimised
@@ -79,6 +80,7 @@ def test_a_cache_grows_through_the_gears_with_and_without_a_state(tmp_path, text
     states = [masked.session.new_state(), graphgear.Session(masked.file, unoptimised()).new_state()]
     for fresh, whole, wanted in conversation(model, [3, 1, 1, 4, 1, 2, 4], batch):
         masked.assert_answers(whole)
+        assert_same(list(plain_driver.run(masked.bundle, whole).values()), wanted, 1e-5)
         for state in states:
             assert_same(state.run(None, fresh), wanted, 1e-5)
 
@@ -184,6 +186,8 @@ def test_a_switch_chooses_the_gear_and_a_placeholder_keeps_what_was_carried(tmp_
     source = noise(1, 3)
     for dummy_length in (0, 1, 3):
         masked.assert_answers({"source": source, "memory": noise(1, dummy_length), "is_later": np.array([False])})
+    later = {"source": source, "memory": -source, "is_later": np.array([True])}
+    assert plain_driver.run(masked.bundle, later)["y"].item() == -source.min()
     for path in (masked.bundle, masked.file):
         state = graphgear.Session(path).new_state()
         results = [state.run(["y"], {"source": source, "is_later": [step > 0]})[0].item() for step in range(3)]

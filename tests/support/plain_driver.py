@@ -77,9 +77,14 @@ def run(folder, feeds):
     if "masking" in plan:
         return run_masked(folder, plan, inputs)
     for gear in plan["gears"]:
-        if all(list(inputs[name].shape) == buffer["shape"] for name, buffer in gear["inputs"].items()):
+        shapes = {name: buffer["shape"] for name, buffer in gear["inputs"].items()}
+        if all(list(inputs[name].shape) == shape for name, shape in shapes.items()) and is_switched_on(gear, inputs):
             return dict(zip(output_names(plan), run_code(folder, plan, gear["code"], inputs.values())))
     raise Refused("no gear takes these shapes")
+
+
+def is_switched_on(gear, inputs):
+    return all(inputs[name].item() == value for name, value in gear.get("switches", {}).items())
 
 
 def output_names(plan):
@@ -113,6 +118,9 @@ def run_masked(folder, plan, inputs):
     require(gear["masks"].get("inner_requirements", []), sizes)
     for name, shape in gear["masks"]["outputs"].items():
         outputs[name] = outputs[name][*(slice(None if size is None else evaluate(size, sizes)) for size in shape), ...]
+    for each in plan.get("carry", []):
+        if (axis := gear["masks"].get("appends", {}).get(each["output"])) is not None:
+            outputs[each["output"]] = np.concatenate([inputs[each["input"]], outputs[each["output"]]], axis)
     return outputs
 
 
@@ -143,7 +151,7 @@ def cost(gear):
 
 
 def takes(gear, inputs, but=()):
-    return all(
+    return is_switched_on(gear, inputs) and all(
         [name, axis] in but or least <= inputs[name].shape[axis] <= gear["inputs"][name]["shape"][axis]
         for name, shape in gear["masks"]["least"].items()
         for axis, least in enumerate(shape)

@@ -11,21 +11,35 @@ _SEPARATOR = re.compile(r"([._/])")
 _STARS = re.compile(r"\*([._/]\*)+")
 
 
-def grouped(facts: Mapping[str, _Fact]) -> list[tuple[str, _Fact]]:
-    """Names that are numbered alike and share a fact become one entry. A star stands for the parts that differ."""
+def group_labels(facts: Mapping[str, Hashable]) -> dict[str, str]:
+    """A label for each name. Names that are numbered alike and share a fact get one, with a star where they differ."""
     groups: dict[object, list[str]] = {}
     for name, fact in facts.items():
         stem, *numbered = re.split(r"\d", name, maxsplit=1)
         key = (stem, tuple(_SEPARATOR.findall(name)), fact) if numbered else name
         groups.setdefault(key, []).append(name)
-    labels: dict[str, str] = {}
+    labels = {name: name for name in facts}
     for names in groups.values():
-        labels |= dict.fromkeys(names, _label(names)) if len(names) >= _SMALLEST_GROUP else {}
-    return list(dict.fromkeys((labels.get(name, name), fact) for name, fact in facts.items()))
+        if len(names) >= _SMALLEST_GROUP:
+            labels |= dict.fromkeys(names, _label(names))
+    return labels
+
+
+def grouped(facts: Mapping[str, _Fact]) -> list[tuple[str, _Fact]]:
+    """One entry for each label, with its fact."""
+    return list(dict.fromkeys((label, facts[name]) for name, label in group_labels(facts).items()))
 
 
 def list_names(names: Iterable[str]) -> str:
     return ", ".join(label for label, _ in grouped(dict.fromkeys(names)))
+
+
+def show_places(places: Iterable[tuple[str, int]]) -> str:
+    """Axes of inputs, such as "axis 0 of tokens, past.*"."""
+    by_axis: dict[int, list[str]] = {}
+    for name, axis in places:
+        by_axis.setdefault(axis, []).append(name)
+    return "; ".join(f"axis {axis} of {list_names(names)}" for axis, names in by_axis.items())
 
 
 def _label(names: list[str]) -> str:

@@ -1,5 +1,6 @@
 """Numbers and commands as messages and reports show them."""
 
+import math
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -22,12 +23,12 @@ def counted(count: int, noun: str) -> str:
 
 
 def gear_flags(gears: Sequence[Mapping[str, int]]) -> list[tuple[str, str]]:
-    """The flags that list these gears. Several --dim would give a product, so they serve if one dimension moves."""
+    """The flags that list these gears. Several --dim give their product, and --gear gives any other list."""
     sizes = {name: list(dict.fromkeys(gear[name] for gear in gears)) for name in gears[0]}
-    moving = [name for name in sizes if len(sizes[name]) > 1]
-    if len(moving) <= 1:
-        return [("--dim", f"{name}={','.join(map(str, column))}") for name, column in sizes.items()]
-    return [("--gear", ",".join(f"{name}={size}" for name, size in gear.items())) for gear in gears]
+    is_product = math.prod(map(len, sizes.values())) == len(gears)
+    moving = [] if is_product else [name for name in sizes if len(sizes[name]) > 1]
+    dims = [("--dim", f"{name}={','.join(map(str, column))}") for name, column in sizes.items() if name not in moving]
+    return dims + [("--gear", ",".join(f"{name}={gear[name]}" for name in moving)) for gear in gears if moving]
 
 
 def inner_gear_flags(gears: Mapping[str, Sequence[int]]) -> list[tuple[str, str]]:

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from graphgear.base.name_groups import grouped
 from graphgear.base.wording import counted, show_bytes
 from graphgear.cli.terminal import say
 from graphgear.plan.routes import show_gear
@@ -36,6 +37,7 @@ def print_summary(plan: Plan, output: Path, bytes_written: int) -> None:
     _print_section("nodes", [_node_counts(plan)])
     _print_section("control", [f'"{name}" is decided at run time' for name in plan.report.branches])
     _print_static(static_facts(plan))
+    _print_section("carried", _carried(plan))
     if plan.padding:
         _print_section("padding", [f"{axis.name}: {axis.finding}" for axis in plan.padding.axes])
     if masks := mask_facts(plan):
@@ -57,6 +59,12 @@ def _print_masks(masks: MaskFacts) -> None:
     _print_section("needs", [f"{need.condition}, for {need.node}" for need in masks.requirements])
     counts = ", ".join(f"{len(nodes):,} {operator}" for operator, nodes in masks.nodes.items())
     _print_section("masked", [counts or "nothing, as no node can see the padding"])
+
+
+def _carried(plan: Plan) -> list[str]:
+    in_place = {name for gear in plan.gears if gear.masks and gear.code for name in gear.masks.appends}
+    ways = {each.output: ", in place" if each.output in in_place else "" for each in plan.carry}
+    return [label + way for label, way in grouped(ways)]
 
 
 def _node_counts(plan: Plan) -> str:

@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING
 
 import click
 
+from graphgear.base.name_groups import grouped, list_names, show_places
 from graphgear.base.wording import counted, show_bytes
-from graphgear.cli.terminal import PATH, json_option, print_json, print_table, progress_bar, say
+from graphgear.cli.terminal import PATH, json_option, print_json, print_named_rows, print_table, progress_bar, say
 from graphgear.errors import UsageError
 
 if TYPE_CHECKING:
@@ -77,16 +78,18 @@ def _print_model(path: Path, facts: "ModelFacts") -> None:
     opsets = ", ".join(f"{domain} {version}" for domain, version in facts.opsets.items())
     say(f"{path}: {counted(facts.nodes, 'node')}, {show_bytes(facts.weight_bytes)} of weights, opsets {opsets}")
     say()
-    inputs = [(port.name, port.type, "has a default" if port.has_default else "") for port in facts.inputs]
-    print_table("Inputs", ["name", "type", ""], inputs)
+    inputs = {port.name: (port.type, "has a default" if port.has_default else "") for port in facts.inputs}
+    print_named_rows("Inputs", ["name", "type", ""], inputs)
     sizes = {name: show_dims(tuple(dims)) for name, dims in facts.output_sizes.items()}
-    outputs = [(port.name, port.type, sizes.get(port.name, "")) for port in facts.outputs]
-    print_table("Outputs", ["name", "type", "sizes"], outputs)
-    places = [(d.name, ", ".join(f"axis {axis} of {name}" for name, axis in d.places)) for d in facts.free_dimensions]
-    print_table("Free dimensions", ["name", "where"], places)
+    outputs = {port.name: (port.type, sizes.get(port.name, "")) for port in facts.outputs}
+    print_named_rows("Outputs", ["name", "type", "sizes"], outputs)
+    places = {dimension.name: (show_places(dimension.places),) for dimension in facts.free_dimensions}
+    print_named_rows("Free dimensions", ["name", "where"], places)
     _print_control_flow(facts.control_flow)
     print_table("Sizes that the input shapes do not give", ["node", "cause"], facts.data_dependent_sizes.items())
     _print_inner_sizes(facts.inner_sizes)
+    if facts.cache:
+        say(f"The model has a cache, which a state can carry from step to step: {', '.join(facts.cache)}")
     if facts.mask_refusal:
         say(f"Sizes between the gears cannot be served with --on-miss mask: {facts.mask_refusal}")
     if facts.command_compiles:
@@ -124,10 +127,11 @@ def _print_compiled(path: Path, facts: "CompiledFacts") -> None:
     from graphgear.reports.static_parts import show_inner_size
 
     def buffers(ports: Mapping[str, "Buffer"]) -> str:
-        return ", ".join(
-            f"{name}={'?' if buffer.shape is None else show_dims(tuple(buffer.shape))} ({show_bytes(buffer.bytes)})"
+        shown = {
+            name: f"{'?' if buffer.shape is None else show_dims(tuple(buffer.shape))} ({show_bytes(buffer.bytes)})"
             for name, buffer in ports.items()
-        )
+        }
+        return ", ".join(f"{label}={buffer}" for label, buffer in grouped(shown))
 
     say(f"{path}: a {facts.kind} of {counted(len(facts.gears), 'gear')}, {show_bytes(facts.bytes)}")
     say(
@@ -135,11 +139,14 @@ def _print_compiled(path: Path, facts: "CompiledFacts") -> None:
         + (f". Pinned: {', '.join(facts.pinned)}" if facts.pinned else "")
     )
     say(f"Work: {facts.static.verdict}")
+    if facts.carry:
+        say(f"Carried: {list_names(facts.carry)} to {list_names(facts.carry.values())}")
     say()
     gears = [(n, buffers(gear.inputs), buffers(gear.outputs), gear.nodes) for n, gear in enumerate(facts.gears, 1)]
     print_table("Gears", ["gear", "inputs", "outputs", "nodes"], gears)
-    ports = [(p.name, p.type, p.max_shape or "", show_bytes(p.max_bytes)) for p in (*facts.inputs, *facts.outputs)]
-    print_table("Largest buffers", ["name", "type", "shape", "size"], ports)
+    for title, ports in (("Largest input buffers", facts.inputs), ("Largest output buffers", facts.outputs)):
+        largest = {port.name: (port.type, str(port.max_shape or ""), show_bytes(port.max_bytes)) for port in ports}
+        print_named_rows(title, ["name", "type", "shape", "size"], largest)
     blocks = [
         (
             block.file,

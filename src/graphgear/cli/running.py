@@ -2,14 +2,30 @@
 
 import shlex
 import sys
+from collections.abc import Iterator
+from itertools import groupby
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 import graphgear
+from graphgear.base.name_groups import group_labels
 from graphgear.base.wording import counted
-from graphgear.cli.terminal import PATH, backend_option, json_option, print_json, print_table, progress_bar, say
+from graphgear.cli.terminal import (
+    PATH,
+    backend_option,
+    json_option,
+    print_json,
+    print_named_rows,
+    print_table,
+    progress_bar,
+    say,
+)
 from graphgear.errors import UsageError
+
+if TYPE_CHECKING:
+    from graphgear.reports.verifying import OutputCheck
 
 DIFFERENT = 1
 """The exit code when results differ."""
@@ -59,7 +75,8 @@ def run_command(
         print_json({"outputs": described})
     else:
         title = f"Wrote {output}" if output else "Outputs (save them with -o outputs.npz)"
-        print_table(title, ["output", "type", "shape"], [list(entry.values()) for entry in described])
+        rows = {str(entry["name"]): (entry["type"], str(entry["shape"])) for entry in described}
+        print_named_rows(title, ["output", "type", "shape"], rows)
 
 
 @click.command("verify")
@@ -94,8 +111,8 @@ def print_verification(result: "graphgear.Verification") -> None:
         return "-" if value is None else f"{value:.2g}"
 
     rows = [
-        (check.gear + 1, check.output, number(check.largest_error), number(check.tolerance), check.verdict, check.note)
-        for check in result.outputs
+        (check.gear + 1, label, number(check.largest_error), number(check.tolerance), check.verdict, check.note)
+        for label, check in _worst_of_each_group(result.outputs)
     ]
     print_table("Against the original", ["gear", "output", "largest error", "tolerance", "verdict", ""], rows)
     print_table("Never reached by these inputs, so not verified", ["branch"], [[name] for name in result.unreached])
@@ -112,3 +129,14 @@ def print_verification(result: "graphgear.Verification") -> None:
     sizes = f" at {counted(len(verdicts), 'size')}" if len(verdicts) > total else ""
     refusals = f", of which both models refuse {verdicts.count('refused'):,}" if "refused" in verdicts else ""
     say(f"MISMATCH in {len(failed)} of {gears}" if failed else f"Verified {gears}{sizes}{refusals}")
+
+
+def _worst_of_each_group(checks: "list[OutputCheck]") -> "Iterator[tuple[str, OutputCheck]]":
+    """Outputs that are numbered alike share a row of their gear, if they have one verdict."""
+    for _, of_gear in groupby(checks, key=lambda check: check.gear):
+        by_name = {check.output: check for check in of_gear}
+        groups: dict[tuple[str, str], list[OutputCheck]] = {}
+        for name, label in group_labels({name: check.verdict for name, check in by_name.items()}).items():
+            groups.setdefault((label, by_name[name].verdict), []).append(by_name[name])
+        for (label, _), group in groups.items():
+            yield label, max(group, key=lambda check: check.largest_error or 0)

@@ -2,12 +2,14 @@
 
 import json
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import click
+
+from graphgear.base.name_groups import grouped
 
 
 class _UserPath(click.Path):
@@ -64,6 +66,11 @@ def print_table(title: str, headers: Sequence[str], rows: Iterable[Sequence[obje
         drawn = ["".join(part.text for part in line).rstrip() for line in console.render_lines(table, pad=False)]
         for line in (title, *drawn, ""):
             say(line)
+
+
+def print_named_rows(title: str, headers: Sequence[str], rows: Mapping[str, tuple[object, ...]]) -> None:
+    """Equal rows whose names are numbered alike are printed as one."""
+    print_table(title, headers, [(label, *row) for label, row in grouped(rows)])
 
 
 @contextmanager

@@ -23,6 +23,7 @@ from graphgear.errors import GearError, LimitError
 from graphgear.plan.schema import Dimension, show_shapes
 from graphgear.sizes.expressions import LARGEST_SIZE
 
+_MAX_FREE_NAMED = 8
 GearShapes: TypeAlias = dict[str, tuple[int, ...]]
 GivenShapes: TypeAlias = Mapping[str, Sequence[int | None]]
 _PartialShapes: TypeAlias = dict[str, list[int | None]]
@@ -180,17 +181,17 @@ def _require_sizes(
 ) -> None:
     """Refuse any open axis but those that are filled in `later`."""
     labels = {place: dimension.name for dimension in dimensions for place in dimension.places}
-    free: dict[str, str] = {}
+    free: dict[str, Place] = {}
     for name, shape in shapes.items():
         for axis, size in enumerate(shape):
             if size is None and (name, axis) not in later:
-                label = labels.get((name, axis), place_name((name, axis)))
-                free.setdefault(label, f'"{label}" (axis {axis} of "{name}")')
+                free.setdefault(labels.get((name, axis), place_name((name, axis))), (name, axis))
     if free:
-        flags = " ".join(_dim_flag(label, 1) for label in free)
-        raise GearError(
-            f"left free: the dimension {', '.join(free.values())}", fix=f"Give sizes for each, as in {flags}"
-        )
+        shown = list(free.items())[:_MAX_FREE_NAMED]
+        more = f", and {len(free) - len(shown)} more" if len(free) > len(shown) else ""
+        listed = ", ".join(f'"{label}" (axis {axis} of "{name}")' for label, (name, axis) in shown)
+        flags = " ".join(_dim_flag(label, 1) for label, _ in shown)
+        raise GearError(f"left free: the dimension {listed}{more}", fix=f"Give sizes for each, as in {flags}")
 
 
 def _dim_flag(name: str, size: int) -> str:

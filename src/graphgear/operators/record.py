@@ -77,6 +77,8 @@ class Operator:
 
     appends: Callable[[Op, int], tuple[int, int] | None] | None = None
     """For a result's slot, the operand that it begins with and the axis on which it goes on, if there is one."""
+    updates: Callable[[Op, int], tuple[int, int] | None] | None = None
+    """The same for a cache that it writes into, where data decides at which row."""
 
     is_identity: Callable[[OpCall, Type], bool] = never
     """Whether a node with a result of this type gives back its first operand, bit for bit."""

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+from msgspec.structs import replace
+
 from graphgear.compiler.deciders import Decided, Deciders
 from graphgear.compiler.dimensions import declared_dimensions, free_dimensions, symbolic_shapes
 from graphgear.compiler.findings import count_operators, weight_bytes
@@ -22,10 +24,12 @@ from graphgear.passes.specialiser import FoldOptions, Specialiser
 from graphgear.passes.specialiser.symbols import Symbols
 from graphgear.plan.reading import read_plan
 from graphgear.plan.schema import Block, Dimension, Dynamic, Endpoint, Gear, OnMiss, PaddedAxis
+from graphgear.reports.caches import find_cache
 from graphgear.reports.inner_sizes import InnerSizeFacts
 from graphgear.reports.masks import MaskFacts, mask_facts
 from graphgear.reports.static_parts import StaticFacts, static_facts
 from graphgear.reports.suggesting import suggest_command
+from graphgear.reports.suggesting_decoders import suggest_for_decoder
 from graphgear.sizes.expressions import Expr, symbol
 
 _LARGEST_FOR_FORMULAS = 1 << 20
@@ -55,6 +59,8 @@ class ModelFacts:
     data_dependent_sizes: dict[str, str]
     """Each node from which on the input shapes do not give the sizes, with the cause."""
     inner_sizes: list[InnerSizeFacts]
+    cache: list[str]
+    """The outputs that extend an input, as --carry takes them."""
     command: str
     command_compiles: bool
     mask_refusal: str | None
@@ -78,6 +84,7 @@ class CompiledFacts:
     masks: MaskFacts | None
     static: StaticFacts
     pinned: list[str]
+    carry: dict[str, str]
     dynamic: list[Dynamic]
     warnings: list[str]
 
@@ -88,7 +95,9 @@ def inspect_model(path: Path, sample: Mapping[str, Any] | None = None) -> ModelF
     inline_calls(program)
     remove_dead_code(program)
     control_flow = Deciders(main).control_flow
-    suggestion = suggest_command(path, program, control_flow, sample)
+    cache = find_cache(main)
+    for_cache = cache and suggest_for_decoder(path, program, cache, sample)
+    suggestion = for_cache or suggest_command(path, program, control_flow, sample)
     certain = {
         node.describe(): "data decides the size" for node in all_nodes(main) if operator_of(node.op).sized_by_data
     }
@@ -104,6 +113,7 @@ def inspect_model(path: Path, sample: Mapping[str, Any] | None = None) -> ModelF
         control_flow=control_flow,
         data_dependent_sizes=certain if suggestion.dynamic is None else suggestion.dynamic,
         inner_sizes=list(suggestion.inner_sizes),
+        cache=[f"{output}={name}" for output, name in cache.patterns.items()] if cache else [],
         command=suggestion.command,
         command_compiles=suggestion.dynamic is not None,
         mask_refusal=suggestion.mask_refusal,
@@ -119,7 +129,7 @@ def inspect_compiled(path: Path) -> CompiledFacts:
         bytes=stored_bytes(path),
         inputs=plan.inputs,
         outputs=plan.outputs,
-        gears=[Gear(gear.inputs, gear.outputs, gear.nodes, masks=gear.masks) for gear in plan.gears],
+        gears=[replace(gear, code=None) for gear in plan.gears],
         blocks=plan.blocks,
         operators=dict(sorted(operators.items())),
         on_miss=plan.on_miss,
@@ -127,6 +137,7 @@ def inspect_compiled(path: Path) -> CompiledFacts:
         masks=mask_facts(plan),
         static=static_facts(plan),
         pinned=list(plan.pins),
+        carry={each.output: each.input for each in plan.carry},
         dynamic=plan.report.dynamic,
         warnings=plan.report.warnings,
     )

@@ -6,6 +6,7 @@ from typing import Any
 
 import jinja2
 
+from graphgear.base.name_groups import grouped
 from graphgear.base.wording import counted, show_bytes
 from graphgear.files.staging import write_text
 from graphgear.plan.reading import read_plan
@@ -29,7 +30,7 @@ def write_report(compiled: Path, target: Path, traffic: Path | None = None, keep
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"bytes": show_bytes, "counted": counted, "shape": _shape, "number": "{:,}".format}
+    environment.filters |= {"bytes": show_bytes, "counted": counted, "number": "{:,}".format}
     environment.filters |= {"block": show_block, "inner": show_inner_size}
     stored = stored_bytes(compiled)
     page = environment.get_template("report.html").render(
@@ -38,7 +39,8 @@ def write_report(compiled: Path, target: Path, traffic: Path | None = None, keep
         masks=mask_facts(plan),
         static=static_facts(plan),
         nodes_after=sum(first_gear_operators(plan).values()),
-        taken=_taken,
+        inputs=grouped({port.name: tuple(_taken(gear, port.name) for gear in plan.gears) for port in plan.inputs}),
+        outputs=grouped({port.name: tuple(_given(gear, port.name) for gear in plan.gears) for port in plan.outputs}),
         operators=_operators(plan),
         stored=stored,
         # Each gear alone would hold its own graph, as it does now, and all the weights.
@@ -75,6 +77,11 @@ def _taken(gear: Gear, name: str) -> str:
     if gear.masks is None or not gear.masks.least.get(name):
         return _shape(gear.inputs[name])
     return " \u00d7 ".join(map(show_range, gear.masks.least[name], gear_shapes(gear)[name]))
+
+
+def _given(gear: Gear, name: str) -> tuple[str, int | None]:
+    """The shape and the bytes of one output."""
+    return _shape(gear.outputs[name]), gear.outputs[name].bytes
 
 
 def _shape(buffer: Buffer) -> str:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -136,10 +137,13 @@ class SideBySide:
         }
 
     def _needs_another_draw(self, wanted: list[dict[str, Any]], got: list[dict[str, Any]]) -> bool:
-        """Two tell whether an output varies. Shapes that differ need more, as a size may be random too."""
-        return len(got) < _MAX_DRAWS and any(
-            len(got) == 1 or _shapes_differ([draw[name] for draw in wanted], [draw[name] for draw in got])
+        """Two may show that all is well. What looks wrong needs more, as it may be chance."""
+        draws = [
+            ([draw[name] for draw in wanted], [draw[name] for draw in got])
             for name in self._random_names & got[0].keys()
+        ]
+        return len(got) < _MAX_DRAWS and any(
+            len(got) == 1 or _shapes_differ(*pair) or _has_stopped_varying(*pair) for pair in draws
         )
 
     def _run_compiled(self, feeds: Feeds) -> dict[str, Any]:
@@ -162,13 +166,18 @@ def _as_random(wanted: list[Any], got: list[Any]) -> Difference:
         return _failure(f"the shapes {list(wanted[0].shape)} and {list(got[0].shape)} differ")
     if all(map(_is_finite, wanted)) and not any(map(_is_finite, got)):
         return _failure("it holds infinities or NaNs, and the original does not")
-    # A few coin tosses may well repeat, and real numbers do not.
-    must_vary = (
-        isinstance(got[0], np.ndarray) and len(np.unique(wanted[0])) > 2 and not compare(*wanted[:2]).is_rounding
-    )
-    if must_vary and np.array_equal(*got[:2]):
+    if _has_stopped_varying(wanted, got):
         return _failure("it is no longer random")
     return Difference(0.0, 0.0, True, "only its type, shape and finiteness are compared, and that it varies")
+
+
+def _has_stopped_varying(wanted: list[Any], got: list[Any]) -> bool:
+    """Whether the original never gives the same twice in a row, and the gears always do."""
+    if not isinstance(got[0], np.ndarray) or len(np.unique(wanted[0])) <= 2:  # A few coin tosses may well repeat.
+        return False
+    return all(np.array_equal(*pair) for pair in pairwise(got)) and not any(
+        compare(*pair).is_rounding for pair in pairwise(wanted)
+    )
 
 
 def _shapes_differ(wanted: list[Any], got: list[Any]) -> bool:

@@ -57,7 +57,7 @@ def suggest_command(
         if not has_bounds and not dynamic:
             return Suggestion(command(rows), dynamic)
         options = {"gears": [rankless], "dims": rows, "pin": pins, "on_miss": "mask"}
-        masked = _attempt(program, **options)
+        masked = try_compile(program, **options)
         if isinstance(masked, str):
             return Suggestion(command(rows), dynamic, masked)
         if not has_bounds and not masked.inner_sizes:
@@ -66,7 +66,7 @@ def suggest_command(
         flags = inner_gear_flags({each.name: each.suggested_gears for each in inner if each.suggested_gears})
         return Suggestion(command(rows, ("--on-miss", "mask"), *flags), dynamic, None, inner)
 
-    attempts = [[_sizes_of(sample, dimensions)]] if sample else list(_attempts(dimensions, program))
+    attempts = [[sample_sizes(sample, dimensions)]] if sample else list(_attempts(dimensions, program))
     for rows in attempts:
         found = []
         for row in rows:
@@ -91,8 +91,8 @@ def suggest_on_miss(
     program: Program, rows: list[dict[str, int]], inner: Mapping[str, Sequence[int]]
 ) -> tuple[OnMiss, str | None]:
     """How these gears can serve the sizes between them. If that is not by masks, also why."""
-    refusal = _attempt(program, dims=rows, on_miss="mask", inner_dims=inner or None)
-    if not isinstance(refusal, str) or isinstance(_attempt(program, dims=rows, on_miss="dynamic"), str):
+    refusal = try_compile(program, dims=rows, on_miss="mask", inner_dims=inner or None)
+    if not isinstance(refusal, str) or isinstance(try_compile(program, dims=rows, on_miss="dynamic"), str):
         return "mask", None  # If both fail, masks are not the cause, and the command's own message will name it.
     return "dynamic", refusal
 
@@ -114,7 +114,7 @@ def _with_inner_gears(
             break
         tried.add(name)
         more = gears | {name: gears_around(in_sample(name))}
-        if not isinstance(geared := _attempt(program, inner_dims=more, **options), str):
+        if not isinstance(geared := try_compile(program, inner_dims=more, **options), str):
             compiled, gears = geared, more
     return [
         InnerSizeFacts(each.name, each.node, None if each.gears else each.bound, in_sample(each.name), each.gears)
@@ -122,7 +122,7 @@ def _with_inner_gears(
     ]
 
 
-def _sizes_of(sample: Mapping[str, Any], dimensions: Sequence[Dimension]) -> dict[str, int]:
+def sample_sizes(sample: Mapping[str, Any], dimensions: Sequence[Dimension]) -> dict[str, int]:
     sizes = {}
     for dimension in dimensions:
         name, axis = dimension.places[0]
@@ -134,7 +134,7 @@ def _sizes_of(sample: Mapping[str, Any], dimensions: Sequence[Dimension]) -> dic
     return sizes
 
 
-def _attempt(program: Program, **options: Any) -> Compiled | str:
+def try_compile(program: Program, **options: Any) -> Compiled | str:
     """The result of a compile, or why there is none."""
     try:
         with warnings.catch_warnings(action="ignore"):
@@ -155,7 +155,7 @@ def _attempts(dimensions: Sequence[Dimension], program: Program) -> Iterator[lis
         for parameter in program.main.parameters
         if isinstance(parameter.type, TensorType)
     }
-    extents = [dimension for dimension in dimensions if not _is_batch(dimension)]
+    extents = [dimension for dimension in dimensions if not looks_like_batch(dimension)]
     last = [extent for extent in extents if any(axis == ranks[name] - 1 for name, axis in extent.places)]
     # A decoder's cache has rank 4 too, but leaves only its axis 2 open.
     open_axes = {axis for extent in extents for name, axis in extent.places if ranks[name] == 4}
@@ -168,5 +168,5 @@ def _attempts(dimensions: Sequence[Dimension], program: Program) -> Iterator[lis
     yield [dict.fromkeys(ones, size) for size in (1, 4, *_LENGTHS)] if dimensions else [{}]
 
 
-def _is_batch(dimension: Dimension) -> bool:
+def looks_like_batch(dimension: Dimension) -> bool:
     return "batch" in dimension.name.casefold() or any(axis == 0 for _, axis in dimension.places)

@@ -2,11 +2,11 @@
 
 import random
 from collections.abc import Iterator, Mapping
-from itertools import takewhile
+from itertools import product, takewhile
 from typing import NamedTuple
 
 from graphgear.errors import NoGearError
-from graphgear.plan.formulas import number_of
+from graphgear.plan.formulas import is_met, number_of
 from graphgear.plan.routes import Route, sizes_by_place
 from graphgear.plan.schema import Masking, Plan, gear_shapes
 from graphgear.runtime.routing import Padded, Router
@@ -56,6 +56,7 @@ class _Chooser:
         yield from self._from(route, most, least, -1)
         for moved, step in self._starts(least, most):
             yield from self._from(route, most | moved, moved, step)
+            yield from self._balanced(route, most | moved, [name for name in least if name not in moved] or list(least))
         for name in (each.name for each in self._masking.dimensions if each.splitting and each.name in least):
             in_parts = self._trial(route, most | {name: self._sizes_on(name)[-1] + 1})
             if in_parts.is_served:
@@ -84,6 +85,19 @@ class _Chooser:
                 return
             if steps == 0 and not trial.is_empty:
                 yield trial
+
+    def _balanced(self, route: Route, sizes: Sizes, free: list[str]) -> Iterator[Trial]:
+        """Where the model needs a sum such as total = past + new, these sizes with one changed so that it holds."""
+        masks = self._gears[route.gear].masks
+        failed = [each for each in masks.requirements if not is_met(each, sizes)] if masks else []
+        equations = [(left, right) for each in failed for left, relation, right in each.any_of if relation == "=="]
+        for (left, right), name in product(equations[:1], free):
+            gap = number_of(left, sizes) - number_of(right, sizes)
+            for size in (sizes[name] - gap, sizes[name] + gap):
+                trial = self._trial(route, sizes | {name: max(size, 0)})
+                if trial.is_served and _is_within(trial.shapes, route):
+                    yield trial
+                    return
 
     def _trial(self, route: Route, sizes: Sizes) -> Trial:
         at = {place: sizes[each.name] for each in self._masking.dimensions for place in each.places}

@@ -19,6 +19,7 @@ from graphgear.sizes.conditions import at_most, equal
 from graphgear.sizes.expressions import Size, product
 
 _SCORES = 3
+_CACHES = {1: (Slot.PAST_KEY, 2), 2: (Slot.PAST_VALUE, 2)}
 
 
 def _grouped(call: OpCall) -> list[Type]:
@@ -129,6 +130,7 @@ OPERATORS = {
         _grouped,
         sizing=(Slot.TOTAL,),
         multiply_adds=lambda call, result: attention_work(call, result, Slot.KEY, Slot.PAST_KEY),
+        updates=lambda op, slot: _CACHES.get(slot),
         mask=_mask_grouped,
         content=finite_by_weights,
     ),
