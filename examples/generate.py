@@ -1,5 +1,7 @@
 """Greedy text generation from a compiled decoder. docs/decoders.md says how to compile one.
 
+It needs the tokenizers package in a version below 1, as the exporter installs it.
+
 python examples/generate.py BUNDLE TOKENIZER.json "The capital of France is" [TOKENS]
 """
 

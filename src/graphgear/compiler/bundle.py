@@ -11,7 +11,7 @@ from graphgear.compiler.findings import count_operators
 from graphgear.compiler.joining import can_join, is_worth_joining, join_blocks
 from graphgear.compiler.linking import link_sections
 from graphgear.compiler.overwriting import require_replaceable
-from graphgear.compiler.placement import is_heavy, is_static_node
+from graphgear.compiler.placement import is_heavy, is_static_graph
 from graphgear.compiler.static_work import WorkTally
 from graphgear.core.graph import Constant, Graph
 from graphgear.core.program import Program
@@ -94,7 +94,7 @@ class _BundleWriter:
             name = f"block-{number:03}.onnx"
             self.files[name] = self._model(encoded)
             is_host = on_host and not any(map(is_heavy, graph.nodes))
-            is_static = all(map(is_static_node, graph.nodes))
+            is_static = is_static_graph(graph)
             self.blocks.append(
                 Block(name, encoded.inputs, encoded.outputs, count_operators([graph]), is_static, is_host)
             )

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, Protocol
 
-from graphgear.compiler.placement import Place, place_of, turns
+from graphgear.compiler.placement import Place, is_all_for_one_block, turns
 from graphgear.core.analyses import reachable_graphs, resolve_function
 from graphgear.core.graph import ABSENT, Constant, Graph, Node, Value
 from graphgear.core.op import CALL, PARTIAL, SWITCH
@@ -36,7 +36,7 @@ def is_straight(gear: Program, *, with_host_blocks: bool = False) -> bool:
     """Whether a gear is one block as it stands."""
     if any(is_host(op) or op.bodies for op in {node.op for node in gear.main.nodes}):
         return False
-    return not with_host_blocks or all(place_of(node, with_host_blocks=True) is Place.BLOCK for node in gear.main.nodes)
+    return not with_host_blocks or is_all_for_one_block(gear.main)
 
 
 def cut_gear(gear: Program, store: Store, *, with_host_blocks: bool, is_section: bool = False) -> Code:

@@ -11,7 +11,7 @@ from graphgear.core.analyses import all_nodes
 from graphgear.core.graph import ABSENT
 from graphgear.core.types import is_static
 from graphgear.passes.masking.analysis import Symbolic, symbols_of
-from graphgear.passes.masking.masker import buffer_type
+from graphgear.passes.masking.state import buffer_type
 from graphgear.plan.formulas import as_formula
 from graphgear.plan.schema import (
     DerivedSize,

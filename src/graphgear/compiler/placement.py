@@ -1,13 +1,13 @@
 """Where each node of a gear runs, and in what order: on the accelerator, in a host block, or as a step of the plan."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from enum import IntEnum
 
 from onnx import TensorProto
 
-from graphgear.core.graph import ABSENT, Node, Value
-from graphgear.core.types import TensorType, is_static, is_tracked
+from graphgear.core.graph import ABSENT, Graph, Node, Value
+from graphgear.core.types import TensorType, Type, is_static, is_tracked
 from graphgear.interpreting.host import is_host
 from graphgear.operators.table import has_own_stream, is_known, operator_of
 
@@ -32,6 +32,29 @@ def is_static_node(node: Node) -> bool:
     return all(is_static(value.type) for value in _values(node))
 
 
+def is_static_graph(graph: Graph) -> bool:
+    """Whether each node is static. Layers repeat, so it first looks at each type and each operator once."""
+    nodes = graph.nodes
+    types = {value.type for node in nodes for value in node.outputs} | {each.type for each in graph.parameters}
+    if not all(map(is_static, types)):
+        return all(map(is_static_node, nodes))
+    with_sizing = {op for op in {node.op for node in nodes} if operator_of(op).sizing}
+    return all(is_static_node(node) for node in nodes if node.op in with_sizing)
+
+
+def heavy_nodes(nodes: Sequence[Node]) -> list[Node]:
+    heavy = {op for op in {node.op for node in nodes} if operator_of(op).multiply_adds is not None}
+    return [node for node in nodes if node.op in heavy]
+
+
+def is_all_for_one_block(graph: Graph) -> bool:
+    """Whether no node needs a host block."""
+    if any(has_own_stream(op) or not is_known(op) for op in {node.op for node in graph.nodes}):
+        return False
+    types = {value.type for node in graph.nodes for value in node.inputs + node.outputs}
+    return not any(map(_is_text, types)) and is_static_graph(graph)
+
+
 def is_heavy(node: Node) -> bool:
     return operator_of(node.op).multiply_adds is not None
 
@@ -43,7 +66,7 @@ def place_of(node: Node, *, with_host_blocks: bool) -> Place:
         return Place.BLOCK
     if has_own_stream(node.op):
         return Place.GENERATOR
-    has_text = any(isinstance(v.type, TensorType) and v.type.dtype == TensorProto.STRING for v in _values(node))
+    has_text = any(_is_text(value.type) for value in _values(node))
     return Place.HOST_BLOCK if has_text or not is_known(node.op) or not is_static_node(node) else Place.BLOCK
 
 
@@ -70,6 +93,10 @@ def _is_bookkeeping(node: Node) -> bool:
         and math.prod(value.type.shape or ()) <= _MAX_BOOKKEEPING_ELEMENTS
         for value in _values(node)
     )
+
+
+def _is_text(type_: Type | None) -> bool:
+    return isinstance(type_, TensorType) and type_.dtype == TensorProto.STRING
 
 
 def _values(node: Node) -> list[Value]:

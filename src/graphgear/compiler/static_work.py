@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from graphgear.compiler.findings import source_node
-from graphgear.compiler.placement import is_heavy, is_static_node
+from graphgear.compiler.placement import heavy_nodes, is_heavy, is_static_node
 from graphgear.core.analyses import reachable_graphs
 from graphgear.core.graph import Node
 from graphgear.errors import NotStaticError
@@ -27,18 +27,19 @@ class WorkTally:
     def __init__(self, plan: Plan) -> None:
         self.work = Work()
         self._plan = plan
+        self._counts: dict[object, int | None] = {}
         self._doubtful: list[Sequence[Node]] = []
         """Nodes that are looked at only if all must be static."""
 
     def add_block(self, nodes: Sequence[Node], *, is_static: bool) -> None:
         """An accelerator takes a block whole, so none of its work is static unless all is."""
-        for node in filter(is_heavy, nodes):
+        for node in heavy_nodes(nodes):
             self._count(node, is_static=is_static)
         if not is_static:
             self._doubtful.append(nodes)
 
     def add_graph(self, nodes: Sequence[Node]) -> None:
-        for node in filter(is_heavy, nodes):
+        for node in heavy_nodes(nodes):
             self._count(node, is_static=is_static_node(node))
         self._doubtful.append(nodes)
 
@@ -58,7 +59,10 @@ class WorkTally:
         raise NotStaticError("a node is not static: its shapes are not all known", node=name, after=after, fix=fix)
 
     def _count(self, node: Node, *, is_static: bool) -> None:
-        count = _multiply_adds(node)
+        key = (node.op, *[value.type for value in node.inputs], node.outputs[0].type)
+        if key not in self._counts:
+            self._counts[key] = _multiply_adds(node)
+        count = self._counts[key]
         if count is None:
             self.work.uncounted_nodes += 1
         elif is_static:

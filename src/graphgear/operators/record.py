@@ -87,6 +87,8 @@ class Operator:
 
     mask: MaskRule | None = None
     """Writes the node for operands that are padded, so that the real part of its result is the original's."""
+    is_pointwise: bool = False
+    """Whether each element of its one result comes of the same element of each operand, after broadcasting."""
     prefers_definition: Callable[[OpCall], bool] = never
     """Whether a node is to be masked as the nodes by which ONNX defines it, although there is a `mask`."""
     content: ContentRule | None = None

@@ -43,7 +43,7 @@ class Atom:
 class Expr:
     """A size that is not a number. `+`, `-` and `*` work on it, and its value lies between `low` and `high`."""
 
-    __slots__ = ("__weakref__", "high", "length", "low", "terms")
+    __slots__ = ("__weakref__", "_symbols", "high", "length", "low", "terms")
 
     def __init__(self, terms: dict[Monomial, int], low: int, high: int) -> None:
         self.terms: Mapping[Monomial, int] = terms
@@ -52,6 +52,7 @@ class Expr:
         self.high = high
         self.length: int = sum([atom.length for monomial in terms for atom in monomial])
         """How many atoms it takes to write it down."""
+        self._symbols: frozenset[Atom] | None = None
 
     def __add__(self, other: Size) -> Size:
         if other == 0:
@@ -150,12 +151,14 @@ def product(sizes: Iterable[Size]) -> Size:
     return math.prod(sizes)
 
 
-def symbols_in(size: Size) -> set[Atom]:
-    found: set[Atom] = set()
-    for monomial in terms_of(size):
-        for atom in monomial:
-            found.update(*map(symbols_in, atom.operands), [atom] if atom.kind == "symbol" else [])
-    return found
+def symbols_in(size: Size) -> frozenset[Atom]:
+    if not isinstance(size, Expr):
+        return frozenset()
+    if size._symbols is None:
+        atoms = {atom for monomial in size.terms for atom in monomial}
+        inner = [symbols_in(operand) for atom in atoms for operand in atom.operands]
+        size._symbols = frozenset(atom for atom in atoms if atom.kind == "symbol").union(*inner)
+    return size._symbols
 
 
 def _atom_expression(kind: AtomKind, operands: tuple[Size, ...], text: str, low: int, high: int) -> Size:

@@ -51,7 +51,7 @@ def _arithmetic(on_integers: OnIntegers | None = None, **more: Any) -> Operator:
     def infer(call: OpCall) -> TensorType:
         return with_computed_elements(call, TensorType(_common_dtype(call), common_dims(call)), on_integers)
 
-    return Operator(infer, **{"mask": mask_elementwise, **more})
+    return Operator(infer, is_pointwise=True, **{"mask": mask_elementwise, **more})
 
 
 def _predicate(function: Callable[..., Any], ufunc: Callable[..., Any], **more: Any) -> Operator:
@@ -216,7 +216,7 @@ def _power_content(call: MaskCall) -> Content:
 
 
 def _function(content: ContentRule | None = None, mask: MaskRule = mask_elementwise, **more: Any) -> Operator:
-    return Operator(like_first, mask=mask, content=content, **more)
+    return Operator(like_first, is_pointwise=True, mask=mask, content=content, **more)
 
 
 def _each(kinds: str, operator: Operator) -> dict[str, Operator]:
@@ -277,7 +277,9 @@ OPERATORS = {
     "Sum": _arithmetic(is_identity=_has_one_operand, mask=mask_keeping_zero, content=_sum_content),
     **_each("Mean PRelu", _arithmetic(content=finite)),
     **_each("BitShift BitwiseAnd BitwiseOr BitwiseXor", _arithmetic()),
-    "Pow": Operator(lambda call: call.result(common_dims(call)), mask=mask_elementwise, content=_power_content),
+    "Pow": Operator(
+        lambda call: call.result(common_dims(call)), is_pointwise=True, mask=mask_elementwise, content=_power_content
+    ),
     "Where": Operator(_where, fold=_fold_where, mask=mask_elementwise, content=lambda call: call.least_content((1, 2))),
     "Not": _predicate(lambda a: 1 - a, np.logical_not),
     "And": _predicate(integers.least, np.logical_and, rewrite=_dropping(1.0, (1, 0))),

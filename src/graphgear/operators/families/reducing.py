@@ -185,24 +185,20 @@ def _mask_softmax(call: MaskCall, m: Masks) -> Masked:
     padded = m.padded_axes(buffer, axes)
     if not padded:
         return call.native()
+    m.works_along(*(buffer.sizes[axis] for axis in axes))
+    # An empty axis keeps its first element, as a row that is all -inf would turn into NaN.
+    may_be_empty = [axis for axis in padded if m.domain.extremes(buffer.sizes[axis])[0] < 1]
+    sizes = tuple(maximum(size, 1) if axis in may_be_empty else size for axis, size in enumerate(buffer.sizes))
+    kept = buffer._replace(sizes=sizes).holding_only([]) if may_be_empty else buffer
     if buffer.content >= Content.FINITE:
-        filled = m.fill(buffer, axes, -math.inf).value
-    else:  # Rows of padding get zeros, or they could turn into NaN.
-        m.works_along(*(buffer.sizes[axis] for axis in axes))
-        filler = m.b.Where(m.inside(buffer, padded), m.constant(0, buffer.dtype), m.constant(-math.inf, buffer.dtype))
+        filled = m.make_harmless(kept, -math.inf, axes).value
+    else:  # For the same reason, rows of padding get zeros.
+        filler = m.b.Where(m.inside(kept, padded), m.constant(0, buffer.dtype), m.constant(-math.inf, buffer.dtype))
         filled = m.select(m.inside(buffer, m.padded_axes(buffer)), buffer, filler)
     (result,) = call.native({0: filled})
-    if call.op.kind != "Softmax" or any(m.domain.extremes(buffer.sizes[axis])[0] < 1 for axis in axes):
+    if call.op.kind != "Softmax" or may_be_empty:
         return result
     return Buffer(result, buffer.sizes, Content.NON_NEGATIVE, dict.fromkeys(padded, 0.0))
-
-
-def _softmax_content(call: MaskCall) -> Content:
-    """Where there is no real element to share it, all is NaN."""
-    axis = call.attrs.get("axis", -1)
-    return (
-        bounded(call) if all(bounds(size)[0] > 0 for size in (*call.dims()[1:], call.dims()[axis])) else Content.UNKNOWN
-    )
 
 
 OPERATORS = {
@@ -220,6 +216,6 @@ OPERATORS = {
     "CumProd": Operator(like_first, mask=_accumulating(1)),
     "LogCumSumExp": Operator(like_first, mask=_accumulating(-math.inf)),
     **dict.fromkeys(("Hardmax", "LogSoftmax"), Operator(like_first, mask=_mask_softmax, content=finite_where_real)),
-    "Softmax": Operator(like_first, mask=_mask_softmax, content=_softmax_content),
+    "Softmax": Operator(like_first, mask=_mask_softmax, content=bounded),
     "com.microsoft.BiasSoftmax": Operator(like_first),
 }

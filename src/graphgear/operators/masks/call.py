@@ -19,7 +19,7 @@ ContentRule: TypeAlias = Callable[["MaskCall"], Content]
 class MaskCall(OpCall):
     """A node of the symbolic program, so that `dims` gives real sizes, with the buffers that hold its operands."""
 
-    __slots__ = ("_buffer_of", "_builder", "_content_of", "node")
+    __slots__ = ("_buffer_of", "_builder", "_content_of", "_ran_on", "node")
 
     def __init__(
         self, node: Node, builder: Any, buffer_of: Callable[[Value], Buffer], content_of: Callable[[Value], Content]
@@ -29,6 +29,7 @@ class MaskCall(OpCall):
         self._builder = builder
         self._buffer_of = buffer_of
         self._content_of = content_of
+        self._ran_on: dict[Value | None, Mapping[int, Content]] = {}
 
     def buffer(self, slot: int = 0) -> Buffer:
         return self._buffer_of(self.inputs[slot])
@@ -55,7 +56,14 @@ class MaskCall(OpCall):
         for slot in range(max([len(self.inputs), *(slot + 1 for slot in given)])):
             operand = given[slot] if slot in given else self.buffer(slot) if self.has(slot) else None
             inputs.append(self._builder.value(operand.value if isinstance(operand, Buffer) else operand))
-        return self.instead(op or self.op, inputs)
+        results = self.instead(op or self.op, inputs)
+        contents = {slot: operand.content for slot, operand in given.items() if isinstance(operand, Buffer)}
+        self._ran_on |= dict.fromkeys(results, contents)
+        return results
+
+    def filled_contents(self, result: Value | None) -> Mapping[int, Content]:
+        """If `native` gave this result, the contents of the buffers that it was given, by slot."""
+        return self._ran_on.get(result, {})
 
     def instead(self, op: Op, inputs: list[Value]) -> Sequence[Value]:
         """Another node that takes this one's name."""

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import reduce
+from itertools import permutations
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from graphgear.operators.call import Sizes, replaced
 from graphgear.operators.masks.buffers import Buffer, Content, NoMaskRule
 from graphgear.operators.masks.size_nodes import SizeNodes
 from graphgear.sizes.arithmetic import clamp, minimum, remainder
-from graphgear.sizes.conditions import at_most, equal
+from graphgear.sizes.conditions import Requirement, at_most, equal
 from graphgear.sizes.domain import Domain
 from graphgear.sizes.expressions import Atom, Expr, Size, symbol, symbols_in
 
@@ -41,6 +42,7 @@ class Masks:
         self.may_fill_more = True
         """Whether a fill may take in other axes, which an analysis would then blame."""
         self._read = read
+        self._masks: dict[tuple[Size, int, int], Value] = {}
         self._sizes = SizeNodes(builder, opset, read)
 
     # Sizes.
@@ -165,8 +167,12 @@ class Masks:
         """A mask that is true where an element is real on all these axes. It broadcasts against the buffer."""
         masks = []
         for axis in axes:
-            is_real = self.b.Less(self.positions(buffer.shape[axis]), self._real(buffer.sizes[axis]))
-            masks.append(self.along(is_real, axis, len(buffer.sizes)))
+            size, length, later_axes = buffer.sizes[axis], buffer.shape[axis], len(buffer.sizes) - axis - 1
+            self._note(size)
+            if (size, length, later_axes) not in self._masks:
+                is_real = self.b.Less(self.positions(length), self._real(size))
+                self._masks[size, length, later_axes] = self.along(is_real, axis, len(buffer.sizes))
+            masks.append(self._masks[size, length, later_axes])
         return reduce(self.b.And, masks)
 
     def fill(self, buffer: Buffer, axes: Iterable[int], filler: float | Value) -> Buffer:
@@ -240,7 +246,7 @@ class Masks:
         for axis, (own, wanted) in enumerate(zip(buffer.sizes, sizes[len(sizes) - len(buffer.sizes) :])):
             if own not in (1, wanted):
                 if buffer.shape[axis] > 1 and self.domain.is_possible(equal(own, 1), at_most(2, wanted)):
-                    buffer = self.take(buffer, axis, wanted, lambda position, own=own: minimum(position, own - 1))  # type: ignore[misc]
+                    buffer = self._repeated_if_single(buffer, axis, wanted)
                 elif buffer.shape[axis] == 1:
                     kept = buffer.holding_only([other for other in buffer.axes if other != axis])
                     buffer = kept._replace(sizes=replaced(buffer.sizes, axis, 1))
@@ -248,15 +254,34 @@ class Masks:
                     buffer = self.fitted(buffer, replaced(buffer.sizes, axis, wanted))
         return buffer
 
+    def _repeated_if_single(self, buffer: Buffer, axis: int, wanted: Size) -> Buffer:
+        own, length = buffer.sizes[axis], buffer.shape[axis]
+        if_single = self.domain.under(Requirement((equal(own, 1),), ""))
+        reach = length if if_single.is_empty else if_single.extremes(wanted)[1]
+        if axis < len(buffer.sizes) - 1 or length != self.bound(wanted) or 2 * reach > length:
+            return self.take(buffer, axis, wanted, lambda position: minimum(position, own - 1))
+        # A Gather on the last axis copies element by element, so it gets only those that can be repetitions.
+        head = self.resized(buffer, axis, reach)
+        head = self.take(head, axis, wanted, lambda position: minimum(position, own - 1), reach)
+        return head._replace(value=self.b.Concat(head.value, self.slice(buffer.value, axis, reach, length), axis=axis))
+
     def _filled_by_arithmetic(self, buffer: Buffer, axes: list[int], filler: Any) -> Value:
         b, mask = self.b, self.inside(buffer, axes)
         if filler == 0:
-            made: Value = b.Mul(buffer.value, b.Cast(mask, to=buffer.dtype))
-        else:
-            made = b.Add(
-                buffer.value, b.Where(mask, self.constant(0, buffer.dtype), self.constant(filler, buffer.dtype))
-            )
-        return made
+            return self._combined("Mul", buffer.value, b.Cast(mask, to=buffer.dtype))
+        zero, infinity = self.constant(0, buffer.dtype), self.constant(filler, buffer.dtype)
+        return self._combined("Add", buffer.value, b.Where(mask, zero, infinity))
+
+    def _combined(self, kind: str, value: Value, mask: Value) -> Value:
+        """If the value comes of the same operator, the mask joins its small operand, which saves a pass over it."""
+        node, shapes = value.producer, [Buffer(each, ()).shape for each in (value, mask)]
+        for small, large in permutations(node.inputs) if node is not None and node.kind == kind else ():
+            joined = np.broadcast_shapes(Buffer(small, ()).shape, shapes[1])
+            if Buffer(large, ()).shape == shapes[0] and math.prod(joined) < math.prod(shapes[0]):
+                value, mask = large, self.b.op(kind, small, mask)
+                break
+        combined: Value = self.b.op(kind, value, mask)
+        return combined
 
     def _real(self, size: Size) -> Value:
         self._note(size)

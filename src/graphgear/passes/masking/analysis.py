@@ -1,14 +1,15 @@
 """The symbolic program that masking starts from: each size is a formula of the request's, and its limits are known."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Mapping, Sequence
 from types import MappingProxyType
 from typing import NamedTuple
 
 from graphgear.core.analyses import all_nodes, reachable_graphs
-from graphgear.core.graph import Graph, Value
+from graphgear.core.graph import ABSENT, Graph, Node, Value
 from graphgear.core.program import Program
-from graphgear.core.types import TensorType, Type
+from graphgear.core.types import TensorType, Type, numpy_dtype
 from graphgear.errors import UsageError
+from graphgear.operators.table import operator_of
 from graphgear.passes.masking import float_sizes
 from graphgear.passes.masking.caches import cache_products, give_only_new_rows
 from graphgear.passes.masking.inner_sizes import InnerGears, InnerSize, InnerSymbols
@@ -40,6 +41,8 @@ class Symbolic(NamedTuple):
     """The carried outputs that were cut down to their new rows, each with its axis."""
     carried: Collection[str] = ()
     """The carried inputs. Their padding must hold zeros, so that no step has to copy one in order to fill it."""
+    pointwise: Container[Node] = ()
+    """The nodes that work on each float alone, and broadcast in the same way at every size."""
 
 
 def analyse(
@@ -69,7 +72,9 @@ def analyse(
         symbols = InnerSymbols(atoms.values(), gears)
         result = specialiser.run_symbolically(program, inputs_for(sizes), symbols, handlers)
         appended = give_only_new_rows(result, carry, Emitter(result.main, specialiser.knowledge, symbols))
-        return Symbolic(result, atoms, symbols.requirements, *_in_use(result, symbols), appended, set(carry.values()))
+        inner, elements = _in_use(result, symbols)
+        pointwise = set(filter(_is_pointwise, all_nodes(result.main)))
+        return Symbolic(result, atoms, symbols.requirements, inner, elements, appended, set(carry.values()), pointwise)
 
     gears = inner_gears or {}
     lowest = {name: int(name in never_empty) for name in largest}
@@ -86,6 +91,17 @@ def symbols_of(type_: Type | None, *, with_elements: bool = True) -> set[Atom]:
         return set()
     sizes = [*(type_.dims or ()), *((type_.elements or ()) if with_elements else ())]
     return {atom for size in sizes if isinstance(size, Expr) for atom in symbols_in(size)}
+
+
+def _is_pointwise(node: Node) -> bool:
+    result = node.outputs[0].type if operator_of(node.op).is_pointwise else None
+    if not isinstance(result, TensorType) or result.dims is None or numpy_dtype(result.dtype).kind != "f":
+        return False
+    operands = [getattr(value.type, "dims", None) for value in node.inputs if value is not ABSENT]
+    return any(value.graph for value in node.inputs) and all(
+        dims is not None and all(size in (1, whole) for size, whole in zip(dims[::-1], result.dims[::-1]))
+        for dims in operands
+    )
 
 
 def _least_sizes(symbolic: Symbolic) -> dict[str, int]:

@@ -112,7 +112,7 @@ def _branch(
 
 
 def _nested(masker: Masker, name: str) -> Masker:
-    inner = Masker(masker.out.nested(name), masker.state)
+    inner = Masker(masker.out.nested(name), masker.state, masker.control)
     inner.out.label = masker.out.label
     return inner
 

@@ -1,6 +1,6 @@
 """Cutting a symbolic program where an inner size becomes known, so that what follows can have gears of its own."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Set
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
@@ -91,7 +91,7 @@ class Cutter:
             return [nodes]
         return [[node for node in nodes if node in head], tail]
 
-    def _provide(self, cuts: list[Cut], index: int, values: Iterable[Value], symbols: set[Atom]) -> None:
+    def _provide(self, cuts: list[Cut], index: int, values: Iterable[Value], symbols: Set[Atom]) -> None:
         cut = cuts[index]
         for value in values:
             if value.graph is self._main and not self._is_formula(value) and self._home(value) < index:

@@ -17,12 +17,14 @@ from graphgear.ir.edits import Edit
 from graphgear.operators.masks.buffers import Buffer, Content
 from graphgear.passes.dead_code import remove_dead_code
 from graphgear.passes.masking.analysis import Requirements, Symbolic, symbols_of
+from graphgear.passes.masking.contents import ContentMemo
 from graphgear.passes.masking.control import CONTROL_RULES
 from graphgear.passes.masking.cuts import Cut, Cutter, Passed
 from graphgear.passes.masking.domains import at_inner_gears, gear_domain
-from graphgear.passes.masking.masker import Masker, MaskState, buffer_type, is_formula
+from graphgear.passes.masking.masker import Masker
 from graphgear.passes.masking.sections import Found, Section, joined
 from graphgear.passes.masking.spelling import ElementwiseAxes
+from graphgear.passes.masking.state import MaskState, buffer_type, is_formula
 from graphgear.passes.specialiser.emitter import Emitter
 from graphgear.passes.specialiser.knowledge import Knowledge
 from graphgear.passes.specialiser.symbols import Symbols
@@ -68,7 +70,7 @@ class GearMasker:
     own: ElementwiseAxes
     on_host: Collection[str] = ()
     """Operators that are to run on the host if they have no mask rule."""
-    contents: dict[Constant, Content] = dataclasses.field(default_factory=dict)
+    memo: ContentMemo = dataclasses.field(default_factory=ContentMemo)
     variants: dict[object, _Variant] = dataclasses.field(default_factory=dict)
 
     def run(
@@ -175,19 +177,12 @@ class _GearWriter:
         return buffer_type(passed.type, at_inner_gears(self._symbolic, self._domain, then))
 
     def _masked(self, cut: Cut, domain: Domain, types: Mapping[Passed, Type], *, takes_sizes: bool) -> _Variant:
-        source, shared, symbols = self._source, self._shared, Symbols()
+        source, shared, symbols = self._source, self._shared, Symbols(names_elements=False)
         out = Emitter(Graph(source.name), shared.knowledge, symbols)
         out.graph.flags, out.graph.notes = dict(source.flags), source.notes
-        state = MaskState(
-            self._symbolic,
-            domain,
-            shared.own,
-            shared.on_host,
-            CONTROL_RULES,
-            shared.contents,
-            self._fillers is not None,
-        )
-        masker, given = Masker(out, state), {passed: self._parameter(out, passed, types[passed]) for passed in types}
+        state = MaskState(self._symbolic, domain, shared.own, shared.on_host, shared.memo, self._fillers is not None)
+        masker = Masker(out, state, CONTROL_RULES)
+        given = {passed: self._parameter(out, passed, types[passed]) for passed in types}
         if takes_sizes:
             sizes = out.graph.add_parameter(self._sizes_name, self._sizes_type)
             state.scalars |= {atom: out.Gather(sizes, slot) for atom, slot in self._slots.items()}

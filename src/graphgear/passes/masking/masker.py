@@ -1,16 +1,14 @@
 """The walk that writes a symbolic graph as a static one, node by node, by each operator's mask rule."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, partial
 from typing import Any
 
-import numpy as np
 from onnx import TensorProto
 
 from graphgear.core.graph import ABSENT, Constant, Graph, Node, Value
 from graphgear.core.op import FAIL, Op
-from graphgear.core.types import UNKNOWN, Dim, TensorType, Type, is_static, map_dims, numpy_dtype, without_symbols
+from graphgear.core.types import UNKNOWN, Dim, TensorType, Type, is_static, map_dims, without_symbols
 from graphgear.errors import MaskError, ShapeError
 from graphgear.operators.call import AskKernel, AskOnnx, Clash
 from graphgear.operators.masks.buffers import Buffer, Content, NoMaskRule
@@ -19,68 +17,34 @@ from graphgear.operators.masks.size_nodes import SizeNodes
 from graphgear.operators.masks.toolkit import Masks
 from graphgear.operators.record import Operator
 from graphgear.operators.table import has_own_stream, is_known, operator_of
-from graphgear.passes.masking.analysis import Symbolic, symbols_of
+from graphgear.passes.masking.analysis import symbols_of
+from graphgear.passes.masking.contents import is_always_finite
 from graphgear.passes.masking.hosting import on_host, received
-from graphgear.passes.masking.spelling import ElementwiseAxes
+from graphgear.passes.masking.state import MaskState, buffer_type, is_formula
 from graphgear.passes.specialiser.emitter import Emitter
 from graphgear.passes.specialiser.walk import CANNOT_RUN
 from graphgear.sizes.arithmetic import maximum, minimum
-from graphgear.sizes.domain import Domain
 from graphgear.sizes.expressions import LARGEST_SIZE, Atom, Expr, symbols_in
 
 ControlRule = Callable[["Masker", Node], Sequence[Value]]
 
-_FLOATS = "fV"  # numpy's kinds for its own floats, and for those that it lacks.
-
-
-@dataclass
-class MaskState:
-    """What the walks over all graphs of one gear share."""
-
-    symbolic: Symbolic
-    domain: Domain
-    own: ElementwiseAxes
-    on_host: Collection[str]
-    control: Mapping[str, ControlRule]
-    contents: dict[Constant, Content]
-    goes_on: bool = False
-    """Whether to note a node that has no rule and go on, which makes the result of no use but for what was noted."""
-    buffers: dict[Value, Buffer] = field(default_factory=dict)
-    real_contents: dict[Value, Content] = field(default_factory=dict)
-    """What is known of the real elements alone, which is often more."""
-    scalars: dict[Atom, Value] = field(default_factory=dict)
-    """The real sizes that were given or measured."""
-    seeing: dict[Node, set[Atom]] = field(default_factory=dict)
-    """The nodes that would see the padding, or a bound in place of a real size, each with the symbols concerned."""
-    mixed: set[Atom] = field(default_factory=set)
-    ruleless: set[Atom] = field(default_factory=set)
-    used: set[Atom] = field(default_factory=set)
-
-    @contextmanager
-    def working_for(self, node: Node | None) -> Iterator[None]:
-        """The real sizes that are read meanwhile are put down to this node, and not to the one whose body holds it."""
-        outer = set(self.used)
-        self.used.clear()
-        try:
-            yield
-            if self.used and node is not None:
-                self.seeing.setdefault(node, set()).update(self.used)
-        finally:
-            self.used.clear()
-            self.used |= outer
-
 
 class Masker:
-    def __init__(self, out: Emitter, state: MaskState) -> None:
+    def __init__(self, out: Emitter, state: MaskState, control: Mapping[str, ControlRule]) -> None:
+        self.control = control
         self.out = out
         self.state = state
         self.masks = Masks(out, out.knowledge.opset, state.domain, self._read)
         self.masks.mixed, self.masks.used = state.mixed, state.used
         self.masks.may_fill_more = not state.goes_on
         self._moves: dict[Type | None, bool] = {}
+        self._buffer_type = cache(partial(buffer_type, domain=state.domain))
 
     def copy(self, nodes: Sequence[Node]) -> None:
+        pointwise = self.state.symbolic.pointwise
         for node in nodes:
+            if node in pointwise and self._copy_pointwise(node):
+                continue
             if node.kind != FAIL and all(self._is_formula(value) for value in node.outputs):
                 continue  # It is written from the formula, if anything reads it as data.
             self.out.label = node.label.derived("mask")
@@ -98,18 +62,6 @@ class Masker:
         if isinstance(value, Constant):
             return Buffer(self.value_of(value), value.tensor.shape, Content.INFINITE)
         return Buffer(self.masks.numbers(type_.elements, type_.dims, type_.dtype), type_.dims, Content.FINITE)
-
-    def content_of(self, value: Value) -> Content:
-        """A constant is read only now, so that the weights of products need never be."""
-        if not isinstance(value, Constant):
-            return self.state.buffers[value].content if value in self.state.buffers else Content.FINITE
-        if value not in self.state.contents:
-            self.state.contents[value] = _content_of(value)
-        return self.state.contents[value]
-
-    def _real_content_of(self, value: Value) -> Content:
-        content = self.state.real_contents.get(value, self.content_of(value))
-        return Content.FINITE if content == Content.UNKNOWN else content
 
     def value_of(self, value: Value) -> Value:
         if isinstance(value, Constant):
@@ -136,14 +88,14 @@ class Masker:
 
     def has_buffer(self, type_: Type | None) -> bool:
         """Whether a value of this type is held in a static buffer. Any other is held at its real size."""
-        if is_static(type_):
-            return True
-        is_bounded = is_static(buffer_type(type_, self.state.domain))
-        return is_bounded and not any(map(self.is_unmeasured, symbols_of(type_, with_elements=False)))
+        if not is_static(self._buffer_type(type_)):
+            return False
+        inner = self.state.symbolic.inner
+        return not inner or not any(map(self.is_unmeasured, symbols_of(type_, with_elements=False)))
 
     def bounded(self, type_: Type | None) -> Type:
         """The type of what holds a value of this type."""
-        return buffer_type(type_, self.state.domain) if self.has_buffer(type_) else without_symbols(type_) or UNKNOWN
+        return self._buffer_type(type_) if self.has_buffer(type_) else without_symbols(type_) or UNKNOWN
 
     def is_padded(self, type_: Type | None) -> bool:
         if type_ not in self._moves:
@@ -156,7 +108,7 @@ class Masker:
     def adopt(self, old: Value, new: Value, content: Content = Content.UNKNOWN) -> Buffer:
         """The buffer of a value of whose padding nothing is known."""
         dims: Any = old.type.dims if isinstance(old.type, TensorType) else None
-        if isinstance(old.type, TensorType) and old.type.dtype and numpy_dtype(old.type.dtype).kind not in _FLOATS:
+        if is_always_finite(old.type):
             content = max(content, Content.FINITE)
         elif content == Content.UNKNOWN and not self.is_padded(old.type):
             content = Content.FINITE
@@ -170,9 +122,26 @@ class Masker:
         bound = int(self.state.domain.values[atom][-1])
         return self.masks.computed(needed, lambda size: minimum(size, bound), 0, LARGEST_SIZE)
 
+    def _copy_pointwise(self, node: Node) -> bool:
+        """Most nodes only work on each element of whole buffers, and are copied without asking their rule."""
+        buffers, inputs, result = self.state.buffers, [], node.outputs[0]
+        for value in node.inputs:
+            buffer = buffers.get(value)
+            if buffer is None and value.graph is None:
+                inputs.append(self.value_of(value))
+            elif buffer is not None and not buffer.holds and self.out.is_data(buffer.value):
+                inputs.append(buffer.value)
+            else:
+                return False
+        if not self.has_buffer(result.type):
+            return False
+        copy = self.out.graph.append(node.op, inputs, node.label, node.outputs, [self._buffer_type(result.type)])
+        buffers[result] = self.adopt(result, copy.outputs[0], self.state.contents.of_results(node))
+        return True
+
     def _results(self, node: Node) -> Sequence[Buffer]:
-        if node.kind in self.state.control:
-            results = self.state.control[node.kind](self, node)
+        if node.kind in self.control:
+            results = self.control[node.kind](self, node)
             return [received(self, old, new, self._after_control(node, old)) for old, new in zip(node.outputs, results)]
         if node.op.bodies:
             raise NoMaskRule("nothing is known of how it calls its body")
@@ -203,12 +172,10 @@ class Masker:
         return [value for value in node.inputs if value is not ABSENT]
 
     def _by_rule(self, node: Node) -> Sequence[Buffer]:
-        operator, call = operator_of(node.op), MaskCall(node, self.out, self.buffer_of, self.content_of)
+        operator, call = operator_of(node.op), MaskCall(node, self.out, self.buffer_of, self.state.contents.of)
         finds_its_size = operator.sized_by_data and operator.mask is not None
         for value in (*self._operands(node), *(value for value in node.outputs if value.is_used)):
-            is_found = (
-                finds_its_size and value.producer is node and is_static(buffer_type(value.type, self.masks.domain))
-            )
+            is_found = finds_its_size and value.producer is node and is_static(self._buffer_type(value.type))
             if not is_found and not self.has_buffer(value.type):
                 has_no_rule = operator.mask is None and node.kind not in self.state.own
                 raise NoMaskRule("" if has_no_rule else "the shape of an operand or of its result is not known")
@@ -223,9 +190,8 @@ class Masker:
             made = operator.mask(call, self.masks)
         self.state.scalars |= {atom: value for size, value in self.masks.found.items() for atom in symbols_in(size)}
         results = [made] if isinstance(made, Buffer | Value) else made
-        real = self._content(operator, MaskCall(node, self.out, self.buffer_of, self._real_content_of))
-        self.state.real_contents.update(dict.fromkeys(node.outputs, real))
-        content = real if real == Content.INFINITE else max(self._content(operator, call), Content.UNKNOWN)
+        only = (results[0].value if isinstance(results[0], Buffer) else results[0]) if len(results) == 1 else None
+        content = self.state.contents.of_results(node, call.filled_contents(only))
         return [self._finished(old, new, content, node) for old, new in zip(node.outputs, results)]
 
     def _finished(self, old: Value, new: Buffer | Value, content: Content, node: Node) -> Buffer:
@@ -246,26 +212,12 @@ class Masker:
             )
         return self.masks.fitted(buffer, buffer.sizes)
 
-    def _content(self, operator: Operator, call: MaskCall) -> Content:
-        first = call.node.outputs[0].type if call.node.outputs else None
-        if (
-            call.op.results == 1
-            and isinstance(first, TensorType)
-            and first.dtype
-            and numpy_dtype(first.dtype).kind not in _FLOATS
-        ):
-            return Content.FINITE
-        if operator.content is not None:
-            return operator.content(call)
-        moved = [slot for slot in call.slots if slot in operator.moves]
-        return call.least_content(moved) if moved else Content.INFINITE
-
     def _after_control(self, node: Node, result: Value) -> Content:
         """What a loop's trips make of its values is not followed."""
         if node.kind != "If":
             return Content.INFINITE
         given = [body.outputs[node.outputs.index(result)] for body in node.bodies if isinstance(body, Graph)]
-        return min(Content.UNKNOWN, *map(self.content_of, given))
+        return min(Content.UNKNOWN, *map(self.state.contents.of, given))
 
     def _is_reached(self, node: Node, operator: Operator) -> bool:
         if any(self.is_padded(value.type) for value in (*node.outputs, *node.inputs)):
@@ -308,34 +260,6 @@ class Masker:
         return self.masks.bound(size) if isinstance(size, int | Expr) and self.state.domain.covers(size) else None
 
 
-def is_formula(value: Value, domain: Domain) -> bool:
-    """Whether the sizes give every element."""
-    elements = value.type.elements if isinstance(value.type, TensorType) else None
-    return elements is not None and all(element is not None and domain.covers(element) for element in elements)
-
-
-def buffer_type(type_: Type | None, domain: Domain) -> Type:
-    """A tensor's type at its bounds, if all its sizes have one. Otherwise the type at its real size."""
-    dims: Any = type_.dims if isinstance(type_, TensorType) else None
-    if (
-        not isinstance(type_, TensorType)
-        or dims is None
-        or not all(size is not None and domain.covers(size) for size in dims)
-    ):
-        return without_symbols(type_) or UNKNOWN
-    return TensorType(type_.dtype, tuple(max(domain.extremes(size)[1], 0) for size in dims))
-
-
 def _axes(call: MaskCall, slot: int, declared: Any) -> list[int]:
     rank = len(call.dims(slot))
     return list(range(rank)) if declared is None else [axis % rank for axis in declared if -rank <= axis < rank]
-
-
-def _content_of(constant: Constant) -> Content:
-    if numpy_dtype(constant.tensor.dtype).kind not in _FLOATS or not constant.tensor.size:
-        return Content.FINITE
-    array = constant.numpy()
-    low, high = float(np.min(array)), float(np.max(array))
-    if not np.isfinite([low, high]).all():
-        return Content.INFINITE
-    return Content.POSITIVE if low > 0 else Content.NON_NEGATIVE if low == 0 else Content.FINITE

@@ -86,6 +86,10 @@ class Emitter(Builder):
             value.type = self.symbols.completed(type_, value.name or op.name)
         return node.outputs
 
+    def is_data(self, value: Value) -> bool:
+        """Whether it depends on more than constants, so that nothing which reads it can be folded."""
+        return value.graph is not None and value not in self._unfolded
+
     def add_parameter(self, name: str, type_: Type) -> Parameter:
         return self.graph.add_parameter(name, self.symbols.completed(type_, name))
 

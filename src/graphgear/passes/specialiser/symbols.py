@@ -32,7 +32,9 @@ class Demand(NamedTuple):
 
 
 class Symbols:
-    def __init__(self, max_length: int = _MAX_LENGTH) -> None:
+    def __init__(self, max_length: int = _MAX_LENGTH, *, names_elements: bool = True) -> None:
+        """Unless it `names_elements`, nothing is known of an integer that is fed, nor of what is computed from it."""
+        self._names_elements = names_elements
         self.requirements: defaultdict[Graph, dict[Requirement, Demand]] = defaultdict(dict)
         """What the nodes of each graph ask of the symbols, if the walk may assume. Dropped nodes count too."""
         self.unbounded: set[Atom] = set()
@@ -98,7 +100,7 @@ class Symbols:
         if not isinstance(type_, TensorType) or type_.dims is None or is_complete(type_):
             return type_
         dims = tuple([self._short_size(size, f"{hint}:{axis}") for axis, size in enumerate(type_.dims)])
-        if not _wants_elements(type_):
+        if not _wants_elements(type_) or not self._names_elements:
             return TensorType(type_.dtype, dims, type_.elements and tuple(map(self._if_short, type_.elements)))
         elements = []
         for index, element in enumerate(type_.elements or (None,) * math.prod(type_.shape or ())):
