@@ -18,7 +18,7 @@ class Content(IntEnum):
     """What is known of every element of a buffer, padding included, if the request's own numbers are finite.
 
     Where all is finite, a multiplication or an addition can do the work of a Where, in a fraction of the time.
-    Sums and products are taken not to overflow.
+    Sums and products are taken not to overflow, and neither are the real elements of an exponential.
     """
 
     INFINITE = 0

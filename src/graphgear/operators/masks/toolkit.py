@@ -268,20 +268,17 @@ class Masks:
     def _filled_by_arithmetic(self, buffer: Buffer, axes: list[int], filler: Any) -> Value:
         b, mask = self.b, self.inside(buffer, axes)
         if filler == 0:
-            return self._combined("Mul", buffer.value, b.Cast(mask, to=buffer.dtype))
-        zero, infinity = self.constant(0, buffer.dtype), self.constant(filler, buffer.dtype)
-        return self._combined("Add", buffer.value, b.Where(mask, zero, infinity))
-
-    def _combined(self, kind: str, value: Value, mask: Value) -> Value:
-        """If the value comes of the same operator, the mask joins its small operand, which saves a pass over it."""
-        node, shapes = value.producer, [Buffer(each, ()).shape for each in (value, mask)]
-        for small, large in permutations(node.inputs) if node is not None and node.kind == kind else ():
-            joined = np.broadcast_shapes(Buffer(small, ()).shape, shapes[1])
-            if Buffer(large, ()).shape == shapes[0] and math.prod(joined) < math.prod(shapes[0]):
-                value, mask = large, self.b.op(kind, small, mask)
+            product: Value = b.Mul(buffer.value, b.Cast(mask, to=buffer.dtype))
+            return product
+        value, bias = buffer.value, b.Where(mask, self.constant(0, buffer.dtype), self.constant(filler, buffer.dtype))
+        # Where attention has just added a mask of its own, this one joins it, which saves a pass over the scores.
+        for large, small in permutations(_addends(value), 2):
+            joined = np.broadcast_shapes(Buffer(small, ()).shape, Buffer(bias, ()).shape)
+            if Buffer(large, ()).shape == buffer.shape and math.prod(joined) < math.prod(buffer.shape):
+                value, bias = large, b.Add(small, bias)
                 break
-        combined: Value = self.b.op(kind, value, mask)
-        return combined
+        total: Value = b.Add(value, bias)
+        return total
 
     def _real(self, size: Size) -> Value:
         self._note(size)
@@ -298,6 +295,10 @@ def _content_of(filler: float | Value) -> Content:
     if not math.isfinite(filler):
         return Content.UNKNOWN
     return Content.POSITIVE if filler > 0 else Content.NON_NEGATIVE if filler == 0 else Content.FINITE
+
+
+def _addends(value: Value) -> list[Value]:
+    return value.producer.inputs if value.producer is not None and value.producer.kind == "Add" else []
 
 
 def _only(buffer: Buffer, filler: float | Value) -> Mapping[int, float]:
