@@ -72,7 +72,7 @@ def _with_kernel_filled(call: MaskCall, m: Masks, image: Buffer, weight: Buffer)
     """The zeros that lengthen a kernel meet elements of the image, real ones too, and those must be finite."""
     if not (axes := m.padded_axes(weight, weight.axes[2:])):
         return image, weight
-    if call.content() == Content.INFINITE:
+    if call.content() < Content.UNKNOWN:
         raise NoMaskRule("its kernel is padded, and its image may hold infinities")
     return m.fill(image, axes, 0), m.fill(weight, axes, 0)
 

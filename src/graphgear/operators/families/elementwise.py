@@ -24,7 +24,6 @@ from graphgear.operators.masks.call import (
     as_operands,
     bounded,
     finite,
-    finite_where_real,
     never_negative,
     unchanged,
 )
@@ -226,7 +225,7 @@ def _each(kinds: str, operator: Operator) -> dict[str, Operator]:
 
 OPERATORS = {
     **_each("Acos Acosh Asin Atanh Cosh Sinh Tan", _function(cannot_crash=True)),
-    "Exp": _function(finite_where_real, cannot_crash=True),
+    "Exp": _function(lambda call: min(call.content(), Content.MAY_OVERFLOW), cannot_crash=True),
     **_each("Log Reciprocal", _function(_of_positive, cannot_crash=True)),
     **_each("Asinh Atan Round Sign Sin Softsign", _function(finite, mask_keeping_zero, cannot_crash=True)),
     **_each("Erf Tanh", _function(bounded, mask_keeping_zero, cannot_crash=True)),

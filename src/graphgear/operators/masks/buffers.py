@@ -18,16 +18,18 @@ class Content(IntEnum):
     """What is known of every element of a buffer, padding included, if the request's own numbers are finite.
 
     Where all is finite, a multiplication or an addition can do the work of a Where, in a fraction of the time.
-    Sums and products are taken not to overflow, and neither are the real elements of an exponential.
+    Sums and products are taken not to overflow.
     """
 
     INFINITE = 0
     """Even the real elements may be infinite or NaN, as those of an attention mask or of a logarithm are."""
-    UNKNOWN = 1
+    MAY_OVERFLOW = 1
+    """The same, but only if an exponential has overflowed."""
+    UNKNOWN = 2
     """The real elements are finite, and the padding may hold anything."""
-    FINITE = 2
-    NON_NEGATIVE = 3
-    POSITIVE = 4
+    FINITE = 3
+    NON_NEGATIVE = 4
+    POSITIVE = 5
 
 
 class Buffer(NamedTuple):

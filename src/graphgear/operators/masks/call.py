@@ -116,9 +116,10 @@ def finite_where_real(call: MaskCall) -> Content:
 
 
 def finite_by_weights(call: MaskCall) -> Content:
-    """Weights are not read. One that is not finite would spoil the real result too."""
+    """Weights are not read. One that is not finite would spoil the real result too, and so would an overflow."""
     computed = [slot for slot in call.slots if call.inputs[slot].graph is not None]
-    return min(call.least_content(computed), Content.FINITE)
+    least = call.least_content(computed)
+    return Content.UNKNOWN if least == Content.MAY_OVERFLOW else min(least, Content.FINITE)
 
 
 def never_negative(call: MaskCall) -> Content:

@@ -63,7 +63,7 @@ class Contents:
 
     def _by_rule(self, node: Node) -> ResultContent:
         real = _ask_rule(node, self._of_real_elements)
-        whole = real if real == Content.INFINITE else max(_ask_rule(node, self.of), Content.UNKNOWN)
+        whole = real if real < Content.UNKNOWN else max(_ask_rule(node, self.of), Content.UNKNOWN)
         return ResultContent(real, whole)
 
     def _of_real_elements(self, value: Value) -> Content:
