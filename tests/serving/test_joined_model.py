@@ -1,4 +1,4 @@
-"""A bundle of matrix products holds one more model, in which its blocks share their packed weights."""
+"""A bundle holds one more model, in which its heavy blocks share threads, memory and packed weights."""
 
 import json
 
@@ -15,7 +15,16 @@ PRODUCT = """g (float[rows,512] x) => (float[rows,512] y, float[?] flat) {
     y = Add(p, half)
     flat = Reshape(x, all)
 }"""
-WEIGHTS = {"w": noise(512, 512), "half": np.float32(0.5), "all": [-1]}
+BRANCHING = """g (float[rows,512] x) => (float[rows,512] y, int64[2,?] hits) {
+    p = MatMul(x, w)
+    total = ReduceSum<keepdims = 0>(p)
+    is_large = Greater(total, half)
+    y = If(is_large) <then_branch = twice () => (float[rows,512] a) { a = MatMul(p, w) },
+                      else_branch = once () => (float[rows,512] b) { b = Neg(p) }>
+    is_hit = Greater(p, half)
+    hits = NonZero(is_hit)
+}"""
+WEIGHTS = {"w": noise(512, 512) / 20, "half": np.float32(0.5), "all": [-1]}
 MODEL = parse(PRODUCT, **WEIGHTS)
 
 
@@ -27,47 +36,85 @@ def bundle(tmp_path):
 
 def assert_serves(session, model=MODEL, rows=(2, 4)):
     for count in rows:
-        feeds = {"x": noise(count, 512)}
-        assert_same(session.run(None, feeds), run(model, feeds), 1e-4)
+        for sign in (1, -1):
+            feeds = {"x": sign * noise(count, 512)}
+            assert_same(session.run(None, feeds), run(model, feeds), 1e-4)
+
+
+def plan_of(bundle):
+    return json.loads((bundle / "plan.json").read_text())
 
 
 def change_plan(bundle, change):
-    plan = json.loads((bundle / "plan.json").read_text())
+    plan = plan_of(bundle)
     change(plan)
     (bundle / "plan.json").write_text(json.dumps(plan))
 
 
+def recording(path, level=ort.GraphOptimizationLevel.ORT_DISABLE_ALL):
+    options = ort.SessionOptions()
+    options.optimized_model_filepath, options.graph_optimization_level = str(path), level
+    return options
+
+
 def test_it_is_no_block_and_holds_no_second_copy_of_the_weights(bundle):
     assert sorted(file.name for file in bundle.glob("*.onnx")) == ["block-000.onnx", "block-001.onnx"]
-    assert (bundle / "joined.pb").stat().st_size < 2000
+    assert (bundle / "joined-0.pb").stat().st_size < 3000
     assert (bundle / "weights.bin").stat().st_size == WEIGHTS["w"].nbytes
     assert_serves(graphgear.Session(bundle))
 
 
-def test_the_fallback_shares_the_session(tmp_path):
-    graphgear.compile(MODEL, dims={"rows": [2, 4]}, on_miss="dynamic").save(tmp_path / "out")
-    options = ort.SessionOptions()
-    options.optimized_model_filepath = str(tmp_path / "seen.onnx")
-    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-    assert_serves(graphgear.Session(tmp_path / "out", options), rows=(2, 3, 4))
-    assert operators(tmp_path / "seen.onnx")["If"] == 3
+@pytest.mark.parametrize("opset", [11, 18])
+@pytest.mark.parametrize("on_miss", ["error", "mask", "dynamic"])
+def test_any_number_of_gears_and_the_fallback_share_one_session(tmp_path, on_miss, opset):
+    model, rows = parse(PRODUCT, opset, **WEIGHTS), range(2, 80, 2)
+    graphgear.compile(model, dims={"rows": rows}, on_miss=on_miss).save(tmp_path / "out")
+    session = graphgear.Session(tmp_path / "out", recording(tmp_path / "seen.onnx"))
+    assert_serves(session, model, rows if on_miss == "error" else range(1, 79))
+    assert operators(tmp_path / "seen.onnx")["MatMul"] == len(plan_of(tmp_path / "out")["blocks"]) >= len(rows)
 
 
-def test_a_bundle_from_before_joined_models_runs_block_by_block(bundle):
-    (bundle / "joined.pb").unlink()
+@pytest.mark.dynamic("NonZero")
+@pytest.mark.parametrize("on_miss", ["error", "mask"])
+def test_the_heavy_blocks_of_branches_are_joined_and_the_light_ones_are_not(tmp_path, on_miss):
+    model = parse(BRANCHING, **WEIGHTS)
+    graphgear.compile(model, dims={"rows": [2, 4, 6]}, on_miss=on_miss).save(tmp_path / "out")
+    plan = plan_of(tmp_path / "out")
+    (joined,) = plan["joined"]
+    with_products = {index for index, block in enumerate(plan["blocks"]) if "MatMul" in block["operators"]}
+    light = {index for index, block in enumerate(plan["blocks"]) if block.get("light")}
+    assert with_products <= {branch["block"] for branch in joined["branches"]} == {*range(len(plan["blocks"]))} - light
+    assert light
+    assert_serves(graphgear.Session(tmp_path / "out"), model, (2, 4, 6))
+
+
+def test_a_branch_gets_the_rewrites_that_its_block_would(tmp_path):
+    text = """g (float[rows,512] x) => (float[rows,2048] y) { w = DequantizeLinear(q, scale) y = MatMul(x, w) }"""
+    model = parse(text, q=np.eye(512, 2048, dtype=np.int8), scale=np.float32(0.5))
+    graphgear.compile(model, dims={"rows": [2, 4]}).save(tmp_path / "out")
+    extended, feeds = ort.GraphOptimizationLevel.ORT_ENABLE_EXTENDED, {"x": noise(2, 512)}
+    alone = ort.InferenceSession(tmp_path / "out/block-000.onnx", recording(tmp_path / "alone.onnx", extended))
+    joined = graphgear.Session(tmp_path / "out", recording(tmp_path / "joined.onnx", extended))
+    assert_same(joined.run(None, feeds), alone.run(None, feeds))
+    for name, count in operators(tmp_path / "alone.onnx").items():
+        assert operators(tmp_path / "joined.onnx")[name] == 2 * count
+
+
+def test_a_bundle_without_one_runs_block_by_block(bundle):
+    (bundle / "joined-0.pb").unlink()
     change_plan(bundle, lambda plan: plan.update(blocks_nest=bool(plan.pop("joined"))))
     assert_serves(graphgear.Session(bundle))
 
 
 def test_it_is_replaced_with_its_bundle(bundle):
     graphgear.compile(MODEL, dims={"rows": 2}).save(bundle)
-    assert not (bundle / "joined.pb").exists()
+    assert not (bundle / "joined-0.pb").exists()
 
 
 def test_one_that_does_not_load_is_reported_and_the_blocks_serve(bundle):
-    model = onnx.ModelProto.FromString((bundle / "joined.pb").read_bytes())
+    model = onnx.ModelProto.FromString((bundle / "joined-0.pb").read_bytes())
     model.graph.node[0].op_type = "NoSuchOperator"
-    (bundle / "joined.pb").write_bytes(model.SerializeToString())
+    (bundle / "joined-0.pb").write_bytes(model.SerializeToString())
     with pytest.warns(graphgear.GraphgearWarning, match="takes more memory.*NoSuchOperator"):
         assert_serves(graphgear.Session(bundle))
 
@@ -75,33 +122,20 @@ def test_one_that_does_not_load_is_reported_and_the_blocks_serve(bundle):
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        ({"file": "gone.pb"}, "gone.pb is missing"),
-        ({"file": "../joined.pb"}, "outside the bundle"),
-        ({"switches": []}, "does not match the blocks"),
-        ({"outputs": [[], []]}, "does not match the blocks"),
+        (lambda joined: joined.update(file="gone.pb"), "gone.pb is missing"),
+        (lambda joined: joined.update(file="../joined-0.pb"), "outside the bundle"),
+        (lambda joined: joined["branches"][0].update(block=2), "does not match the blocks"),
+        (lambda joined: joined["branches"][0].update(outputs=[]), "does not match the blocks"),
     ],
 )
 def test_a_damaged_entry_is_refused(bundle, damage, message):
-    change_plan(bundle, lambda plan: plan["joined"].update(damage))
+    change_plan(bundle, lambda plan: damage(plan["joined"][0]))
     with pytest.raises(graphgear.BundleError, match=message):
         graphgear.Session(bundle)
 
 
-@pytest.mark.parametrize(
-    "model",
-    [
-        parse(PRODUCT, 10, **WEIGHTS),
-        parse(
-            "g (float[rows,512] x) => (float[rows,2048] y) { w = DequantizeLinear(q, scale) y = MatMul(x, w) }",
-            q=np.eye(512, 2048, dtype=np.int8),
-            scale=np.float32(0.5),
-        ),
-    ],
-    ids=["an old If", "a dequantised weight"],
-)
-def test_blocks_that_cannot_stand_in_a_branch_are_not_joined(tmp_path, model):
+def test_blocks_of_an_opset_whose_if_needs_equal_shapes_are_not_joined(tmp_path):
+    model = parse(PRODUCT, 10, **WEIGHTS)
     graphgear.compile(model, dims={"rows": [2, 4]}).save(tmp_path / "out")
-    assert not (tmp_path / "out" / "joined.pb").exists()
-    feeds = {"x": noise(2, 512)}
-    wanted = ort.InferenceSession(model.SerializeToString()).run(None, feeds)
-    assert_same(graphgear.Session(tmp_path / "out").run(None, feeds), wanted, 1e-4)
+    assert "joined" not in plan_of(tmp_path / "out")
+    assert_serves(graphgear.Session(tmp_path / "out"), model)

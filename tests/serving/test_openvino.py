@@ -69,3 +69,43 @@ def test_it_follows_a_branch_that_a_masked_size_decides(tmp_path, name):
 def test_public_models_verify_on_it(public, tmp_path, name):
     graphgear.compile(public(name), MODELS[name].gears[1:3], pin=MODELS[name].pin).save(tmp_path / "out")
     assert graphgear.verify(public(name), tmp_path / "out", backend="openvino").passed
+
+
+def test_it_takes_and_gives_strings(tmp_path):
+    model = parse("g (string[n] words) => (string[1] y) { y = Gather(words, second) }", second=[1])
+    graphgear.compile(model, dims={"n": 2}).save(tmp_path / "out")
+    feeds = {"words": np.array(["one", "two"], object)}
+    assert_same(graphgear.Session(tmp_path / "out", backend="openvino").run(None, feeds), run(model, feeds))
+
+
+def test_a_fed_default_is_used_in_a_bundle_and_refused_in_one_file(tmp_path):
+    model = parse("g (float[n] x, float[1] gain) => (float[n] y) { y = Mul(x, gain) }", gain=np.float32([2]))
+    compiled, feeds = graphgear.compile(model, dims={"n": [2, 3]}), {"x": noise(2), "gain": np.float32([10])}
+    for name in ("out", "out.onnx"):
+        compiled.save(tmp_path / name)
+    assert_same(graphgear.Session(tmp_path / "out", backend="openvino").run(None, feeds), run(model, feeds))
+    with pytest.raises(graphgear.RunError, match='default of "gain"'):
+        graphgear.Session(tmp_path / "out.onnx", backend="openvino").run(None, feeds)
+
+
+@pytest.mark.filterwarnings("ignore:a branch that data decides")
+def test_a_branch_that_cannot_run_is_an_error_in_one_file(tmp_path):
+    text = """g (float[n] x, bool add) => (float[?] y) {
+        y = If(add) <then_branch = t () => (float[?] a) { a = Add(x, w) },
+                     else_branch = e () => (float[?] b) { b = Neg(x) }>
+    }"""
+    graphgear.compile(parse(text, w=noise(3)), dims={"n": 2}).save(tmp_path / "out.onnx")
+    session = graphgear.Session(tmp_path / "out.onnx", backend="openvino")
+    assert_same(session.run(None, {"x": noise(2), "add": False}), [-noise(2)])
+    with pytest.raises(graphgear.RunError):
+        session.run(None, {"x": noise(2), "add": True})
+
+
+@pytest.mark.parametrize("sizes", [[4], [2, 4]])
+def test_an_inner_size_past_its_gears_is_an_error_in_one_file(tmp_path, sizes):
+    model = parse("g (float[n] x, int64 count) => (int64[?] y) { y = Range(zero, count, one) }", zero=0, one=1)
+    graphgear.compile(model, dims={"n": 2}, on_miss="mask", inner_dims=sizes).save(tmp_path / "out.onnx")
+    session = graphgear.Session(tmp_path / "out.onnx", backend="openvino")
+    assert session.run(None, {"x": noise(2), "count": 3})[0].tolist() == [0, 1, 2]
+    with pytest.raises(graphgear.RunError):
+        session.run(None, {"x": noise(2), "count": 5})

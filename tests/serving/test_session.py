@@ -161,11 +161,9 @@ def test_a_bundle_whose_files_are_symlinks_runs(bundle, tmp_path):
     assert_same(graphgear.Session(tmp_path / "links").run(None, request(2)), run(MODEL, request(2)), 1e-4)
 
 
-def test_matrix_gears_share_one_session(bundle, tmp_path):
-    options = ort.SessionOptions()
-    options.optimized_model_filepath = str(tmp_path / "seen.onnx")
-    graphgear.Session(bundle, options).run(None, request(2))
-    assert operators(tmp_path / "seen.onnx")["If"] == 2
+def test_loading_prints_nothing(bundle, capfd):
+    graphgear.Session(bundle).warm_up()
+    assert capfd.readouterr() == ("", "")
 
 
 def test_serving_never_imports_onnx(bundle):

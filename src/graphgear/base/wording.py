@@ -5,9 +5,6 @@ import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-INNER_COLUMN = "inner "
-"""In a traffic file it marks the column of an inner size, whose name could pass for an input's axis."""
-
 
 def show_bytes(count: int | None) -> str:
     if count is None:
@@ -16,6 +13,10 @@ def show_bytes(count: int | None) -> str:
         if count >= size:
             return f"{count / size:,.1f} {unit}"
     return f"{count} B"
+
+
+def one_line(error: BaseException) -> str:
+    return " ".join(str(error).split())
 
 
 def counted(count: int, noun: str) -> str:

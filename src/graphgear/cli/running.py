@@ -110,14 +110,19 @@ def print_verification(result: "graphgear.Verification") -> None:
     def number(value: float | None) -> str:
         return "-" if value is None else f"{value:.2g}"
 
+    def gear_name(gear: int) -> str:
+        return "fallback" if gear == result.fallback else str(gear + 1)
+
     rows = [
-        (check.gear + 1, label, number(check.largest_error), number(check.tolerance), check.verdict, check.note)
+        (gear_name(check.gear), label, number(check.largest_error), number(check.tolerance), check.verdict, check.note)
         for label, check in _worst_of_each_group(result.outputs)
     ]
     print_table("Against the original", ["gear", "output", "largest error", "tolerance", "verdict", ""], rows)
     print_table("Never reached by these inputs, so not verified", ["branch"], [[name] for name in result.unreached])
     failed = {check.gear for check in result.outputs if check.verdict == "differs"}
-    total = len({check.gear for check in result.outputs}) - len(result.untried)
+    total = len({check.gear for check in result.outputs} - {result.fallback}) - len(result.untried)
+    if result.changed_files:
+        say(f"DAMAGED: {', '.join(result.changed_files)} changed after the compile. Copy or compile the bundle again.")
     if result.untried:
         say(
             f"NOT VERIFIED: {counted(len(result.untried), 'gear')}, as each request needs more than the largest gear "
@@ -128,7 +133,12 @@ def print_verification(result: "graphgear.Verification") -> None:
     gears, verdicts = counted(total, "gear"), [check.verdict for check in result.shapes if check.verdict != "skipped"]
     sizes = f" at {counted(len(verdicts), 'size')}" if len(verdicts) > total else ""
     refusals = f", of which both models refuse {verdicts.count('refused'):,}" if "refused" in verdicts else ""
-    say(f"MISMATCH in {len(failed)} of {gears}" if failed else f"Verified {gears}{sizes}{refusals}")
+    if failed:
+        in_gears = [f"{len(failed - {result.fallback})} of {gears}"] if failed != {result.fallback} else []
+        say(f"MISMATCH in {' and '.join([*in_gears, 'the fallback'] if result.fallback in failed else in_gears)}")
+    elif not result.changed_files:
+        has_run = any(check.gear == result.fallback and check.verdict == "same" for check in result.shapes)
+        say(f"Verified {gears}{' and the fallback' if has_run else ''}{sizes}{refusals}")
 
 
 def _worst_of_each_group(checks: "list[OutputCheck]") -> "Iterator[tuple[str, OutputCheck]]":

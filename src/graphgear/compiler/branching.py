@@ -65,7 +65,7 @@ class _Branch:
         chosen.finish([outputs[port] for port in ports], [Port(port.name, type_) for port, type_ in zip(ports, types)])
         passed = [earlier.get(port.name) or _placeholder(other, port, opset) for port in ports]
         other.graph.finish(passed)
-        made = root.op("If", condition, results=len(ports), then_branch=chosen, else_branch=other)
+        made = root.op("If", condition, name=self._name, results=len(ports), then_branch=chosen, else_branch=other)
         results = made if isinstance(made, list) else [made]
         for value, before, type_ in zip(results, passed, types):
             value.type = loosen(join(type_, before.type), keep_sizes=False)

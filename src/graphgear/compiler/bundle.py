@@ -8,10 +8,11 @@ import msgspec
 
 from graphgear.compiler.cutting import cut_gear
 from graphgear.compiler.findings import count_operators
-from graphgear.compiler.joining import can_join, is_worth_joining, join_blocks
+from graphgear.compiler.joining import Leaf, can_be_a_leaf, join_blocks
 from graphgear.compiler.linking import link_sections
 from graphgear.compiler.overwriting import require_replaceable
-from graphgear.compiler.placement import is_heavy, is_static_graph
+from graphgear.compiler.placement import is_heavy, is_light, is_static_graph
+from graphgear.compiler.runtime_quirks import FIRST_OPSET_WITH_UNEQUAL_BRANCHES
 from graphgear.compiler.static_work import WorkTally
 from graphgear.core.graph import Constant, Graph
 from graphgear.core.program import Program
@@ -19,7 +20,16 @@ from graphgear.core.types import numpy_dtype
 from graphgear.errors import ModelError
 from graphgear.files.staging import staged
 from graphgear.onnx_io.encoder import EncodedGraph, Encoder
-from graphgear.onnx_io.writer import Pieces, WeightFile, interface_names, model_fields, model_pieces, write_pieces
+from graphgear.onnx_io.writer import (
+    Pieces,
+    WeightFile,
+    interface_names,
+    model_fields,
+    model_pieces,
+    size_of,
+    write_pieces,
+    write_with_checksum,
+)
 from graphgear.passes.masking.sections import Section
 from graphgear.plan.data import written_out
 from graphgear.plan.schema import PLAN_FILE, WEIGHTS_FILE, Block, Code, Data, Joined, Plan
@@ -57,13 +67,13 @@ def write_bundle(
         blocks=writer.blocks,
         sections=writer.sections,
         weights_bytes=writer.weights.size,
-        joined=writer.join_blocks(plan, gears),
+        joined=writer.join_blocks(),
     )
     files = writer.files | {WEIGHTS_FILE: writer.weights.pieces}
-    files[PLAN_FILE] = [msgspec.json.encode(full), b"\n"]
     with staged(target, keep=gears[0].sources) as draft:
         draft.mkdir()
-        return sum(write_pieces(draft / name, pieces) for name, pieces in files.items())
+        full.checksums = {name: write_with_checksum(draft / name, pieces) for name, pieces in files.items()}
+        return sum(map(size_of, files.values())) + write_pieces(draft / PLAN_FILE, [msgspec.json.encode(full), b"\n"])
 
 
 class _BundleWriter:
@@ -76,7 +86,7 @@ class _BundleWriter:
         self.files: dict[str, Pieces] = {}
         self._tally = tally
         self._with_host_blocks = with_host_blocks
-        self._encoded: list[EncodedGraph] = []
+        self._leaves: list[Leaf] = []
         self._fields: dict[frozenset[str], bytes] = {}
         self._section_numbers: dict[Graph, int] = {}
         self._block_numbers: dict[bytes, int] = {}
@@ -95,11 +105,12 @@ class _BundleWriter:
             self.files[name] = self._model(encoded)
             is_host = on_host and not any(map(is_heavy, graph.nodes))
             is_static = is_static_graph(graph)
-            self.blocks.append(
-                Block(name, encoded.inputs, encoded.outputs, count_operators([graph]), is_static, is_host)
-            )
-            self._encoded.append(encoded)
-            self._tally.add_block(graph.nodes, is_static=is_static)
+            multiply_adds = self._tally.add_block(graph.nodes, is_static=is_static)
+            light = is_host or is_light(graph, encoded.initializers.values(), multiply_adds)
+            operators = count_operators([graph])
+            self.blocks.append(Block(name, encoded.inputs, encoded.outputs, operators, is_static, is_host, light))
+            if not light and can_be_a_leaf(graph):
+                self._leaves.append(Leaf(number, graph, encoded))
         return number
 
     def add_constant(self, constant: Constant) -> Data:
@@ -114,13 +125,12 @@ class _BundleWriter:
             return written_out(tensor.numpy())
         return Data(dtype.name, list(tensor.shape), self.weights.add(tensor))
 
-    def join_blocks(self, plan: Plan, gears: Sequence[Program]) -> Joined | None:
-        """Add the joined model, if there is to be one."""
-        if self.sections or not is_worth_joining(self.blocks, self.weights.size) or not can_join(plan, gears):
-            return None
-        joined, graph = join_blocks(self._encoded, self.weights)
-        self.files[joined.file] = self._model(graph)
-        return joined
+    def join_blocks(self) -> list[Joined]:
+        if self.program.opsets.get("", 0) < FIRST_OPSET_WITH_UNEQUAL_BRANCHES:
+            return []
+        joined = list(join_blocks(self._leaves, self.weights))
+        self.files |= {entry.file: self._model(graph) for entry, graph in joined}
+        return [entry for entry, _ in joined]
 
     def _add_section(self, section: Program) -> int:
         if section.main not in self._section_numbers:

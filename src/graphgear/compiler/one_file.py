@@ -8,7 +8,12 @@ import msgspec
 
 from graphgear.compiler.branching import add_branches
 from graphgear.compiler.dispatch import Dispatch
-from graphgear.compiler.runtime_quirks import hide_branch_sizes, hoist_weights_of_float_products, spell_failures
+from graphgear.compiler.runtime_quirks import (
+    OUR_LABEL,
+    hide_branch_sizes,
+    hoist_weights_of_float_products,
+    spell_failures,
+)
 from graphgear.compiler.static_work import tally_of_file
 from graphgear.compiler.unmasking import Unmasking
 from graphgear.core.graph import Constant, Graph, Parameter, Value
@@ -52,7 +57,7 @@ def _with_default_shapes(plan: Plan, main: Graph) -> Plan:
 
 def _under_root(plan: Plan, gears: Sequence[Program], sections: Sequence[Sequence[Section]]) -> Program:
     first, opset = gears[0].main, gears[0].opsets[""]
-    root = Builder(first.name)
+    root = Builder(first.name).labelled(OUR_LABEL)
     root.graph.notes = first.notes
     for entry, parameter in zip(plan.inputs, first.parameters):
         added = root.graph.add_parameter(parameter.name, _declared(parameter.type, entry.dims), parameter.notes)

@@ -20,7 +20,7 @@ class _EarlierPlan(msgspec.Struct):
     format: int
     gears: list[msgspec.Raw]
     blocks: list[_NamedFile] = []
-    joined: _NamedFile | None = None
+    joined: list[_NamedFile] = []
 
 
 def require_replaceable(target: Path) -> None:
@@ -37,6 +37,6 @@ def require_replaceable(target: Path) -> None:
         earlier = msgspec.json.decode((target / PLAN_FILE).read_bytes(), type=_EarlierPlan)
     except (OSError, msgspec.MsgspecError) as error:
         raise OutputError(f"{target} is a folder that is not a bundle, and will not be overwritten", fix=fix) from error
-    models = {model.file for model in (*earlier.blocks, earlier.joined) if model is not None}
+    models = {model.file for model in (*earlier.blocks, *earlier.joined)}
     if others := present - {PLAN_FILE, WEIGHTS_FILE, *models}:
         raise OutputError(f"{target} holds {min(others)}, which is no part of the bundle and would be lost", fix=fix)

@@ -7,11 +7,14 @@ from enum import IntEnum
 from onnx import TensorProto
 
 from graphgear.core.graph import ABSENT, Graph, Node, Value
+from graphgear.core.tensor import Tensor
 from graphgear.core.types import TensorType, Type, is_static, is_tracked
 from graphgear.interpreting.host import is_host
 from graphgear.operators.table import has_own_stream, is_known, operator_of
 
 _MAX_BOOKKEEPING_ELEMENTS = 8
+_MAX_LIGHT_BYTES = 1 << 18
+_MAX_LIGHT_MULTIPLY_ADDS = 1 << 20
 
 
 class Place(IntEnum):
@@ -57,6 +60,15 @@ def is_all_for_one_block(graph: Graph) -> bool:
 
 def is_heavy(node: Node) -> bool:
     return operator_of(node.op).multiply_adds is not None
+
+
+def is_light(graph: Graph, weights: Iterable[Tensor], multiply_adds: int) -> bool:
+    """Whether a block is done in about the time that it takes to wake a second thread."""
+    if multiply_adds > _MAX_LIGHT_MULTIPLY_ADDS or sum(tensor.nbytes for tensor in weights) > _MAX_LIGHT_BYTES:
+        return False
+    types = {value.type for node in graph.nodes for value in node.inputs + node.outputs} - {None}
+    sizes = [type_.nbytes if isinstance(type_, TensorType) else None for type_ in types]
+    return all(size is not None and size <= _MAX_LIGHT_BYTES for size in sizes)
 
 
 def place_of(node: Node, *, with_host_blocks: bool) -> Place:

@@ -6,6 +6,7 @@ import numpy as np
 from onnx import TensorProto
 
 from graphgear.core.graph import ABSENT, Constant, Graph, Node, Value
+from graphgear.core.labels import Label
 from graphgear.core.op import FAIL
 from graphgear.core.program import Program
 from graphgear.core.types import SequenceType, TensorType, Type, is_static, join, loosen
@@ -13,6 +14,8 @@ from graphgear.errors import ModelError
 from graphgear.ir.builder import Builder
 from graphgear.ir.edits import Edit
 
+OUR_LABEL = Label("dispatch", scope="graphgear")
+"""Each node that one file has beside those of its gears is called graphgear/..."""
 FIRST_OPSET_WITH_UNEQUAL_BRANCHES = 11
 _FIRST_OPSET_WITH_UNEQUAL_RANKS = 13  # Before it, a scalar and a result of unknown rank merge to a scalar.
 _FIRST_OPSET_WITH_EXPAND = 8
@@ -26,14 +29,12 @@ def spell_failures(program: Program) -> None:
     """Write each Fail as a lookup that is out of range, named so that the runtime's error gives the reason."""
     with Edit() as edit:
         for node in [node for graph in program.graphs for node in graph.find(FAIL)]:
-            b = Builder.extending(node.graph)
+            b = Builder.extending(node.graph).labelled(OUR_LABEL)
             # From the trigger, so that no optimiser can meet the error while it folds constants.
             outside = b.Add(b.Cast(b.Reshape(node.inputs[0], np.array([1])), to=TensorProto.INT64), 1)
             where = "on its sizes" if node.attrs.get("is_check") else "at this gear"
             reason = f"this branch cannot run {where}: {node.attrs['message']}, at {node.attrs['node']}"
-            never = b.Gather(np.array([0]), outside, name=reason)
-            if node.attrs.get("is_check"):
-                never = also_failing_on_openvino(b, never, outside, reason)
+            never = also_failing_on_openvino(b, b.Gather(np.array([0]), outside, name=reason), outside, reason)
             for value in node.outputs:
                 edit.replace_uses(value, _never_made(b, never, value.type))
             edit.remove(node)

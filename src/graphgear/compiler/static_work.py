@@ -31,12 +31,14 @@ class WorkTally:
         self._doubtful: list[Sequence[Node]] = []
         """Nodes that are looked at only if all must be static."""
 
-    def add_block(self, nodes: Sequence[Node], *, is_static: bool) -> None:
-        """An accelerator takes a block whole, so none of its work is static unless all is."""
+    def add_block(self, nodes: Sequence[Node], *, is_static: bool) -> int:
+        """Return its multiply-adds. An accelerator takes a block whole, so none of them is static unless all are."""
+        before = self.work.static + self.work.dynamic
         for node in heavy_nodes(nodes):
             self._count(node, is_static=is_static)
         if not is_static:
             self._doubtful.append(nodes)
+        return self.work.static + self.work.dynamic - before
 
     def add_graph(self, nodes: Sequence[Node]) -> None:
         for node in heavy_nodes(nodes):

@@ -6,6 +6,7 @@ import math
 import os
 import struct
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO, Self
@@ -29,6 +30,7 @@ from graphgear.errors import ModelError
 
 _CHUNK_BYTES = 1 << 18  # Small enough to stay in the processor's cache between its reading and its writing.
 _SAMPLE_BYTES = 256
+_KEEP_FILES = "Keep the model's files in place until the result is saved, or load the model again."
 _STRUCT_FORMATS: dict[int, str] = {TensorProto.INT64: "q", TensorProto.INT32: "i", TensorProto.BOOL: "?"}
 
 
@@ -45,17 +47,22 @@ class SourceFile:
         status = path.stat()
         return cls(path.resolve(), status.st_size, status.st_mtime_ns)
 
-    def open(self) -> BinaryIO:
-        fix = "Keep the model's files in place until the result is saved, or load the model again."
+    @contextmanager
+    def open(self) -> Iterator[BinaryIO]:
+        """It is checked before and after it is read, as an export may rewrite it meanwhile."""
         try:
             file = io.FileIO(self.path)
         except OSError as error:
-            raise ModelError(f"cannot read weights from {self.path}: {error.strerror}", fix=fix) from error
+            raise ModelError(f"cannot read weights from {self.path}: {error.strerror}", fix=_KEEP_FILES) from error
+        with file:
+            self._require_unchanged(file)
+            yield file
+            self._require_unchanged(file)
+
+    def _require_unchanged(self, file: BinaryIO) -> None:
         status = os.fstat(file.fileno())
         if (status.st_size, status.st_mtime_ns) != (self.size, self.modified_ns):
-            file.close()
-            raise ModelError(f"{self.path} has changed since the model was loaded", fix=fix)
-        return file
+            raise ModelError(f"{self.path} has changed since the model was loaded", fix=_KEEP_FILES)
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,9 +2,9 @@
 
 import ctypes
 import os
+import secrets
 import shutil
 import sys
-import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -21,7 +21,9 @@ def staged(target: Path, *, keep: Iterable[Path] = ()) -> Iterator[Path]:
     try:
         require_apart(target, keep)
         final.parent.mkdir(parents=True, exist_ok=True)
-        scratch = Path(tempfile.mkdtemp(prefix=f".{final.name[:100]}.", suffix=".partial", dir=final.parent))
+        # Not by tempfile: on Windows, what is made in its private folders stays private when it is moved out.
+        scratch = final.with_name(f".{final.name[:50]}.{secrets.token_hex(6)}.partial")
+        scratch.mkdir()
         try:
             draft = scratch / "new"
             yield draft
@@ -47,7 +49,7 @@ def require_apart(target: Path, sources: Iterable[Path]) -> None:
 
 def write_text(target: Path, text: str, *, keep: Iterable[Path] = ()) -> None:
     with staged(target, keep=keep) as draft:
-        draft.write_text(text, encoding="utf-8")
+        draft.write_text(text, encoding="utf-8", newline="")
 
 
 def _swap_folders(new: Path, target: Path, old: Path) -> None:

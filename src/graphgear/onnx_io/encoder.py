@@ -31,6 +31,12 @@ class EncodedGraph:
     inputs: list[str]
     outputs: list[str]
     domains: set[str]
+    node_bytes: int = 0
+
+    @property
+    def nodes(self) -> bytes:
+        """The fields of its nodes, which come first."""
+        return self.fields[: self.node_bytes]
 
 
 class _Names(dict[Value, str]):
@@ -90,13 +96,14 @@ class Encoder:
     def encode(self, graph: Graph, *, is_interface: bool = True, with_defaults: bool = True) -> EncodedGraph:
         """Encode a top-level graph. If `is_interface`, its inputs and outputs have the names given to the encoder."""
         names = _Names(self)
-        fields, outputs = self._graph(graph, names, is_interface=is_interface)
+        fields, outputs, node_bytes = self._graph(graph, names, is_interface=is_interface)
         for parameter in graph.parameters:
             if not isinstance(parameter.default, Constant | None):
                 raise _not_onnx(f'the default of "{parameter.name}" is computed')
             if with_defaults and parameter.default is not None:
                 names.initializers[names[parameter]] = parameter.default.tensor
-        return EncodedGraph(fields, names.initializers, [names[p] for p in graph.parameters], outputs, names.domains)
+        inputs = [names[parameter] for parameter in graph.parameters]
+        return EncodedGraph(fields, names.initializers, inputs, outputs, names.domains, node_bytes)
 
     def name_constant(self, constant: Constant, depth: int) -> tuple[str, Tensor]:
         """The name, and the first equal tensor. Each depth of nesting has a name of its own, so that none is hidden."""
@@ -111,7 +118,8 @@ class Encoder:
         return known[constant.tensor]
 
     @may_nest_deeply
-    def _graph(self, graph: Graph, names: _Names, *, is_interface: bool) -> tuple[bytes, list[str]]:
+    def _graph(self, graph: Graph, names: _Names, *, is_interface: bool) -> tuple[bytes, list[str], int]:
+        """Its fields, its outputs' names, and how many bytes its nodes take."""
         nodes = graph.nodes
         outputs, inner, local = self._name_values(graph, nodes, names, is_interface)
         parts = self._encode_nodes(nodes, names)
@@ -119,6 +127,7 @@ class Encoder:
             if names[value] != output:
                 forward = write_node(_IDENTITY, [names[value]], [output])
                 parts.append(wire.sized(wire.Graph.NODE, forward.SerializeToString()))
+        node_bytes = sum(map(len, parts))
         parts.append(onnx.GraphProto(name=graph.name or "graph", **note_fields(graph.notes)).SerializeToString())
         for parameter in graph.parameters:
             parts.append(self._info(wire.Graph.INPUT, names[parameter], parameter.type, parameter.notes))
@@ -128,7 +137,7 @@ class Encoder:
         infos = [named[name] + type_field for name, value in inner.items() if (type_field := typed[value.type])]
         parts += [headers[len(info)] + info for info in infos]
         self._in_scope.taken.difference_update(local)  # A sibling graph may use them again.
-        return b"".join(parts), outputs
+        return b"".join(parts), outputs, node_bytes
 
     def _name_values(
         self, graph: Graph, nodes: list[Node], names: _Names, is_interface: bool
@@ -185,7 +194,7 @@ class Encoder:
         return wire.sized(wire.Graph.NODE, b"".join(parts))
 
     def _body(self, body: Graph, names: _Names) -> bytes:
-        fields, _ = self._graph(body, names, is_interface=False)
+        fields, _, _ = self._graph(body, names, is_interface=False)
         own = [write_tensor(tensor, name) for name, tensor in names.initializers.items()]
         return fields + onnx.GraphProto(initializer=own).SerializeToString()
 

@@ -1,9 +1,8 @@
 """Writing encoded graphs to files, with their weights streamed from wherever they lie."""
 
 import hashlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import BinaryIO
 
 import onnx
 from onnx import TensorProto
@@ -13,6 +12,7 @@ from graphgear.core.program import Program
 from graphgear.core.protos import write_tensor
 from graphgear.core.tensor import Tensor, TensorPool
 from graphgear.files import wire
+from graphgear.files.checksums import new_checksum
 from graphgear.files.staging import staged
 from graphgear.onnx_io.encoder import EncodedGraph, Encoder
 
@@ -96,8 +96,17 @@ def model_pieces(fields: bytes, graph: EncodedGraph, weights: WeightFile | None 
 
 def write_pieces(path: Path, pieces: Pieces) -> int:
     with path.open("wb") as file:
-        _stream(pieces, file)
+        file.writelines(_chunks(pieces))
     return size_of(pieces)
+
+
+def write_with_checksum(path: Path, pieces: Pieces) -> str:
+    checksum = new_checksum()
+    with path.open("wb") as file:
+        for chunk in _chunks(pieces):
+            checksum.update(chunk)
+            file.write(chunk)
+    return checksum.hexdigest()
 
 
 def write_model(path: Path, fields: bytes, graph: EncodedGraph, keep: Iterable[Path]) -> int:
@@ -138,9 +147,6 @@ def size_of(pieces: Pieces) -> int:
     return sum([len(piece) if isinstance(piece, bytes) else piece.nbytes for piece in pieces])
 
 
-def _stream(pieces: Pieces, file: BinaryIO) -> None:
+def _chunks(pieces: Pieces) -> Iterator[bytes]:
     for piece in pieces:
-        if isinstance(piece, bytes):
-            file.write(piece)
-        else:
-            file.writelines(piece.chunks())
+        yield from [piece] if isinstance(piece, bytes) else piece.chunks()

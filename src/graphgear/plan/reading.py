@@ -9,6 +9,7 @@ import numpy as np
 
 from graphgear.errors import BundleError
 from graphgear.files import wire
+from graphgear.files.checksums import checksum_of
 from graphgear.files.paths import file_beside
 from graphgear.plan.formulas import number_of
 from graphgear.plan.host import HOST_OPS
@@ -23,7 +24,7 @@ from graphgear.plan.schema import (
     Code,
     Data,
     Gear,
-    Joined,
+    JoinedBlock,
     Jump,
     Plan,
     Return,
@@ -44,16 +45,19 @@ class _Version(msgspec.Struct):
     format: int
 
 
-def read_plan(path: Path) -> Plan:
-    """The plan of a bundle's folder or of a compiled .onnx file."""
+def read_plan(path: Path | bytes) -> Plan:
+    """The plan of a bundle's folder or of a compiled .onnx file, which may be given as its bytes."""
     text = plan_text(path)
     if text is None:
-        raise BundleError(f"{path} is truncated, or was not written by graphgear", fix="Run `graphgear compile`.")
+        raise BundleError(
+            f"{shown(path)} is truncated, or was not written by graphgear", fix="Run `graphgear compile`."
+        )
     try:
         version = msgspec.json.decode(text, type=_Version).format
         if version > FORMAT:
             raise BundleError(
-                f"{path} has format {version}, which is newer than the format {FORMAT} that this graphgear reads",
+                f"{shown(path)} has format {version}, which is newer than the format {FORMAT} that this graphgear "
+                "reads",
                 fix="Upgrade graphgear.",
             )
         plan = msgspec.json.decode(text, type=Plan)
@@ -65,27 +69,37 @@ def read_plan(path: Path) -> Plan:
     return plan
 
 
-def damaged(path: Path, fault: str) -> BundleError:
-    return BundleError(f"{path} is damaged: {fault}", fix=RECOMPILE)
+def shown(source: Path | bytes) -> str:
+    return "the model that was given as bytes" if isinstance(source, bytes) else str(source)
 
 
-def plan_text(path: Path) -> bytes | None:
+def damaged(path: Path | bytes, fault: str) -> BundleError:
+    return BundleError(f"{shown(path)} is damaged: {fault}", fix=RECOMPILE)
+
+
+def changed_files(folder: Path, plan: Plan) -> list[str]:
+    """Those whose checksums are not the plan's. It reads all the weights."""
+    listed = [name for name in _file_names(plan) if name in plan.checksums]
+    return [name for name in listed if checksum_of(folder / name) != plan.checksums[name]]
+
+
+def plan_text(path: Path | bytes) -> bytes | None:
     """None if the path is neither a bundle nor a compiled file."""
     try:
-        if path.is_dir():
+        if isinstance(path, Path) and path.is_dir():
             if (path / WEIGHTS_FILE).exists() and not (path / PLAN_FILE).exists():
                 raise damaged(path, f"{PLAN_FILE} is missing")
             return (path / PLAN_FILE).read_bytes() if (path / PLAN_FILE).exists() else None
         return read_metadata(path).custom_metadata_map.get(METADATA_KEY, "").encode() or None
     except OSError as error:
         raise BundleError(
-            f"cannot read {path}: {error.strerror}", fix="Give a bundle or a compiled .onnx file."
+            f"cannot read {shown(path)}: {error.strerror}", fix="Give a bundle or a compiled .onnx file."
         ) from error
     except ValueError:
         return None
 
 
-def _faults(plan: Plan, path: Path) -> Iterator[str]:
+def _faults(plan: Plan, path: Path | bytes) -> Iterator[str]:
     inputs, outputs = {port.name for port in plan.inputs}, {port.name for port in plan.outputs}
     ranks = {name: len(shape) for name, shape in gear_shapes(plan.gears[0]).items()}
     for gear in plan.gears:
@@ -99,10 +113,10 @@ def _faults(plan: Plan, path: Path) -> Iterator[str]:
         yield "a padded axis names an unknown output"
     yield from _mask_faults(plan, ranks)
     yield from _carry_faults(plan, ranks)
-    if path.is_dir():
+    if isinstance(path, Path) and path.is_dir():
         yield from _file_faults(plan, path)
-        if plan.joined is not None and not _matches(plan.joined, plan.blocks):
-            yield "the joined model does not match the blocks"
+        if not all(_matches(branch, plan.blocks) for each in plan.joined for branch in each.branches):
+            yield "a joined model does not match the blocks"
         for gear in [*plan.gears, *filter(None, [plan.fallback])]:
             results = len(plan.outputs) + (len(gear.masks.inner) if gear.masks else 0)
             signature = _Signature(len(code_inputs(plan)), results)
@@ -168,8 +182,12 @@ def _fits_outputs(gear: Gear, joins: list[dict[str, int]]) -> bool:
     )
 
 
+def _file_names(plan: Plan) -> list[str]:
+    return [WEIGHTS_FILE, *(block.file for block in plan.blocks), *(joined.file for joined in plan.joined)]
+
+
 def _file_faults(plan: Plan, folder: Path) -> Iterator[str]:
-    for name in (WEIGHTS_FILE, *(model.file for model in (*plan.blocks, plan.joined) if model is not None)):
+    for name in _file_names(plan):
         file = file_beside(folder / PLAN_FILE, name)
         if file is None:
             yield f'its plan names "{name}", which is outside the bundle'
@@ -182,9 +200,9 @@ def _file_faults(plan: Plan, folder: Path) -> Iterator[str]:
             yield f"{name} is truncated, or is not an ONNX model"
 
 
-def _matches(joined: Joined, blocks: list[Block]) -> bool:
-    counts = [len(block.outputs) for block in blocks]
-    return len(joined.switches) == len(blocks) and [len(names) for names in joined.outputs] == counts
+def _matches(branch: JoinedBlock, blocks: list[Block]) -> bool:
+    counts = [(len(block.inputs), len(block.outputs)) for block in blocks[branch.block :][:1]]
+    return counts == [(len(branch.inputs), len(branch.outputs))]
 
 
 def _is_whole_model(data: bytes) -> bool:

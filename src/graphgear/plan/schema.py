@@ -58,16 +58,26 @@ class Block(Struct, omit_defaults=True):
     """Whether it declares every shape, and each operand that sets a size is a constant."""
     host: bool = False
     """Whether it is meant for the CPU. Then it holds no convolution, matrix product or recurrent layer."""
+    light: bool = False
+    """Whether it does too little to be worth threads of its own."""
+
+
+class JoinedBlock(Struct):
+    block: Count
+    switches: list[str]
+    """The boolean inputs that lead to it when they are true."""
+    inputs: list[str]
+    outputs: list[str]
+    """What the block's inputs and outputs are called in the joined model."""
 
 
 class Joined(Struct):
-    """One model that holds every block in a branch, where they share packed weights. It has the blocks' inputs."""
+    """A model that holds several blocks in branches, where they share threads, memory and packed weights."""
 
     file: str
-    switches: list[str]
-    """For each block, the further input, a boolean, that makes it run."""
-    outputs: list[list[str]]
-    """For each block, what its outputs are called here."""
+    branches: list[JoinedBlock]
+    repeated_kernel_bytes: Count
+    """What a copy of the convolutions' weights for each block would add."""
 
 
 class Step(Struct, omit_defaults=True):
@@ -288,7 +298,9 @@ class Plan(Struct, omit_defaults=True):
     fallback: Gear | None = None
     blocks: list[Block] = []
     weights_bytes: Count = 0
-    joined: Joined | None = None
+    joined: list[Joined] = []
+    checksums: dict[str, str] = {}
+    """XXH3 of 64 bits, by file."""
     masking: Masking | None = None
     sections: list[Code] = []
     carry: list[Carry] = []

@@ -47,6 +47,7 @@ class SideBySide:
         self._random_names = random_names
         self._pins = {name: to_array(data) for name, data in plan.pins.items()}
         self._own_shapes = [gear_shapes(gear) for gear in plan.gears]
+        self._has_loops = "Loop" in plan.report.operators_before
         self._has_inner_gears = any(inner.gears for inner in plan.report.inner)
 
     def run(self, trial: Trial, turn: int) -> Finding:
@@ -81,7 +82,7 @@ class SideBySide:
 
     def _with_fixed_inputs(self, feeds: Feeds, trial: Trial) -> dict[str, Any]:
         """The pins, and the switches that choose the gear."""
-        switches = self._plan.gears[trial.gear].switches
+        switches = self._plan.gears[trial.gear % len(self._plan.gears)].switches  # The fallback takes any.
         return {**feeds, **self._pins, **{name: np.full_like(feeds[name], value) for name, value in switches.items()}}
 
     def _fits(self, feeds: Feeds) -> bool:
@@ -132,9 +133,19 @@ class SideBySide:
         return {
             name: _as_random([draw[name] for draw in wanted], [draw[name] for draw in got])
             if name in self._random_names
-            else expected.compare(name, value)
+            else expected.compare(name, self._as_onnxruntime_stacks(value, expected.outputs[name]))
             for name, value in outputs.items()
         }
+
+    def _as_onnxruntime_stacks(self, got: Any, wanted: Any) -> Any:
+        """After no trips of a loop, it gives 0 for each size of an item that the model does not declare."""
+        if not self._has_loops or not isinstance(got, np.ndarray) or not isinstance(wanted, np.ndarray):
+            return got
+        has_no_items = got.shape[:1] == wanted.shape[:1] == (0,)
+        agrees = wanted.ndim == 1 or (
+            got.ndim == wanted.ndim and all(theirs in (0, ours) for ours, theirs in zip(got.shape, wanted.shape))
+        )
+        return got.reshape(wanted.shape) if has_no_items and agrees else got
 
     def _needs_another_draw(self, wanted: list[dict[str, Any]], got: list[dict[str, Any]]) -> bool:
         """Two may show that all is well. What looks wrong needs more, as it may be chance."""

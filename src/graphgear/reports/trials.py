@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from graphgear.errors import NoGearError
 from graphgear.plan.formulas import is_met, number_of
-from graphgear.plan.routes import Route, sizes_by_place
+from graphgear.plan.routes import Route, cheapest_first, sizes_by_place
 from graphgear.plan.schema import Masking, Plan, gear_shapes
 from graphgear.runtime.routing import Padded, Router
 
@@ -34,12 +34,28 @@ class Trial(NamedTuple):
 
 def choose_trials(plan: Plan, seed: int) -> list[Trial]:
     if plan.masking is None:
-        return [Trial(index, gear_shapes(gear)) for index, gear in enumerate(plan.gears)]
+        own = [Trial(index, gear_shapes(gear)) for index, gear in enumerate(plan.gears)]
+        return own + _for_fallback(plan) if plan.fallback else own
     chooser, trials = _Chooser(plan, plan.masking, seed), {}
     for route in chooser.router.table.routes:
         for trial in chooser.for_gear(route):
             trials[*trial.shapes.values(), *plan.gears[trial.gear].switches.values()] = trial
     return sorted(trials.values(), key=lambda trial: trial.gear)
+
+
+def _for_fallback(plan: Plan) -> list[Trial]:
+    """Shapes that no gear has: the smallest gear, with one dimension longer by 1 or doubled."""
+    gears = [gear_shapes(gear) for gear in plan.gears]
+    smallest, trials = gears[cheapest_first(gears)[0]], []
+    for dimension in plan.dimensions:
+        name, axis = dimension.places[0]
+        for size in dict.fromkeys([smallest[name][axis] + 1, max(smallest[name][axis], 1) * 2]):
+            shapes = {
+                name: tuple(size if (name, axis) in dimension.places else old for axis, old in enumerate(shape))
+                for name, shape in smallest.items()
+            }
+            trials += [] if shapes in gears else [Trial(len(gears), shapes)]
+    return trials
 
 
 class _Chooser:

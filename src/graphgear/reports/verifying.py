@@ -22,7 +22,7 @@ from graphgear.onnx_io.files import read_model
 from graphgear.onnx_io.loading import load
 from graphgear.passes.specialiser import FoldOptions, Specialiser
 from graphgear.plan.data import to_array
-from graphgear.plan.reading import read_plan
+from graphgear.plan.reading import changed_files, read_plan
 from graphgear.plan.schema import Plan, gear_shapes, show_shapes
 from graphgear.probing.comparing import Difference
 from graphgear.probing.probes import Probes
@@ -69,6 +69,10 @@ class Verification:
     shapes: list[ShapeCheck] = field(default_factory=list)
     untried: list[int] = field(default_factory=list)
     """The gears on which no request could be tried, as each was past the largest gear of an inner size."""
+    changed_files: list[str] = field(default_factory=list)
+    """The files of a bundle that do not have the checksums with which they were written."""
+    fallback: int | None = None
+    """The number that stands for the dynamic fallback among the gears of `outputs`, if there is one."""
 
 
 def verify(
@@ -93,7 +97,8 @@ def verify(
     both, trials = SideBySide(plan, reference, gears.run, probes, random_names), choose_trials(plan, seed)
     outputs: list[OutputCheck] = []
     shapes: list[ShapeCheck] = []
-    for gear in range(len(plan.gears)):
+    fallback = len(plan.gears) if plan.fallback else None
+    for gear in range(len(plan.gears) if fallback is None else fallback + 1):
         findings = []
         for trial in (trial for trial in trials if trial.gear == gear):
             if progress is not None:
@@ -107,8 +112,9 @@ def verify(
             shapes.append(_shape_check(trial, finding))
         outputs += _output_checks(plan, gear, findings, random_names)
     untried = sorted({check.gear for check in outputs if check.note == _TOO_LARGE})
-    passed = all(check.verdict != "differs" for check in outputs)
-    return Verification(passed, outputs, _unreached(program, plan, tracer), shapes, untried)
+    changed = changed_files(Path(compiled).expanduser(), plan)
+    passed = not changed and all(check.verdict != "differs" for check in outputs)
+    return Verification(passed, outputs, _unreached(program, plan, tracer), shapes, untried, changed, fallback)
 
 
 def _reference(
@@ -157,7 +163,7 @@ def _output_checks(
         return [OutputCheck(gear, port.name, "same", None, None, _TOO_LARGE) for port in plan.outputs]
     if not compared:
         for trial, finding in findings:
-            if trial.is_served:
+            if trial.is_served and gear < len(plan.gears):
                 raise UsageError(
                     f"the original model refuses the inputs at {show_shapes(trial.shapes)}: {finding.refusal}",
                     fix="Give inputs that it runs on with --sample.",

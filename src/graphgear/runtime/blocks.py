@@ -1,75 +1,75 @@
-"""A bundle's blocks, each loaded when it is first run."""
+"""Running a bundle's blocks: each in a model of its own, or as a branch of a joined one."""
 
-import threading
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from graphgear.errors import BundleError, GraphgearWarning
-from graphgear.plan.reading import RECOMPILE, damaged
-from graphgear.plan.schema import WEIGHTS_FILE, Joined, Plan
-from graphgear.runtime.backends import Backend, OnnxRuntime, Runner
+from graphgear.base.wording import one_line
+from graphgear.errors import BundleError, GraphgearError, GraphgearWarning
+from graphgear.plan.reading import RECOMPILE
+from graphgear.plan.schema import Joined, Plan
+from graphgear.runtime.backends.contract import Loaded, ModelFile
+from graphgear.runtime.models import LoadedModels
+
+_ON = np.array(True)
 
 
-class Blocks(dict[int, Runner]):
-    """Block numbers to runners."""
+class _Home(NamedTuple):
+    """The model in which a block runs, and the names that its inputs and outputs have there."""
 
-    def __init__(self, folder: Path, plan: Plan, backend: Backend) -> None:
+    model: ModelFile
+    inputs: list[str]
+    outputs: list[str]
+    switches: dict[str, Any]
+
+
+class Blocks:
+    def __init__(self, folder: Path, plan: Plan, models: LoadedModels) -> None:
         self._folder = folder
         self._plan = plan
-        self._backend = backend
-        self._lock = threading.Lock()
-        self._weights = self._weights_identity()
+        self._models = models
+        self._homes: list[_Home] = []
+        self.place_blocks()
 
-    def __missing__(self, index: int) -> Runner:
-        with self._lock:
-            if index not in self:
-                self._load(index)
-            return self[index]
+    def run(self, index: int, inputs: Sequence[Any], options: Any) -> list[Any]:
+        loaded = self.load(index)
+        _, names, outputs, switches = self._homes[index]
+        return loaded.run(outputs, dict(zip(names, inputs), **switches), options)
 
-    def _load(self, index: int) -> None:
-        file, joined, backend = self._folder / self._plan.blocks[index].file, self._plan.joined, self._backend
-        if self._weights_identity() != self._weights:
-            raise BundleError(f"{self._folder} was replaced while a session had it open", fix="Open a new Session.")
-        if joined is not None and not self and isinstance(backend, OnnxRuntime) and backend.is_cpu:
-            self._load_joined(joined, backend)
-        if index in self:
-            return
+    def load(self, index: int) -> Loaded:
+        model = self._homes[index].model
         try:
-            self[index] = backend.load(file)
+            return self._models.get(model)
+        except GraphgearError:
+            raise
         except Exception as error:  # The runtimes' exceptions share no base class.
-            raise BundleError(
-                f"the backend cannot load {file}: {' '.join(str(error).split())}",
-                fix=f"If it lacks an operator, use another backend. If the file is damaged: {RECOMPILE.lower()}",
-            ) from error
+            if not model.is_joined:
+                raise BundleError(
+                    f"the backend cannot load {model.source!s}: {one_line(error)}",
+                    fix=f"If it lacks an operator, use another backend. If the file is damaged: {RECOMPILE.lower()}",
+                ) from error
+            message = f"each block gets its own session, which takes more memory, as {model.source!s} does not load"
+            warnings.warn(f"{message}: {one_line(error)}", GraphgearWarning, 1)
+        self._homes = self._find_homes([])  # Some of onnxruntime's rewrites fail only inside a branch.
+        return self.load(index)
 
-    def _load_joined(self, joined: Joined, backend: OnnxRuntime) -> None:
-        file = self._folder / joined.file
-        try:
-            run = backend.load_joined(file)
-        except Exception as error:  # Some of onnxruntime's rewrites fail only inside a branch.
-            cause = " ".join(str(error).split())
-            message = f"each block gets its own session, which takes more memory, as {file} does not load: {cause}"
-            warnings.warn(message, GraphgearWarning, 1)
-        else:
-            self.update({index: _one_branch(run, joined, index) for index in range(len(joined.switches))})
+    def place_blocks(self) -> None:
+        """To be called again when the backend has changed."""
+        self._homes = self._find_homes(self._plan.joined if self._models.backend.runs_joined_models else [])
 
-    def _weights_identity(self) -> tuple[int, int]:
-        try:
-            status = (self._folder / WEIGHTS_FILE).stat()
-        except OSError as error:
-            raise damaged(self._folder, f"{WEIGHTS_FILE} cannot be read: {error.strerror}") from error
-        return status.st_ino, status.st_mtime_ns
-
-
-def _one_branch(run: Runner, joined: Joined, index: int) -> Runner:
-    switches = {name: np.array(other == index) for other, name in enumerate(joined.switches)}
-    outputs = joined.outputs[index]
-
-    def run_branch(names: Sequence[str], feeds: dict[str, Any], options: Any) -> list[Any]:
-        return run(outputs, feeds | switches, options)
-
-    return run_branch
+    def _find_homes(self, joined: Sequence[Joined]) -> list[_Home]:
+        blocks, in_branches = self._plan.blocks, {branch.block for each in joined for branch in each.branches}
+        apart = [block for index, block in enumerate(blocks) if not block.light and index not in in_branches]
+        is_alone = len(apart) + len(joined) == 1
+        homes = [
+            _Home(ModelFile(self._folder / block.file, block.light, is_alone=is_alone), block.inputs, block.outputs, {})
+            for block in blocks
+        ]
+        for each in joined:
+            model = ModelFile(self._folder / each.file, False, True, each.repeated_kernel_bytes, is_alone)
+            for branch in each.branches:
+                homes[branch.block] = _Home(model, branch.inputs, branch.outputs, dict.fromkeys(branch.switches, _ON))
+        return homes

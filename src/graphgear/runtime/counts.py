@@ -10,10 +10,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from graphgear.base.wording import INNER_COLUMN
 from graphgear.errors import UsageError
 from graphgear.files.staging import write_text
 from graphgear.plan.schema import Dimension
+from graphgear.plan.traffic_columns import header_of, quoting_for
 from graphgear.runtime.requests import RequestShapes
 
 Outcome = Literal["hits", "padded", "misses"]
@@ -84,9 +84,8 @@ class Tally:
             if all(axis < len(shapes[slot]) for slot, axis in places):  # No gear could serve a wrong rank.
                 inner = [dict(inner_sizes).get(name, 0) for name in counts.inner]
                 rows[(*(shapes[slot][axis] for slot, axis in places), *inner)] += count
-        text = io.StringIO()
+        text, header = io.StringIO(), header_of(self._dimensions, counts.inner)
+        csv.writer(text, lineterminator="\n", quoting=quoting_for(header)).writerow(header)
         writer = csv.writer(text, lineterminator="\n")
-        inner_columns = [INNER_COLUMN + name for name in counts.inner]
-        writer.writerow([*(dimension.name for dimension in self._dimensions), *inner_columns, "count"])
         writer.writerows([*sizes, count] for sizes, count in sorted(rows.items()))
         write_text(Path(path), text.getvalue())

@@ -1,27 +1,32 @@
 """Checking a request against the model's inputs."""
 
+import re
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from graphgear.base.name_groups import list_names
 from graphgear.errors import RunError
-from graphgear.plan.data import to_array
-from graphgear.plan.schema import WEIGHTS_FILE, Plan, gear_shapes
+from graphgear.plan.schema import gear_shapes
+from graphgear.runtime.compiled_files import CompiledFiles
 
 RequestShapes = tuple[tuple[int, ...], ...]
 """The shapes of the tensor inputs, in the plan's order."""
 
+_SEQUENCE = re.compile(r"seq\(tensor\((\w+)\)\)")
+_NUMPY_NAMES = {"float": "float32", "string": "object"}
+
 
 class Interface:
-    def __init__(self, plan: Plan, location: Path) -> None:
+    def __init__(self, files: CompiledFiles) -> None:
+        plan = files.plan
         self._pins = plan.pins
         self._switches = list(plan.gears[0].switches)
         self.outputs = [port.name for port in plan.outputs]
         self.dtypes = {port.name: _numpy_dtype(port.dtype or "") for port in plan.inputs}
-        self._defaults = {p.name: to_array(p.default, location / WEIGHTS_FILE) for p in plan.inputs if p.default}
+        self._item_dtypes = {port.name: _item_dtype(port.type) for port in plan.inputs}
+        self._defaults = {p.name: files.array(p.default) for p in plan.inputs if p.default}
         # For the defaults that one file keeps to itself. Where its plan gives no shape, the first gear's is the guess.
         self._default_shapes = gear_shapes(plan.gears[0]) | {
             p.name: tuple(p.default_shape) for p in plan.inputs if p.default_shape is not None
@@ -29,7 +34,8 @@ class Interface:
         self._required = {p.name for p in plan.inputs if not p.overridable and not p.type.startswith("optional")}
 
     def checked(self, given: Mapping[str, Any], later: frozenset[str] = frozenset()) -> dict[str, Any]:
-        """The feeds as arrays, with the defaults. Those in `later` may be missing."""
+        """The feeds as arrays, with the defaults. Those in `later` may be missing, and None counts as missing."""
+        given = {name: value for name, value in given.items() if value is not None}
         dtypes, feeds = self.dtypes, {**self._defaults, **given}
         required = self._required - later if later else self._required
         if not required <= feeds.keys() <= dtypes.keys():
@@ -43,16 +49,10 @@ class Interface:
         arrays = dict(given)
         for name, value in given.items():
             dtype = self.dtypes[name]
-            if dtype is None:
-                continue
-            if not isinstance(value, np.ndarray | np.generic) or (dtype.hasobject and value.dtype.kind == "U"):
-                arrays[name] = _converted(name, value, dtype)
-            elif value.dtype != dtype:
-                raise RunError(
-                    f'the input "{name}" is {value.dtype}, not {dtype}', fix=f'Convert it with .astype("{dtype}").'
-                )
-            elif isinstance(value, np.generic):
-                arrays[name] = np.asarray(value)
+            if dtype is not None:
+                arrays[name] = _as_array(name, value, dtype)
+            elif (item_dtype := self._item_dtypes[name]) is not None and isinstance(value, list | tuple):
+                arrays[name] = [_as_array(name, item, item_dtype) for item in value]
         return arrays
 
     def shapes_of(self, feeds: Mapping[str, Any]) -> RequestShapes:
@@ -70,6 +70,20 @@ class Interface:
 def _numpy_dtype(name: str) -> np.dtype[Any] | None:
     """None for types that numpy lacks, such as bfloat16. Whether those can be fed is the backend's affair."""
     return np.dtype(name) if name in np.sctypeDict and np.dtype(name).isbuiltin == 1 else None
+
+
+def _item_dtype(type_: str) -> np.dtype[Any] | None:
+    """Of a sequence of tensors, from its type as onnxruntime spells it."""
+    match = _SEQUENCE.search(type_)
+    return _numpy_dtype(_NUMPY_NAMES.get(match[1], match[1])) if match else None
+
+
+def _as_array(name: str, value: Any, dtype: np.dtype[Any]) -> Any:
+    if not isinstance(value, np.ndarray | np.generic) or (dtype.hasobject and value.dtype.kind == "U"):
+        return _converted(name, value, dtype)
+    if value.dtype != dtype:
+        raise RunError(f'the input "{name}" is {value.dtype}, not {dtype}', fix=f'Convert it with .astype("{dtype}").')
+    return np.asarray(value)
 
 
 def _converted(name: str, value: Any, dtype: np.dtype[Any]) -> Any:

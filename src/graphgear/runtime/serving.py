@@ -1,11 +1,13 @@
 """Serving one checked request: choosing its gear, padding it, running it, cutting the results back, and counting it."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
+from graphgear.base.wording import one_line
 from graphgear.errors import GraphgearError, NoGearError, RunError
 from graphgear.plan.host import PastLastGear
 from graphgear.plan.padding import join_outputs, leading_corner, pad_feeds, split_feeds
@@ -17,6 +19,8 @@ from graphgear.runtime.routing import Padded, Router, Split, crops_after_run
 
 RunGear = Callable[[dict[str, Any], Any], list[Any]]
 """From feeds and run options to what a gear gives."""
+
+_THROUGH_AN_IF = re.compile(r"Non-zero status code returned while running If node\. Name:'' Status Message: ")
 
 
 class Server:
@@ -44,6 +48,13 @@ class Server:
                 return self._run(-1, feeds, options)
             outputs = self._whole_outputs(feeds, choice, options, visit)
             return [outputs[name] for name in self.interface.outputs]
+
+    def gear_for(self, feeds: dict[str, Any]) -> int | None:
+        """For a request that is served in parts, the gear of the first."""
+        choice = self.choose(feeds, self.interface.shapes_of(feeds), Visit())
+        if isinstance(choice, Split):
+            return self.gear_for(split_feeds(feeds, choice.seams, *choice.parts[0]))
+        return None if choice is None else choice.gear
 
     @contextmanager
     def counting(self, shapes: RequestShapes) -> Iterator[Visit]:
@@ -113,6 +124,5 @@ class Server:
         except GraphgearError:
             raise
         except Exception as error:  # The runtimes' exceptions share no base class.
-            raise RunError(
-                f"the run failed: {' '.join(str(error).split())}", fix="Check the inputs' values."
-            ) from error
+            cause = _THROUGH_AN_IF.sub("", one_line(error))
+            raise RunError(f"the run failed: {cause}", fix="Check the inputs' values.") from error

@@ -1,25 +1,28 @@
 """`Session`, which stands in for `onnxruntime.InferenceSession`."""
 
 import os
-from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from collections.abc import Collection, Generator, Iterable, Mapping, Sequence
 from contextlib import closing
 from copy import deepcopy
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, Self
 
-from graphgear.errors import BundleError, UsageError
+from graphgear.engines.imports import onnxruntime_module
+from graphgear.errors import UsageError
 from graphgear.plan.metadata import ModelMetadata, read_metadata
-from graphgear.plan.reading import read_plan
-from graphgear.plan.schema import METADATA_KEY, WEIGHTS_FILE, Endpoint, code_inputs
-from graphgear.runtime.backends import Backend, make_backend
-from graphgear.runtime.blocks import Blocks
+from graphgear.plan.schema import METADATA_KEY, Endpoint
+from graphgear.runtime.backends import make_backend
+from graphgear.runtime.backends.on_onnxruntime import CPU
+from graphgear.runtime.compiled_files import CompiledFiles
 from graphgear.runtime.counts import Counts
+from graphgear.runtime.models import LoadedModels
+from graphgear.runtime.opening import open_gears
 from graphgear.runtime.requests import Interface
-from graphgear.runtime.serving import RunGear, Server
+from graphgear.runtime.serving import Server
 from graphgear.runtime.state import State
 from graphgear.runtime.streaming import read_ahead
-from graphgear.runtime.trampoline import Trampoline
 
 
 @dataclass(frozen=True)
@@ -31,29 +34,76 @@ class NodeArg:
     shape: list[int | str | None]
 
 
+_NOT_OFFERED = frozenset(
+    {"io_binding", "run_with_iobinding", "run_with_ort_values", "run_with_ortvaluevector", "run_async", "end_profiling"}
+)
+
+
+class _NotOffered(UsageError, AttributeError):
+    """It is an AttributeError too, so that `hasattr` tells the truth."""
+
+
 class Session:
     """Runs a bundle or a compiled .onnx file, choosing the gear by each request's shapes. Safe from several threads.
 
-    `sess_options`, `providers` and `provider_options` reach onnxruntime unchanged. With `backend="openvino"`,
-    `providers` names the device. `max_trips` makes a bundle's loop an error once it has made that many trips.
+    It takes the arguments of `onnxruntime.InferenceSession`, and a backend's name may stand fourth in place of
+    `provider_options`. With `backend="openvino"`, `providers` names the device. `max_trips` makes a bundle's loop an
+    error once it has made that many trips. `max_loaded` bounds the models that are loaded at a time.
     """
 
     def __init__(
         self,
-        path: str | os.PathLike[str],
+        path: str | os.PathLike[str] | bytes,
         sess_options: Any = None,
         providers: Sequence[Any] | None = None,
-        backend: str = "onnxruntime",
+        provider_options: Sequence[Mapping[str, Any]] | str | None = None,
         *,
-        provider_options: Sequence[Mapping[str, Any]] | None = None,
+        backend: str = "onnxruntime",
+        disabled_optimizers: Collection[str] | None = None,
         max_trips: int | None = None,
+        max_loaded: int | None = None,
     ) -> None:
-        self._path = location = Path(path).expanduser().absolute()
-        self._plan = plan = read_plan(location)
-        self._backend = make_backend(backend, sess_options, providers, provider_options)
-        self._interface = Interface(plan, location)
-        gears = self._open_bundle(location, max_trips) if location.is_dir() else self._open_file(location, max_trips)
-        self._server = Server(plan, self._interface, gears, is_one_file=not location.is_dir())
+        if isinstance(provider_options, str):
+            backend, provider_options = provider_options, None
+        if max_loaded is not None and max_loaded < 1:
+            raise UsageError("max_loaded must be at least 1")
+        self._files = files = CompiledFiles(path if isinstance(path, bytes) else Path(path).expanduser().absolute())
+        self._plan = files.plan
+        self._model_path = None if isinstance(path, bytes) else str(files.source)  # Clients read onnxruntime's.
+        self._sess_options = sess_options
+        self._backend_for = partial(make_backend, backend, sess_options, disabled=disabled_optimizers or ())
+        self._models = LoadedModels(files, self._backend_for(providers, provider_options), max_loaded)
+        self._opened = open_gears(files, self._models, max_trips)
+        self._interface = Interface(files)
+        self._server = Server(files.plan, self._interface, self._opened.gears, is_one_file=files.folder is None)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    if not TYPE_CHECKING:  # Or a type checker would accept any misspelt name.
+
+        def __getattr__(self, name: str) -> Any:
+            if name in _NOT_OFFERED:
+                raise _NotOffered(
+                    f"graphgear's Session does not offer {name}",
+                    fix="Use run(), or compile to one .onnx file and open that with onnxruntime itself.",
+                )
+            raise AttributeError(f"'Session' object has no attribute '{name}'")
+
+    def close(self) -> None:
+        """Free the loaded models and their threads. Dropping the session and its states does the same."""
+        self._models.close()
+
+    def warm_up(self) -> None:
+        """Load every block now, and not when a request first needs it."""
+        self._opened.load_all()
+
+    def gear_for(self, input_feed: Mapping[str, Any]) -> int | None:
+        """The index in `gears` of the one that serves this request. None stands for the dynamic fallback."""
+        return self._server.gear_for(self._interface.checked(input_feed))
 
     def run(
         self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: Any = None
@@ -91,14 +141,30 @@ class Session:
         return [_describe(port) for port in self._plan.inputs if port.overridable]
 
     def get_modelmeta(self) -> ModelMetadata:
-        files = [self._path / block.file for block in self._plan.blocks] if self._path.is_dir() else [self._path]
-        metadata = read_metadata(files[0]) if files else ModelMetadata()
+        folder = self._files.folder
+        models = [folder / block.file for block in self._plan.blocks[:1]] if folder else [self._files.source]
+        metadata = read_metadata(models[0]) if models else ModelMetadata()
+        self._files.require_unchanged()
         metadata.custom_metadata_map.pop(METADATA_KEY, None)
         metadata.graph_name = self._plan.report.name
         return metadata
 
     def get_providers(self) -> list[str]:
-        return self._backend.providers()
+        """Those that really run the model. To tell, it loads a block."""
+        return list(self.get_provider_options())
+
+    def get_provider_options(self) -> dict[str, dict[str, str]]:
+        loaded = self._opened.load_main()
+        return deepcopy(loaded.providers) if loaded else {CPU: {}}
+
+    def get_session_options(self) -> Any:
+        return self._sess_options or onnxruntime_module().SessionOptions()
+
+    def set_providers(
+        self, providers: Sequence[Any] | None = None, provider_options: Sequence[Mapping[str, Any]] | None = None
+    ) -> None:
+        """The blocks are loaded again. No request may be running meanwhile."""
+        self._opened.move_to(self._backend_for(providers, provider_options))
 
     @property
     def gears(self) -> list[dict[str, tuple[int, ...]]]:
@@ -113,32 +179,6 @@ class Session:
     def write_traffic(self, path: str | os.PathLike[str]) -> None:
         """Write all requests so far as a file for `graphgear plan`."""
         self._server.tally.write_traffic(path)
-
-    def _open_bundle(self, folder: Path, max_trips: int | None) -> list[RunGear]:
-        plan, blocks = self._plan, Blocks(folder, self._plan, self._backend)
-        names = code_inputs(plan)
-
-        def opened(trampoline: Trampoline) -> RunGear:
-            return lambda feeds, options: trampoline([feeds.get(name) for name in names], options)
-
-        codes = [gear.code for gear in (*plan.gears, plan.fallback) if gear and gear.code]
-        return [opened(Trampoline(code, plan, blocks, folder / WEIGHTS_FILE, max_trips)) for code in codes]
-
-    def _open_file(self, path: Path, max_trips: int | None) -> list[RunGear]:
-        if max_trips is not None:
-            raise UsageError(
-                "max_trips needs a bundle: in one file, the backend runs the loops", fix="Compile to a bundle."
-            )
-        run = _load_file(self._backend, path)
-        return [lambda feeds, options: run(self._interface.outputs, feeds, options)] * (len(self._plan.gears) + 1)
-
-
-def _load_file(backend: Backend, path: Path) -> Callable[..., list[Any]]:
-    try:
-        return backend.load(path)
-    except Exception as error:
-        cause = f"the backend cannot load {path}: {' '.join(str(error).split())}"
-        raise BundleError(cause, fix="Compile to a bundle, or use another backend or provider.") from error
 
 
 def _describe(port: Endpoint) -> NodeArg:

@@ -58,7 +58,7 @@ class State:
         server, names = self._server, output_names or self._server.interface.outputs
         server.interface.require_outputs(names)
         feeds = server.interface.checked(input_feed, self._carried)
-        held = self._held | _copies({name: feeds[name] for name in input_feed if name in self._carried})
+        held = self._held | _copies({name: feeds[name] for name in self._carried if input_feed.get(name) is not None})
         if len(held) < len(self._carried):
             held = self._first_values(feeds, held) | held
         outputs = self._step(feeds, held, run_options)

@@ -2,16 +2,15 @@
 
 from collections.abc import Callable, Sequence
 from functools import cache, partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from graphgear.errors import RunError
-from graphgear.plan.data import to_array
 from graphgear.plan.host import HOST_OPS, GrowingList
-from graphgear.plan.schema import Branch, Code, Jump, Plan, Step
+from graphgear.plan.schema import Branch, Code, Jump, Return, Segment, Step
 from graphgear.runtime.blocks import Blocks
+from graphgear.runtime.compiled_files import CompiledFiles
 
 _Action = Callable[[list[Any]], None]
 # Two slots follow the plan's own: one that is always None, for absent inputs, and the run's options.
@@ -19,18 +18,19 @@ _ABSENT, _OPTIONS = -2, -1
 
 
 class Trampoline:
-    def __init__(self, code: Code, plan: Plan, blocks: Blocks, weights: Path, max_trips: int | None) -> None:
+    def __init__(self, code: Code, files: CompiledFiles, blocks: Blocks, max_trips: int | None) -> None:
         self._segments = code.segments
         self._start: list[Any] = [None] * (code.slots + 2)
         for slot, data in code.constants.items():
-            self._start[slot] = to_array(data, weights)
+            self._start[slot] = files.array(data)
 
         def action(step: Step) -> _Action:
             if step.op == "Call":
-                return _call(step, lambda number: Trampoline(plan.sections[number], plan, blocks, weights, max_trips))
-            return _host(step, max_trips) if step.block is None else _run(step, step.block, plan, blocks)
+                return _call(step, lambda number: Trampoline(files.plan.sections[number], files, blocks, max_trips))
+            return _host(step, max_trips) if step.block is None else _run(step, step.block, blocks)
 
         self._actions = [list(map(action, segment.steps)) for segment in code.segments]
+        self._fresh = list(map(_fresh_results, code.segments))
 
     def __call__(self, inputs: Sequence[Any], run_options: Any) -> list[Any]:
         segments, actions, slots = self._segments, self._actions, self._start.copy()
@@ -47,18 +47,17 @@ class Trampoline:
                 continue
             values = [slots[slot] for slot in end.values]
             if not isinstance(end, Jump):
-                return [_owned(value, inputs) for value in values]
+                return [value if is_fresh else _copied(value) for value, is_fresh in zip(values, self._fresh[at])]
             at = end.target
             for slot, value in zip(segments[at].parameters, values):
                 slots[slot] = value
 
 
-def _run(step: Step, index: int, plan: Plan, blocks: Blocks) -> _Action:
-    names, targets = plan.blocks[index].outputs, step.outputs
-    sources = list(zip(plan.blocks[index].inputs, _input_slots(step)))
+def _run(step: Step, index: int, blocks: Blocks) -> _Action:
+    sources, targets = _input_slots(step), step.outputs
 
     def run(slots: list[Any]) -> None:
-        results = blocks[index](names, {name: slots[slot] for name, slot in sources}, slots[_OPTIONS])
+        results = blocks.run(index, [slots[slot] for slot in sources], slots[_OPTIONS])
         for slot, value in zip(targets, results):
             slots[slot] = value
 
@@ -106,9 +105,16 @@ def _input_slots(step: Step) -> list[int]:
     return [_ABSENT if slot is None else slot for slot in step.inputs]
 
 
-def _owned(value: Any, inputs: Sequence[Any]) -> Any:
-    """A result that the caller may write to without changing a constant or an input."""
-    if isinstance(value, GrowingList):
-        return [_owned(item, inputs) for item in value]
-    is_shared = isinstance(value, np.ndarray) and (not value.flags.writeable or any(value is given for given in inputs))
-    return value.copy() if is_shared else value
+def _fresh_results(segment: Segment) -> list[bool]:
+    """Which of the values that a segment returns are its own. Any other may share memory with an input or a result."""
+    if not isinstance(segment.exit, Return):
+        return []
+    made = {slot for step in segment.steps if step.op in ("Run", "Call", "Stack") for slot in step.outputs}
+    returned = segment.exit.values
+    return [slot in made and slot not in returned[:position] for position, slot in enumerate(returned)]
+
+
+def _copied(value: Any) -> Any:
+    if isinstance(value, GrowingList | list):
+        return [_copied(item) for item in value]
+    return value.copy() if isinstance(value, np.ndarray) else value

@@ -1,0 +1,24 @@
+"""The runtimes that run blocks."""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from graphgear.errors import UsageError
+from graphgear.runtime.backends.contract import Backend
+from graphgear.runtime.backends.on_onnxruntime import OnnxRuntime
+from graphgear.runtime.backends.on_openvino import OpenVino
+
+
+def make_backend(
+    name: str, sess_options: Any, providers: Sequence[Any] | None, provider_options: Any, disabled: Collection[str]
+) -> Backend:
+    if name == "onnxruntime":
+        return OnnxRuntime(sess_options, providers, provider_options, disabled)
+    if name != "openvino":
+        raise UsageError(f'there is no backend "{name}"', fix="Choose onnxruntime or openvino.")
+    if sess_options is not None or provider_options is not None or disabled:
+        raise UsageError(
+            "sess_options, provider_options and disabled_optimizers are onnxruntime's",
+            fix="Leave them out with openvino.",
+        )
+    return OpenVino(providers[0] if providers else "CPU")

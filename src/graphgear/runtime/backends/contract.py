@@ -1,0 +1,33 @@
+"""What a session asks of a backend."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol
+
+Runner = Callable[[Sequence[str], dict[str, Any], Any], list[Any]]
+"""(output names, feeds, run options) to outputs, as `InferenceSession.run`. Safe from several threads."""
+
+
+class ModelFile(NamedTuple):
+    """A model to load, and what the plan knows of it."""
+
+    source: Path | bytes
+    is_light: bool = False
+    """Whether it does too little to be worth threads of its own."""
+    is_joined: bool = False
+    repeated_kernel_bytes: int = 0
+    """How much more it would take if each of its blocks had a copy of its convolutions' weights."""
+    is_alone: bool = True
+    """Whether no other model of the session has threads."""
+
+
+class Loaded(NamedTuple):
+    run: Runner
+    providers: dict[str, dict[str, str]]
+    """What really runs it, in order, each with its options."""
+
+
+class Backend(Protocol):
+    runs_joined_models: bool
+
+    def load(self, model: ModelFile) -> Loaded: ...

@@ -1,0 +1,128 @@
+"""Files that lie in a cache of links, that change while they are read, or that were damaged on the way."""
+
+import os
+import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from support.models import assert_same, noise, parse, run, saved
+
+import graphgear
+from graphgear.core.tensor import FileSlice, SourceFile
+
+LOOKUP = "g (int64[n] ids) => (float[n,64] y) { rows = Gather(table, ids) y = MatMul(rows, w) }"
+FEEDS = {"ids": np.array([3, 1])}
+
+
+def lookup():
+    return parse(LOOKUP, table=noise(4000, 64), w=noise(64, 64))
+
+
+def in_hub_cache(folder, hub):
+    """A snapshot links to its repository's blobs. The large ones link on, each into a folder of its own."""
+    snapshot, blobs = hub / "models--lab--tiny/snapshots/abc", hub / "models--lab--tiny/blobs"
+    for each in (snapshot, blobs):
+        each.mkdir(parents=True)
+    for number, file in enumerate(folder.iterdir()):
+        stored = blobs / f"tag{number}" if file.suffix == ".json" else hub / f"blobs/{number}/hash"
+        stored.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(file, stored)
+        if stored.parent != blobs:
+            (blobs / f"tag{number}").symlink_to(os.path.relpath(stored, blobs))
+        (snapshot / file.name).symlink_to(f"../../blobs/tag{number}")
+    return snapshot
+
+
+def test_a_model_and_a_bundle_are_read_from_the_hugging_face_cache(tmp_path):
+    (tmp_path / "source").mkdir()
+    onnx.save(lookup(), tmp_path / "source/m.onnx", save_as_external_data=True, location="m.data")
+    model = in_hub_cache(tmp_path / "source", tmp_path / "hub") / "m.onnx"
+    graphgear.compile(model, dims={"n": [2, 3]}).save(tmp_path / "out")
+    session = graphgear.Session(in_hub_cache(tmp_path / "out", tmp_path / "other hub"))
+    assert_same(session.run(None, FEEDS), run(lookup(), FEEDS), 1e-4)
+    model.with_name("m.data").unlink()
+    model.with_name("m.data").symlink_to(tmp_path / "source/m.data")
+    with pytest.raises(graphgear.ModelError, match="outside the model's folder"):
+        graphgear.compile(model, dims={"n": 2})
+
+
+@pytest.mark.parametrize("name", ["out.gears", "out.onnx"])
+def test_a_session_that_opens_during_a_recompile_gets_one_version_or_an_error(tmp_path, name):
+    def version(k):
+        text = "g (float[n,40] x, float[40] bias) => (float[n,40] y) { p = Mul(x, w) y = Add(p, bias) }"
+        model = parse(text, w=np.full(40, k, np.float32), bias=np.full(40, 10 * k, np.float32))
+        return graphgear.compile(model, dims={"n": range(1, 3 + k)})
+
+    versions, answers = [version(1), version(2)], set()
+    versions[0].save(tmp_path / name)
+    with ThreadPoolExecutor(1) as pool:
+        saves = [pool.submit(each.save, tmp_path / name) for each in versions * 100]
+        while not saves[-1].done() or not answers:
+            try:
+                answers.add(graphgear.Session(tmp_path / name).run(None, {"x": np.ones((1, 40), np.float32)})[0][0, 0])
+            except graphgear.BundleError:
+                continue
+    assert answers <= {11, 22}
+
+
+@pytest.mark.parametrize("content", [b"", bytes(1 << 20)], ids=["cut", "rewritten"])
+def test_weights_that_change_while_they_are_copied_are_an_error(tmp_path, content):
+    (tmp_path / "weights").write_bytes(b"\1" * (1 << 20))
+    os.utime(tmp_path / "weights", (0, 0))
+    chunks = FileSlice(SourceFile.at(tmp_path / "weights"), 0, 1 << 20).chunks()
+    next(chunks)
+    (tmp_path / "weights").write_bytes(content)
+    with pytest.raises(graphgear.ModelError, match="has changed"):
+        list(chunks)
+
+
+def test_verify_finds_a_change_in_weights_that_no_request_reads(cli):
+    cli("compile", saved(lookup(), "m.onnx"), "-o", "out", "--dim", "n=2", "--verify")
+    with Path("out/weights.bin").open("r+b") as file:
+        file.seek(500_000)
+        file.write(b"\0\0")
+    assert "DAMAGED: weights.bin" in cli("verify", "m.onnx", "out", code=1).out
+
+
+def test_verify_runs_the_fallback(cli):
+    text = "g (float[n] x) => (float[n] y) {{ y = {}(x) }}"
+    flags = ("-o", "out", "--dim", "n=2,3", "--on-miss", "dynamic", "--verify")
+    printed = cli("compile", saved(parse(text.format("Abs")), "m.onnx"), *flags).out
+    assert "Verified 2 gears and the fallback" in printed
+    printed = cli("verify", saved(parse(text.format("Neg")), "other.onnx"), "out", code=1).out
+    assert "MISMATCH in 2 of 2 gears and the fallback" in printed
+
+
+@pytest.mark.dynamic("Loop")
+def test_verify_accepts_what_a_loop_gathers_in_no_trips(cli):
+    text = """g (float[n] x, bool go) => (float[?,?] rows) {
+        rows = Loop(three, go) <body = trip (int64 i, bool on) => (bool on, float[?] row) { row = Neg(x) }>
+    }"""
+    cli("compile", saved(parse(text, three=3), "m.onnx"), "-o", "out", "--dim", "n=4", "--verify")
+
+
+def test_a_name_is_printed_in_a_code_page_that_lacks_its_letters(tmp_path):
+    saved(parse('g (float[n] "\u8f93\u5165") => (float[n] y) { y = Neg("\u8f93\u5165") }'), tmp_path / "m.onnx")
+    command = [sys.executable, "-m", "graphgear", "inspect", tmp_path / "m.onnx"]
+    printed = subprocess.run(command, env=os.environ | {"PYTHONIOENCODING": "cp1252"}, capture_output=True, check=True)
+    assert rb"\u8f93\u5165" in printed.stdout
+
+
+@pytest.mark.parametrize(
+    "names", [["count"], ["123"], ["1e3"], ["a\nb"], ["a\rb"], [" a "], ["a;b|c"], ["# n"], ["inner a:1"], ["N", "n"]]
+)
+def test_the_traffic_file_is_read_back_whatever_the_dimensions_are_called(tmp_path, names):
+    model = parse(f"g (float[{','.join('?' * len(names))}] x) => (float[] y) {{ y = Neg(x) }}")
+    for dimension, name in zip(model.graph.input[0].type.tensor_type.shape.dim, names):
+        dimension.dim_param = name
+    shape = (4, 5)[: len(names)]
+    graphgear.compile(model, [{"x": shape}]).save(tmp_path / "out")
+    session = graphgear.Session(tmp_path / "out")
+    session.run(None, {"x": noise(*shape)})
+    session.write_traffic(tmp_path / "traffic.csv")
+    assert graphgear.compile(model, dims=graphgear.choose_gears(tmp_path / "traffic.csv").gears).gears == [{"x": shape}]
