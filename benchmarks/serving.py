@@ -14,7 +14,7 @@ import numpy as np
 from benchmarks.corpus import MODELS
 from benchmarks.measuring import Row, isolated
 
-_ROUNDS = 5
+_ROUNDS = 4
 _RUNS = 6
 _TRIPS = 200_000
 _LOOP = """<ir_version: 10, opset_import: ["": 18]>

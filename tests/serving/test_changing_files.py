@@ -38,6 +38,13 @@ def in_hub_cache(folder, hub):
     return snapshot
 
 
+def test_convolutions_are_joined_although_their_weights_are_behind_links(tmp_path):
+    model = parse("g (float[1,64,n,8] x) => (float[1,128,?,6] y) { y = Conv(x, w) }", w=noise(128, 64, 3, 3))
+    graphgear.compile(model, dims={"n": [4, 8]}).save(tmp_path / "out")
+    session, feeds = graphgear.Session(in_hub_cache(tmp_path / "out", tmp_path / "hub")), {"x": noise(1, 64, 4, 8)}
+    assert_same(session.run(None, feeds), run(model, feeds), 1e-3)
+
+
 def test_a_model_and_a_bundle_are_read_from_the_hugging_face_cache(tmp_path):
     (tmp_path / "source").mkdir()
     onnx.save(lookup(), tmp_path / "source/m.onnx", save_as_external_data=True, location="m.data")

@@ -8,7 +8,7 @@ import msgspec
 
 from graphgear.compiler.cutting import cut_gear
 from graphgear.compiler.findings import count_operators
-from graphgear.compiler.joining import Leaf, can_be_a_leaf, join_blocks
+from graphgear.compiler.joining import Member, can_be_joined, join_blocks
 from graphgear.compiler.linking import link_sections
 from graphgear.compiler.overwriting import require_replaceable
 from graphgear.compiler.placement import is_heavy, is_light, is_static_graph
@@ -86,7 +86,7 @@ class _BundleWriter:
         self.files: dict[str, Pieces] = {}
         self._tally = tally
         self._with_host_blocks = with_host_blocks
-        self._leaves: list[Leaf] = []
+        self._members: list[Member] = []
         self._fields: dict[frozenset[str], bytes] = {}
         self._section_numbers: dict[Graph, int] = {}
         self._block_numbers: dict[bytes, int] = {}
@@ -109,8 +109,8 @@ class _BundleWriter:
             light = is_host or is_light(graph, encoded.initializers.values(), multiply_adds)
             operators = count_operators([graph])
             self.blocks.append(Block(name, encoded.inputs, encoded.outputs, operators, is_static, is_host, light))
-            if not light and can_be_a_leaf(graph):
-                self._leaves.append(Leaf(number, graph, encoded))
+            if not light and can_be_joined(graph):
+                self._members.append(Member(number, graph, encoded))
         return number
 
     def add_constant(self, constant: Constant) -> Data:
@@ -128,7 +128,7 @@ class _BundleWriter:
     def join_blocks(self) -> list[Joined]:
         if self.program.opsets.get("", 0) < FIRST_OPSET_WITH_UNEQUAL_BRANCHES:
             return []
-        joined = list(join_blocks(self._leaves, self.weights))
+        joined = list(join_blocks(self._members, self.weights))
         self.files |= {entry.file: self._model(graph) for entry, graph in joined}
         return [entry for entry, _ in joined]
 

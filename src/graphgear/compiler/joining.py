@@ -1,10 +1,10 @@
-"""A bundle's joined models: its heavy blocks as the leaves of a tree of Ifs.
+"""A bundle's joined model: each heavy block in an If of its own, which a boolean input switches on.
 
-One onnxruntime session has one pool of threads and one arena, and keeps equal packed weights once. Each leaf has
-initializers of its own, which refer to the one file of weights, so that onnxruntime rewrites it as it would the block.
-The leaves are the blocks' nodes as they were already encoded, so no gear is copied or encoded again.
+One onnxruntime session has one pool of threads and one arena, and packs a weight once for all branches directly under
+its root. The branches are the blocks' nodes as they were already encoded, so no gear is copied or encoded again.
 """
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -12,41 +12,28 @@ from typing import NamedTuple
 import onnx
 from onnx import TensorProto, helper
 
-from graphgear.core.graph import Graph, Value
+from graphgear.core.graph import Constant, Graph, Node, Value
 from graphgear.core.tensor import Tensor
 from graphgear.core.types import TensorType, is_static, numpy_dtype
 from graphgear.files import wire
 from graphgear.onnx_io.encoder import EncodedGraph
-from graphgear.onnx_io.writer import WeightFile
+from graphgear.onnx_io.writer import WeightFile, is_kept_inline
+from graphgear.operators.table import operator_of
 from graphgear.plan.schema import Joined, JoinedBlock
 
 _OURS = "graphgear/joined"
-# onnxruntime maps each weight of each leaf, and Linux allows a process 65,530 mappings.
-_MAX_INITIALIZERS = 30_000
-_MAX_BYTES = 1 << 30
+_MAX_MODEL_BYTES = 1 << 30
+_MAX_REPEATED_KERNEL_BYTES = 64 << 20
+_CONVOLUTIONS = ("Conv", "com.microsoft.FusedConv")
 
 
-class Leaf(NamedTuple):
+class Member(NamedTuple):
     block: int
     graph: Graph
     encoded: EncodedGraph
 
 
-class _Slot(NamedTuple):
-    """The leaves share inputs and outputs. Before opset 13, an If's arms must agree in rank."""
-
-    dtype: int
-    rank: int
-    number: int
-
-    def name(self, role: str) -> str:
-        return f"{_OURS}/{role}/{self.dtype}/{self.rank}/{self.number}"
-
-    def info(self, name: str) -> onnx.ValueInfoProto:
-        return helper.make_tensor_value_info(name, self.dtype, [None] * self.rank)
-
-
-def can_be_a_leaf(graph: Graph) -> bool:
+def can_be_joined(graph: Graph) -> bool:
     types = [value.type for value in (*graph.parameters, *graph.outputs)]
     return all(
         isinstance(type_, TensorType) and type_.dims is not None and type_.dtype and _is_number(type_.dtype)
@@ -54,142 +41,146 @@ def can_be_a_leaf(graph: Graph) -> bool:
     )
 
 
-def join_blocks(leaves: Sequence[Leaf], weights: WeightFile) -> Iterator[tuple[Joined, EncodedGraph]]:
-    """One model, unless the blocks are very many."""
-    groups = [group for group in _within_limits(leaves) if len(group) > 1]
-    for number, group in enumerate(groups):
+def join_blocks(members: Sequence[Member], weights: WeightFile) -> Iterator[tuple[Joined, EncodedGraph]]:
+    """One model, unless protobuf cannot hold the blocks in one."""
+    for number, group in enumerate(group for group in _within_limit(members) if len(group) > 1):
+        joiner = _Joiner(weights, _own_weights(group))
+        branches = [joiner.add(member) for member in group]
         # Not *.onnx, so that a tool which converts each such file of a bundle meets only blocks.
-        tree = _Tree(group, weights)
-        yield Joined(f"joined-{number}.pb", tree.branches(), _repeated_kernel_bytes(group)), tree.encoded()
+        yield Joined(f"joined-{number}.pb", branches, joiner.branches_read_weights), joiner.encoded()
 
 
-class _Tree:
-    def __init__(self, leaves: Sequence[Leaf], weights: WeightFile) -> None:
-        self._leaves = leaves
+def _own_weights(members: Sequence[Member]) -> set[str]:
+    """The weights that onnxruntime rewrites only in the graph that holds them, by name.
+
+    Those are quantised weights, which it packs once all the same, and the weights of convolutions over images, of
+    which it reorders a copy for each block. Where those copies would be large, the convolutions do without.
+    """
+    quantised: set[str] = set()
+    kernels: dict[str, Tensor] = {}
+    repeated_bytes = 0
+    for _, graph, encoded in members:
+        nodes = graph.nodes
+        quantising = {op for op in {node.op for node in nodes} if operator_of(op).quantises}
+        convolutions = [node for node in nodes if node.op.kind in _CONVOLUTIONS and _rank(node.inputs[1]) == 4]
+        quantised.update(_weights_of([node for node in nodes if node.op in quantising], encoded))
+        for name, tensor in _weights_of(convolutions, encoded).items():
+            repeated_bytes += tensor.nbytes if name in kernels else 0
+            kernels[name] = tensor
+    return quantised if repeated_bytes > _MAX_REPEATED_KERNEL_BYTES else quantised | kernels.keys()
+
+
+class _Joiner:
+    """The blocks come from one encoder, so that one name always means the same weight."""
+
+    def __init__(self, weights: WeightFile, own_weights: set[str]) -> None:
+        self._own_weights = own_weights
+        self.branches_read_weights = False
         self._weights = weights
-        self._depth = (len(leaves) - 1).bit_length()
-        self._inputs = [_slots(dict(zip(leaf.encoded.inputs, leaf.graph.parameters))) for leaf in leaves]
-        self._outputs = [_slots(dict(zip(leaf.encoded.outputs, leaf.graph.outputs))) for leaf in leaves]
-        self._output_slots = sorted({slot for slots in self._outputs for slot in slots.values()})
+        self._root = onnx.GraphProto(name=_OURS)
+        self._inputs: set[str] = set()
+        self._nodes: list[bytes] = []
+        self._shared: dict[str, Tensor] = {}
+        self._domains: set[str] = set()
 
-    def branches(self) -> list[JoinedBlock]:
-        """The bits of a leaf's number are the way to it."""
-        return [
-            JoinedBlock(
-                leaf.block,
-                [_switch(level) for level in range(self._depth) if number >> level & 1],
-                [self._inputs[number][name].name("input") for name in leaf.encoded.inputs],
-                [self._outputs[number][name].name(f"output{self._depth}") for name in leaf.encoded.outputs],
-            )
-            for number, leaf in enumerate(self._leaves)
-        ]
+    def add(self, member: Member) -> JoinedBlock:
+        block, graph, encoded = member
+        head, tail, idle = onnx.GraphProto(name=_OURS), onnx.GraphProto(), onnx.GraphProto(name=_OURS)
+        inputs = self._shared_inputs(graph.parameters)
+        for shared, name, parameter in zip(inputs, encoded.inputs, graph.parameters):
+            head.node.add(op_type="Identity", input=[shared], output=[name])
+            head.value_info.append(_info(name, parameter))
+        values = dict(zip(encoded.outputs, graph.outputs))
+        outputs = {name: f"{_OURS}/block{block}/output{slot}" for slot, name in enumerate(values)}
+        for name, value in values.items():
+            tail.output.append(_info(self._with_hidden_sizes(tail, name, value), value))
+            idle.initializer.append(_zeros(f"{outputs[name]}/nothing", _dtype(value), [0] * _rank(value)))
+            idle.output.append(_of_any_size(f"{outputs[name]}/nothing", value))
+            self._root.output.append(_of_any_size(outputs[name], value))
+        busy = [head.SerializeToString(), encoded.nodes, tail.SerializeToString(), self._own(encoded)]
+        switch = self._input(f"{_OURS}/run{block}", TensorProto.BOOL, [])
+        node = helper.make_node("If", [switch], list(outputs.values()), else_branch=idle).SerializeToString()
+        self._nodes.append(wire.sized(wire.Graph.NODE, node + wire.graph_attribute("then_branch", b"".join(busy))))
+        self._domains |= encoded.domains
+        return JoinedBlock(block, switch, inputs, [outputs[name] for name in encoded.outputs])
 
     def encoded(self) -> EncodedGraph:
-        """Each input has a default, so that a run feeds only what its block reads."""
-        root = onnx.GraphProto()
+        fields = b"".join([*self._nodes, self._root.SerializeToString()])
+        return EncodedGraph(fields, self._shared, [], [], self._domains)
 
-        def add_input(name: str, dtype: int, default_shape: list[int], declared: Sequence[int | None]) -> None:
-            root.input.append(helper.make_tensor_value_info(name, dtype, declared))
-            zeros = bytes(0 if 0 in default_shape else numpy_dtype(dtype).itemsize * max(default_shape, default=1))
-            root.initializer.add(name=name, data_type=dtype, dims=default_shape, raw_data=zeros)
+    def _shared_inputs(self, parameters: Sequence[Value]) -> list[str]:
+        """Blocks share inputs that have one element type and rank."""
+        taken: Counter[tuple[int, int]] = Counter()
+        names = []
+        for dtype, rank in [(_dtype(parameter), _rank(parameter)) for parameter in parameters]:
+            names.append(self._input(f"{_OURS}/input/{dtype}/{rank}/{taken[dtype, rank]}", dtype, [0] * rank))
+            taken[dtype, rank] += 1
+        return names
 
-        fed = {slot.name("input"): slot for slots in self._inputs for slot in slots.values()}
-        fed |= {_nothing(slot): slot for slot in self._output_slots}
-        for name, slot in fed.items():
-            add_input(name, slot.dtype, [0] * slot.rank, [None] * slot.rank)
-        for rank in sorted({slot.rank for slot in self._output_slots} - {0}):
-            add_input(_zeros(rank), TensorProto.INT64, [rank], [rank])
-        for level in range(self._depth):
-            add_input(_switch(level), TensorProto.BOOL, [], [])
-        fields = self._subtree(range(len(self._leaves)), self._depth) + root.SerializeToString()
-        return EncodedGraph(fields, {}, [], [], {domain for leaf in self._leaves for domain in leaf.encoded.domains})
+    def _input(self, name: str, dtype: int, default_shape: list[int]) -> str:
+        """Each has zeros as its default, so that a run feeds only what its block reads."""
+        if name not in self._inputs:
+            self._inputs.add(name)
+            self._root.input.append(helper.make_tensor_value_info(name, dtype, [n or None for n in default_shape]))
+            self._root.initializer.append(_zeros(name, dtype, default_shape))
+        return name
 
-    def _subtree(self, numbers: range, depth: int) -> bytes:
-        if len(numbers) == 1:
-            return self._leaf(numbers[0])
-        half = 1 << depth - 1
-        if len(numbers) <= half:
-            return self._subtree(numbers, depth - 1)
-        outputs = [slot.info(slot.name(f"output{depth}")) for slot in self._output_slots]
-        node = [
-            helper.make_node("If", [_switch(depth - 1)], [info.name for info in outputs]).SerializeToString(),
-            wire.graph_attribute("then_branch", self._subtree(numbers[half:], depth - 1)),
-            wire.graph_attribute("else_branch", self._subtree(numbers[:half], depth - 1)),
-        ]
-        rest = onnx.GraphProto(name=_OURS, output=outputs)
-        return wire.sized(wire.Graph.NODE, b"".join(node)) + rest.SerializeToString()
+    def _with_hidden_sizes(self, branch: onnx.GraphProto, name: str, value: Value) -> str:
+        """An If allocates a result by the size that onnxruntime infers, which may be wrong where we know none."""
+        if is_static(value.type):
+            return name
+        copy_every_size = self._input(f"{_OURS}/zeros{_rank(value)}", TensorProto.INT64, [_rank(value)])
+        branch.node.add(op_type="Reshape", input=[name, copy_every_size], output=[f"{_OURS}/hidden/{name}"])
+        return f"{_OURS}/hidden/{name}"
 
-    def _leaf(self, number: int) -> bytes:
-        _, graph, encoded = self._leaves[number]
-        head, tail = onnx.GraphProto(name=_OURS), onnx.GraphProto()
-        for (name, slot), parameter in zip(self._inputs[number].items(), graph.parameters):
-            head.node.add(op_type="Identity", input=[slot.name("input")], output=[name])
-            head.value_info.append(_static_info(name, parameter) or slot.info(name))
-        values = dict(zip(encoded.outputs, graph.outputs))
-        names = {slot: name for name, slot in self._outputs[number].items()}
-        for slot in self._output_slots:
-            name, other = names.get(slot, ""), slot.name("result")
-            if not name:
-                tail.node.add(op_type="Identity", input=[_nothing(slot)], output=[other])
-                tail.output.append(slot.info(other))
-            elif info := _static_info(name, values[name]):
-                tail.output.append(info)
-            else:  # An If allocates a result by the size that onnxruntime infers, and that may be wrong. Zeros hide it.
-                tail.node.add(op_type="Reshape", input=[name, _zeros(slot.rank)], output=[other])
-                tail.output.append(slot.info(other))
-        own = self._weights.initializers(encoded.initializers)
-        return b"".join([head.SerializeToString(), encoded.nodes, tail.SerializeToString(), own])
+    def _own(self, encoded: EncodedGraph) -> bytes:
+        """A branch's initializers. The root gets the others."""
+        small = {name: tensor for name, tensor in encoded.initializers.items() if is_kept_inline(tensor)}
+        large = {name: tensor for name, tensor in encoded.initializers.items() if name not in small}
+        own = {name: tensor for name, tensor in large.items() if name in self._own_weights}
+        self._shared |= {name: tensor for name, tensor in large.items() if name not in own}
+        self.branches_read_weights |= bool(own)
+        return self._weights.initializers(small | own)
 
 
-def _within_limits(leaves: Sequence[Leaf]) -> Iterator[list[Leaf]]:
-    group: list[Leaf] = []
-    initializers = size = 0
-    for leaf in leaves:
-        if initializers > _MAX_INITIALIZERS or size > _MAX_BYTES:
-            yield group
-            group, initializers, size = [], 0, 0
-        group.append(leaf)
-        initializers += len(leaf.encoded.initializers)
-        size += len(leaf.encoded.fields)
-    yield group
+def _within_limit(members: Sequence[Member]) -> list[list[Member]]:
+    groups: list[list[Member]] = [[]]
+    size = 0
+    for member in members:
+        size += len(member.encoded.fields)
+        if size > _MAX_MODEL_BYTES:
+            groups.append([])
+            size = len(member.encoded.fields)
+        groups[-1].append(member)
+    return groups
 
 
-def _repeated_kernel_bytes(leaves: Sequence[Leaf]) -> int:
-    """A constant of rank 4 is taken to be the weights of a convolution over images."""
-    uses: Counter[Tensor] = Counter(
-        tensor for leaf in leaves for tensor in leaf.encoded.initializers.values() if len(tensor.shape) == 4
-    )
-    return sum(tensor.nbytes * (count - 1) for tensor, count in uses.items())
+def _weights_of(nodes: list[Node], encoded: EncodedGraph) -> dict[str, Tensor]:
+    constants = [value for node in nodes for value in node.inputs if isinstance(value, Constant)]
+    return {encoded.names[constant]: constant.tensor for constant in constants}
 
 
-def _slots(values: dict[str, Value]) -> dict[str, _Slot]:
-    taken: Counter[tuple[int, int]] = Counter()
-    slots = {}
-    for name, value in values.items():
-        assert isinstance(value.type, TensorType)
-        kind = value.type.dtype, len(value.type.dims or ())
-        slots[name] = _Slot(*kind, taken[kind])
-        taken[kind] += 1
-    return slots
+def _zeros(name: str, dtype: int, shape: list[int]) -> TensorProto:
+    size = numpy_dtype(dtype).itemsize * math.prod(shape)
+    return TensorProto(name=name, data_type=dtype, dims=shape, raw_data=bytes(size))
 
 
-def _static_info(name: str, value: Value) -> onnx.ValueInfoProto | None:
-    if not isinstance(value.type, TensorType) or not is_static(value.type):
-        return None
-    return helper.make_tensor_value_info(name, value.type.dtype, value.type.shape)
+def _info(name: str, value: Value) -> onnx.ValueInfoProto:
+    shape = getattr(value.type, "shape", None)
+    return _of_any_size(name, value) if shape is None else helper.make_tensor_value_info(name, _dtype(value), shape)
+
+
+def _of_any_size(name: str, value: Value) -> onnx.ValueInfoProto:
+    return helper.make_tensor_value_info(name, _dtype(value), [None] * _rank(value))
+
+
+def _dtype(value: Value) -> int:
+    return value.type.dtype if isinstance(value.type, TensorType) else 0
+
+
+def _rank(value: Value) -> int:
+    return len(value.type.dims or ()) if isinstance(value.type, TensorType) else 0
 
 
 def _is_number(dtype: int) -> bool:
     return numpy_dtype(dtype).isbuiltin == 1 and numpy_dtype(dtype).kind in "biuf"
-
-
-def _switch(level: int) -> str:
-    return f"{_OURS}/switch{level}"
-
-
-def _nothing(slot: _Slot) -> str:
-    return slot._replace(number=0).name("nothing")
-
-
-def _zeros(rank: int) -> str:
-    return f"{_OURS}/zeros{rank}"

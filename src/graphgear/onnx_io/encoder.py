@@ -1,8 +1,8 @@
 """Graphs as serialised ONNX. Gears differ mostly in their shapes, so one encoder serialises what they share once."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -32,6 +32,8 @@ class EncodedGraph:
     outputs: list[str]
     domains: set[str]
     node_bytes: int = 0
+    names: Mapping[Value, str] = field(default_factory=dict)
+    """Of the values of the top graph, and of the constants that it reads."""
 
     @property
     def nodes(self) -> bytes:
@@ -103,7 +105,7 @@ class Encoder:
             if with_defaults and parameter.default is not None:
                 names.initializers[names[parameter]] = parameter.default.tensor
         inputs = [names[parameter] for parameter in graph.parameters]
-        return EncodedGraph(fields, names.initializers, inputs, outputs, names.domains, node_bytes)
+        return EncodedGraph(fields, names.initializers, inputs, outputs, names.domains, node_bytes, names)
 
     def name_constant(self, constant: Constant, depth: int) -> tuple[str, Tensor]:
         """The name, and the first equal tensor. Each depth of nesting has a name of its own, so that none is hidden."""

@@ -64,8 +64,8 @@ class Block(Struct, omit_defaults=True):
 
 class JoinedBlock(Struct):
     block: Count
-    switches: list[str]
-    """The boolean inputs that lead to it when they are true."""
+    switch: str
+    """The boolean input that makes it run."""
     inputs: list[str]
     outputs: list[str]
     """What the block's inputs and outputs are called in the joined model."""
@@ -76,8 +76,8 @@ class Joined(Struct):
 
     file: str
     branches: list[JoinedBlock]
-    repeated_kernel_bytes: Count
-    """What a copy of the convolutions' weights for each block would add."""
+    branches_read_weights: bool
+    """Whether a branch refers to the file of weights itself, and not only through the root."""
 
 
 class Step(Struct, omit_defaults=True):

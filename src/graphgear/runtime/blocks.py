@@ -69,7 +69,7 @@ class Blocks:
             for block in blocks
         ]
         for each in joined:
-            model = ModelFile(self._folder / each.file, False, True, each.repeated_kernel_bytes, is_alone)
+            model = ModelFile(self._folder / each.file, False, True, each.branches_read_weights, is_alone)
             for branch in each.branches:
-                homes[branch.block] = _Home(model, branch.inputs, branch.outputs, dict.fromkeys(branch.switches, _ON))
+                homes[branch.block] = _Home(model, branch.inputs, branch.outputs, {branch.switch: _ON})
         return homes

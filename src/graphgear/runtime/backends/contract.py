@@ -15,8 +15,7 @@ class ModelFile(NamedTuple):
     is_light: bool = False
     """Whether it does too little to be worth threads of its own."""
     is_joined: bool = False
-    repeated_kernel_bytes: int = 0
-    """How much more it would take if each of its blocks had a copy of its convolutions' weights."""
+    branches_read_weights: bool = False
     is_alone: bool = True
     """Whether no other model of the session has threads."""
 

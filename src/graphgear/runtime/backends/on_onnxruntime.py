@@ -19,8 +19,6 @@ _ONLY_FOR_REMOTE_OPERATORS = "AzureExecutionProvider"
 _DISABLED_OPTIMISERS = "optimization.disable_specified_optimizers"
 # Static shapes set these fusions off, and on a CPU what they make is slower than the nodes that they replace.
 _SLOW_ON_CPU = ("SkipLayerNormFusion", "MatMulAddFusion")
-_LAYOUT_REWRITE = "NchwcTransformer"
-_MAX_REPEATED_KERNEL_BYTES = 64 << 20
 _UNSET, _WARNINGS, _ERRORS = -1, 2, 3
 
 _borrowing_locks: dict[int, threading.Lock] = {}
@@ -46,8 +44,6 @@ class OnnxRuntime:
 
     def load(self, model: ModelFile) -> Loaded:
         disabled = [*self._disabled, *(_SLOW_ON_CPU if self._is_cpu else ())]
-        if model.repeated_kernel_bytes > _MAX_REPEATED_KERNEL_BYTES:
-            disabled.append(_LAYOUT_REWRITE)  # It reorders a copy of the weights for each convolution.
         source, copy = _without_links(model)
         options = self._options or self._own_options(model)
         with _borrowed(options, model):
@@ -76,7 +72,7 @@ def _without_links(model: ModelFile) -> tuple[str | bytes, TemporaryDirectory[st
     if isinstance(model.source, bytes):
         return model.source, None
     weights = model.source.with_name(WEIGHTS_FILE)
-    if not model.is_joined or not (weights.is_symlink() or weights.stat().st_nlink > 1):
+    if not model.branches_read_weights or not (weights.is_symlink() or weights.stat().st_nlink > 1):
         return str(model.source), None
     folder = TemporaryDirectory(prefix="graphgear-", ignore_cleanup_errors=True)
     shutil.copy(weights, folder.name)
