@@ -80,7 +80,7 @@ class _BundleWriter:
     def __init__(self, gears: Sequence[Program], tally: WorkTally, *, with_host_blocks: bool) -> None:
         self.program = gears[0]
         self.encoder = Encoder(name for gear in gears for name in interface_names(gear.main))
-        self.weights = WeightFile(WEIGHTS_FILE)
+        self.weights = WeightFile(WEIGHTS_FILE, self.encoder.tensors)
         self.blocks: list[Block] = []
         self.sections: list[Code] = []
         self.files: dict[str, Pieces] = {}

@@ -81,6 +81,7 @@ class _Joiner:
         self._inputs: set[str] = set()
         self._nodes: list[bytes] = []
         self._shared: dict[str, Tensor] = {}
+        self._seen: set[str] = set()
         self._domains: set[str] = set()
 
     def add(self, member: Member) -> JoinedBlock:
@@ -135,12 +136,14 @@ class _Joiner:
 
     def _own(self, encoded: EncodedGraph) -> bytes:
         """A branch's initializers. The root gets the others."""
-        small = {name: tensor for name, tensor in encoded.initializers.items() if is_kept_inline(tensor)}
-        large = {name: tensor for name, tensor in encoded.initializers.items() if name not in small}
-        own = {name: tensor for name, tensor in large.items() if name in self._own_weights}
-        self._shared |= {name: tensor for name, tensor in large.items() if name not in own}
-        self.branches_read_weights |= bool(own)
-        return self._weights.initializers(small | own)
+        own = {name: tensor for name, tensor in encoded.initializers.items() if name not in self._shared}
+        for name in [name for name in own if name not in self._seen]:
+            self._seen.add(name)
+            if name in self._own_weights:
+                self.branches_read_weights |= not is_kept_inline(own[name])
+            elif not is_kept_inline(own[name]):
+                self._shared[name] = own.pop(name)
+        return self._weights.initializers(own)
 
 
 def _within_limit(members: Sequence[Member]) -> list[list[Member]]:

@@ -29,10 +29,7 @@ class Place(IntEnum):
 
 def is_static_node(node: Node) -> bool:
     """Whether all its shapes are known, and each operand that sets a size is a constant."""
-    sizing = operator_of(node.op).sizing
-    if any(value.graph is not None for slot, value in enumerate(node.inputs) if slot in sizing):
-        return False
-    return all(is_static(value.type) for value in _values(node))
+    return _has_constant_sizing(node) and all(is_static(value.type) for value in _values(node))
 
 
 def is_static_graph(graph: Graph) -> bool:
@@ -42,7 +39,7 @@ def is_static_graph(graph: Graph) -> bool:
     if not all(map(is_static, types)):
         return all(map(is_static_node, nodes))
     with_sizing = {op for op in {node.op for node in nodes} if operator_of(op).sizing}
-    return all(is_static_node(node) for node in nodes if node.op in with_sizing)
+    return all(_has_constant_sizing(node) for node in nodes if node.op in with_sizing)
 
 
 def heavy_nodes(nodes: Sequence[Node]) -> list[Node]:
@@ -105,6 +102,11 @@ def _is_bookkeeping(node: Node) -> bool:
         and math.prod(value.type.shape or ()) <= _MAX_BOOKKEEPING_ELEMENTS
         for value in _values(node)
     )
+
+
+def _has_constant_sizing(node: Node) -> bool:
+    inputs = node.inputs
+    return all(inputs[slot].graph is None for slot in operator_of(node.op).sizing if slot < len(inputs))
 
 
 def _is_text(type_: Type | None) -> bool:

@@ -165,10 +165,16 @@ class TensorPool:
     """
 
     def __init__(self) -> None:
+        self._found: dict[Tensor, Tensor] = {}
         self._by_start: dict[object, Tensor] = {}
         self._by_digest: dict[object, dict[bytes, Tensor]] = {}
 
     def first_equal(self, tensor: Tensor) -> Tensor:
+        if tensor not in self._found:
+            self._found[tensor] = self._search(tensor)
+        return self._found[tensor]
+
+    def _search(self, tensor: Tensor) -> Tensor:
         data = tensor.data
         start = data.head(_SAMPLE_BYTES) if isinstance(data, FileSlice) else data[:_SAMPLE_BYTES]
         key = (tensor.dtype, tensor.shape, start)

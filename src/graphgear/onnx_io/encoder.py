@@ -87,7 +87,7 @@ class Encoder:
         self._in_scope.taken.update(interface)
         self._ever_used = NamePool()
         self._ever_used.taken.update(self._in_scope.taken)
-        self._tensors = TensorPool()
+        self.tensors = TensorPool()
         self._constants: defaultdict[int, dict[Tensor, tuple[str, Tensor]]] = defaultdict(dict)
         self._ops: dict[Op, bytes] = {}
         self._nodes: dict[object, bytes] = {}
@@ -111,7 +111,7 @@ class Encoder:
         """The name, and the first equal tensor. Each depth of nesting has a name of its own, so that none is hidden."""
         known = self._constants[depth]
         if constant.tensor not in known:
-            first = self._tensors.first_equal(constant.tensor)
+            first = self.tensors.first_equal(constant.tensor)
             if first not in known:
                 name = self._ever_used.fresh(constant.name or "constant")
                 self._in_scope.taken.add(name)

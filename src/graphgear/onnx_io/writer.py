@@ -30,11 +30,11 @@ _OLDEST_IR = 4
 class WeightFile:
     """A file of raw tensors, each distinct one once and aligned for mapping."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, known: TensorPool | None = None) -> None:
         self.name = name
         self.size = 0
         self.pieces: Pieces = []
-        self._equal = TensorPool()
+        self._equal = known or TensorPool()
         self._offsets: dict[Tensor, int] = {}
         self._fields: dict[str, bytes] = {}
 
