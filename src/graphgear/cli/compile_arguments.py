@@ -37,6 +37,7 @@ def compile_arguments(flags: SimpleNamespace, model: Path) -> dict[str, Any]:
         "inputs": inputs or None,
         "outputs": outputs or None,
         "require_static": flags.require_static,
+        "opset": flags.opset,
         "fold_limit": flags.fold_limit,
         "no_fold": [name for text in flags.no_fold for name in shape_flags.split_list(text, ",;")],
         "unroll_limit": flags.unroll_limit,

@@ -22,6 +22,7 @@ from graphgear.compiler.tails import choose_inputs
 from graphgear.errors import GraphgearWarning, UsageError
 from graphgear.passes.masking.old_opsets import raise_opset
 from graphgear.passes.masking.spelling import elementwise_axes
+from graphgear.passes.opsets import convert_opset
 from graphgear.passes.specialiser import Specialiser
 from graphgear.plan.schema import OnMiss
 
@@ -36,6 +37,7 @@ def compile(
     freeze_defaults: bool = False,
     inputs: Sequence[str] | None = None,
     outputs: Sequence[str] | None = None,
+    opset: int | None = None,
     fold_limit: int = DEFAULT_FOLD_LIMIT,
     no_fold: Iterable[str] = (),
     unroll_limit: int = DEFAULT_UNROLL_LIMIT,
@@ -91,10 +93,15 @@ def compile(
     stage("prepared", source)
 
     shared, settled = share(source, listed.shapes, specialiser, stage, only_the_gears=on_miss == "error")
+    written_for = dict(shared.opsets)
+    if opset is not None:
+        convert_opset(shared, opset)
     run_passes(shared, passes)
+    if shared.opsets != written_for:
+        specialiser = Specialiser(shared.opsets, folding)
     stage("shared", shared)
 
-    maker = GearMaker(source, shared, None if passes else settled, specialiser, listed, stage, step)
+    maker = GearMaker(source, shared, None if passes or opset else settled, specialiser, listed, stage, step)
     made = maker.make(miss, carried, report)
     plan = describe_plan(source, listed, made, carried, report)
     for warning in report.warnings:

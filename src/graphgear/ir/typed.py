@@ -19,7 +19,7 @@ _ANY_OPSETS = {"": DEFAULT_OPSET, "ai.onnx.ml": 3}
 def append_typed(graph: Graph, op: Op, inputs: list[Value], label: Label, like: Sequence[Value] = ()) -> Node:
     """As `Graph.append`. A result whose type does not follow from the inputs' takes the type of `like`, or has none."""
     node = graph.append(op, inputs, label, like)
-    for value, type_ in zip(node.outputs, _result_types(op, inputs, _ANY_OPSETS)):
+    for value, type_ in zip(node.outputs, result_types(op, inputs, _ANY_OPSETS)):
         value.type = type_ or value.type
     return node
 
@@ -29,12 +29,12 @@ def refresh_types(program: Program) -> None:
     for graph in program.graphs:
         for node in graph.nodes:
             if any(value.type is not None for value in node.outputs):
-                for value, type_ in zip(node.outputs, _result_types(node.op, node.inputs, program.opsets)):
+                for value, type_ in zip(node.outputs, result_types(node.op, node.inputs, program.opsets)):
                     if type_ is not None and not _may_agree(value.type, type_):
                         value.type = type_
 
 
-def _result_types(op: Op, inputs: Sequence[Value], opsets: Mapping[str, int]) -> list[Type | None]:
+def result_types(op: Op, inputs: Sequence[Value], opsets: Mapping[str, int]) -> list[Type | None]:
     is_untyped = any(value.type is None and value is not ABSENT for value in inputs)
     if op.bodies or (is_untyped and not operator_of(op).takes_any_type):
         return []

@@ -59,7 +59,7 @@ def analyse(
     opset = program.opsets.get("", 0)
     if opset < OLDEST_OPSET:
         raise UsageError(
-            f"masks need opset {OLDEST_OPSET}, and the model has {opset}", fix="Convert it with onnx.version_converter."
+            f"masks need opset {OLDEST_OPSET}, and the model has {opset}", fix=f"Add --opset {OLDEST_OPSET}."
         )
     kinds = {node.kind for node in all_nodes(program.main)}
     handlers = {**by_definition(kinds, opset), **float_sizes.HANDLERS, **declared_elementwise(own)}
