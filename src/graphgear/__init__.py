@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from graphgear.errors import (
+    BuildError,
     BundleError,
     EditError,
     GearError,
@@ -24,7 +25,7 @@ from graphgear.errors import (
 )
 
 if TYPE_CHECKING:
-    from graphgear import ir, passes
+    from graphgear import ir, passes, targets
     from graphgear.compiler.compiled import Compiled
     from graphgear.compiler.pipeline import compile
     from graphgear.compiler.stages import DumpOptions
@@ -35,28 +36,36 @@ if TYPE_CHECKING:
     from graphgear.reports.verifying import Verification, verify
     from graphgear.runtime.session import Session
     from graphgear.runtime.state import State
+    from graphgear.targets.target import Target
+    from graphgear.toolchains.building import Build, build
+    from graphgear.toolchains.exporting import export
     from graphgear.traffic.choosing import GearChoice, choose_gears
 
 __all__ = [
-    "BundleError", "Compiled", "DumpOptions", "EditError", "GearChoice", "GearError", "GraphgearError",
-    "GraphgearWarning", "InvariantError", "LimitError", "MaskError", "ModelError", "NoGearError", "NotStaticError",
-    "OutputError", "PaddingError", "RunError", "Session", "ShapeError", "State", "TrafficError", "UsageError",
-    "Verification", "choose_gears", "compile", "dump", "interpret", "ir", "load", "passes", "save", "verify",
+    "Build", "BuildError", "BundleError", "Compiled", "DumpOptions", "EditError", "GearChoice", "GearError",
+    "GraphgearError", "GraphgearWarning", "InvariantError", "LimitError", "MaskError", "ModelError", "NoGearError",
+    "NotStaticError", "OutputError", "PaddingError", "RunError", "Session", "ShapeError", "State", "Target",
+    "TrafficError", "UsageError", "Verification", "build", "choose_gears", "compile", "dump", "export", "interpret",
+    "ir", "load", "passes", "save", "targets", "verify",
 ]  # fmt: skip
 
 __version__ = "0.1.0"
 
 # Imported on first use: onnx takes half a second to import, and neither `Session` nor `--help` needs it.
 _HOMES = {
+    "Build": "toolchains.building",
     "Compiled": "compiler.compiled",
     "DumpOptions": "compiler.stages",
     "GearChoice": "traffic.choosing",
     "Session": "runtime.session",
     "State": "runtime.state",
+    "Target": "targets.target",
     "Verification": "reports.verifying",
+    "build": "toolchains.building",
     "choose_gears": "traffic.choosing",
     "compile": "compiler.pipeline",
     "dump": "onnx_io.saving",
+    "export": "toolchains.exporting",
     "interpret": "interpreting.interpreter",
     "load": "onnx_io.loading",
     "save": "passes.exporting",

@@ -1,6 +1,9 @@
 """Every refusal that graphgear makes."""
 
+from typing import Any
+
 __all__ = [
+    "BuildError",
     "BundleError",
     "EditError",
     "GearError",
@@ -82,6 +85,13 @@ class OutputError(GraphgearError):
 
 class BundleError(GraphgearError):
     """A compiled model is damaged, or of a newer format."""
+
+
+class BuildError(GraphgearError):
+    """A vendor's toolchain refuses a block."""
+
+    build: Any = None
+    """The `Build`, with a report on every block."""
 
 
 class RunError(GraphgearError):

@@ -3,7 +3,9 @@ import pytest
 import graphgear
 
 
-@pytest.mark.parametrize("module", [graphgear, graphgear.ir, graphgear.passes], ids=lambda module: module.__name__)
+@pytest.mark.parametrize(
+    "module", [graphgear, graphgear.ir, graphgear.passes, graphgear.targets], ids=lambda module: module.__name__
+)
 def test_every_public_name_exists(module):
     assert [name for name in module.__all__ if not hasattr(module, name)] == []
 

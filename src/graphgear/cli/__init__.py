@@ -8,6 +8,7 @@ import warnings
 import click
 
 from graphgear import __version__
+from graphgear.cli.building import build_command, export_command
 from graphgear.cli.compiling import compile_command
 from graphgear.cli.inspecting import inspect_command, report_command
 from graphgear.cli.planning import plan_command
@@ -19,7 +20,16 @@ _BAD_INPUT = 2
 
 
 @click.group(
-    commands=[compile_command, run_command, verify_command, plan_command, inspect_command, report_command],
+    commands=[
+        compile_command,
+        run_command,
+        verify_command,
+        plan_command,
+        inspect_command,
+        report_command,
+        export_command,
+        build_command,
+    ],
     context_settings={
         "help_option_names": ["-h", "--help"],
         "max_content_width": 110,

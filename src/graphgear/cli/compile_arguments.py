@@ -47,6 +47,7 @@ def compile_arguments(flags: SimpleNamespace, model: Path) -> dict[str, Any]:
         "inner_dims": _with_planned(_inner_gears(flags.inner_dim), planned, flags.on_miss) or None,
         "on_host": [name for text in flags.on_host for name in shape_flags.split_list(text.replace("::", "."), ",;")],
         "carry": _carry(flags.carry),
+        "target": flags.target,
         "exact": _exact_axes(flags, names) if flags.on_miss == "mask" else [],
         "elementwise": dict(map(_elementwise, flags.elementwise)),
         "dump": flags.dump and graphgear.DumpOptions(flags.dump, stages, *dump_limits),

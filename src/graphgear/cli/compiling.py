@@ -42,6 +42,8 @@ from graphgear.errors import UsageError
 @click.option("--on-host", multiple=True, metavar="OP", help="For masks: run an operator that has no rule on the CPU.")
 @click.option("--elementwise", multiple=True, metavar="DOMAIN.OP[:AXES]",
               help="For masks: an operator of your own treats each position alone, on these axes or on all.")
+@click.option("--target", type=click.Choice(["qnn", "rknn", "nncase"], False),
+              help="Rewrite and cut the blocks for this vendor's toolchain.")
 @click.option("--require-static", is_flag=True, help="Write nothing unless all outside the host blocks is static.")
 @click.option("--pad-value", multiple=True, metavar="NAME=VALUE", help="Pad this input with a value other than 0.")
 @click.option("--pad-anyway", is_flag=True, help="Pad even where the test shows that it changes results.")

@@ -10,8 +10,9 @@ from graphgear.compiler.cutting import cut_gear
 from graphgear.compiler.findings import count_operators
 from graphgear.compiler.joining import Member, can_be_joined, join_blocks
 from graphgear.compiler.linking import link_sections
+from graphgear.compiler.nodes import is_heavy, is_light, is_static_graph
 from graphgear.compiler.overwriting import require_replaceable
-from graphgear.compiler.placement import is_heavy, is_light, is_static_graph
+from graphgear.compiler.placement import Placer
 from graphgear.compiler.runtime_quirks import FIRST_OPSET_WITH_UNEQUAL_BRANCHES
 from graphgear.compiler.static_work import WorkTally
 from graphgear.core.graph import Constant, Graph
@@ -33,17 +34,24 @@ from graphgear.onnx_io.writer import (
 from graphgear.passes.masking.sections import Section
 from graphgear.plan.data import written_out
 from graphgear.plan.schema import PLAN_FILE, WEIGHTS_FILE, Block, Code, Data, Joined, Plan
+from graphgear.targets.target import Target
 
 _MAX_WRITTEN_OUT = 16
 
 
 def write_bundle(
-    target: Path, plan: Plan, gears: Sequence[Program], sections: Sequence[Sequence[Section]], *, require_static: bool
+    path: Path,
+    plan: Plan,
+    gears: Sequence[Program],
+    sections: Sequence[Sequence[Section]],
+    target: Target | None,
+    *,
+    require_static: bool,
 ) -> int:
     """Write `gears`, which end with the fallback if the plan has one. Return the bytes written."""
-    require_replaceable(target)
+    require_replaceable(path)
     tally = WorkTally(plan)
-    writer = _BundleWriter(gears, tally, with_host_blocks=plan.masking is not None)
+    writer = _BundleWriter(gears, tally, Placer(target, with_host_blocks=bool(target or plan.masking)))
     coded = [
         msgspec.structs.replace(entry, code=writer.add_gear(gear, parts))
         for entry, gear, parts in zip(plan.gears, gears, sections)
@@ -70,14 +78,14 @@ def write_bundle(
         joined=writer.join_blocks(),
     )
     files = writer.files | {WEIGHTS_FILE: writer.weights.pieces}
-    with staged(target, keep=gears[0].sources) as draft:
+    with staged(path, keep=gears[0].sources) as draft:
         draft.mkdir()
         full.checksums = {name: write_with_checksum(draft / name, pieces) for name, pieces in files.items()}
         return sum(map(size_of, files.values())) + write_pieces(draft / PLAN_FILE, [msgspec.json.encode(full), b"\n"])
 
 
 class _BundleWriter:
-    def __init__(self, gears: Sequence[Program], tally: WorkTally, *, with_host_blocks: bool) -> None:
+    def __init__(self, gears: Sequence[Program], tally: WorkTally, placer: Placer) -> None:
         self.program = gears[0]
         self.encoder = Encoder(name for gear in gears for name in interface_names(gear.main))
         self.weights = WeightFile(WEIGHTS_FILE, self.encoder.tensors)
@@ -85,7 +93,7 @@ class _BundleWriter:
         self.sections: list[Code] = []
         self.files: dict[str, Pieces] = {}
         self._tally = tally
-        self._with_host_blocks = with_host_blocks
+        self._placer = placer
         self._members: list[Member] = []
         self._fields: dict[frozenset[str], bytes] = {}
         self._section_numbers: dict[Graph, int] = {}
@@ -94,7 +102,7 @@ class _BundleWriter:
     def add_gear(self, gear: Program, sections: Sequence[Section]) -> Code:
         if len(sections) > 1:
             return link_sections(gear, sections, self._add_section)
-        return cut_gear(gear, self, with_host_blocks=self._with_host_blocks)
+        return cut_gear(gear, self, self._placer)
 
     def add_block(self, graph: Graph, *, is_whole_gear: bool, on_host: bool = False) -> int:
         """Equal blocks are stored once. The encoder gives a weight the same name in all, so their nodes tell."""
@@ -135,7 +143,7 @@ class _BundleWriter:
     def _add_section(self, section: Program) -> int:
         if section.main not in self._section_numbers:
             self._section_numbers[section.main] = len(self.sections)
-            self.sections.append(cut_gear(section, self, with_host_blocks=self._with_host_blocks, is_section=True))
+            self.sections.append(cut_gear(section, self, self._placer, is_section=True))
         return self._section_numbers[section.main]
 
     def _model(self, graph: EncodedGraph) -> Pieces:

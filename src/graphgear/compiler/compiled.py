@@ -11,6 +11,7 @@ from graphgear.core.program import Program
 from graphgear.errors import OutputError
 from graphgear.passes.masking.sections import Section, in_one_section
 from graphgear.plan.schema import InnerFinding, Plan, gear_shapes
+from graphgear.targets.target import Target
 
 
 class Compiled:
@@ -22,7 +23,9 @@ class Compiled:
         programs: Sequence[Program],
         sections: Sequence[Sequence[Section]] = (),
         require_static: bool = False,
+        target: Target | None = None,
     ) -> None:
+        self._target = target
         self._require_static = require_static
         self._plan = plan
         self._programs = programs
@@ -53,9 +56,9 @@ class Compiled:
 
         `require_static` is judged here, since a loop that is dynamic in one file may be static blocks in a bundle.
         """
-        target = Path(path).expanduser()
-        is_one_file = target.suffix.lower() == ".onnx"
-        if is_one_file and target.is_dir():
-            raise OutputError(f"{target} is a folder, and will not be overwritten", fix="Choose another output path.")
-        write = write_one_file if is_one_file else write_bundle
-        return write(target, self._plan, self._programs, self._sections, require_static=self._require_static)
+        output, plan, programs, sections = Path(path).expanduser(), self._plan, self._programs, self._sections
+        if output.suffix.lower() != ".onnx":
+            return write_bundle(output, plan, programs, sections, self._target, require_static=self._require_static)
+        if output.is_dir():
+            raise OutputError(f"{output} is a folder, and will not be overwritten", fix="Choose another output path.")
+        return write_one_file(output, plan, programs, sections, require_static=self._require_static)

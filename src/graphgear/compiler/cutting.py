@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, Protocol
 
-from graphgear.compiler.placement import Place, is_all_for_one_block, turns
+from graphgear.compiler.placement import Place, Placer
 from graphgear.core.analyses import reachable_graphs, resolve_function
 from graphgear.core.graph import ABSENT, Constant, Graph, Node, Value
 from graphgear.core.op import CALL, PARTIAL, SWITCH
@@ -32,16 +32,10 @@ def lowered(gear: Program) -> Program:
     return copy
 
 
-def is_straight(gear: Program, *, with_host_blocks: bool = False) -> bool:
-    """Whether a gear is one block as it stands."""
-    if any(is_host(op) or op.bodies for op in {node.op for node in gear.main.nodes}):
-        return False
-    return not with_host_blocks or is_all_for_one_block(gear.main)
-
-
-def cut_gear(gear: Program, store: Store, *, with_host_blocks: bool, is_section: bool = False) -> Code:
-    if is_section or not is_straight(gear, with_host_blocks=with_host_blocks):
-        return _Cutter((gear if is_straight(gear) else lowered(gear)).main, store, with_host_blocks).run()
+def cut_gear(gear: Program, store: Store, placer: Placer, *, is_section: bool = False) -> Code:
+    is_straight = not any(is_host(op) or op.bodies for op in {node.op for node in gear.main.nodes})
+    if is_section or not is_straight or not placer.is_one_block(gear.main):
+        return _Cutter((gear if is_straight else lowered(gear)).main, store, placer).run()
     inputs = list(range(len(gear.main.parameters)))
     outputs = [len(inputs) + slot for slot in range(len(gear.main.outputs))]
     step = Step("Run", [*inputs], outputs, store.add_block(gear.main, is_whole_gear=True))
@@ -51,8 +45,8 @@ def cut_gear(gear: Program, store: Store, *, with_host_blocks: bool, is_section:
 class _Cutter:
     """Each value gets one slot. So one that only passes through a branch or a loop is never touched."""
 
-    def __init__(self, entry: Graph, store: Store, with_host_blocks: bool) -> None:
-        self.with_host_blocks = with_host_blocks
+    def __init__(self, entry: Graph, store: Store, placer: Placer) -> None:
+        self.placer = placer
         self.numbers = {graph: number for number, graph in enumerate(reachable_graphs(entry))}
         self.store = store
         self.slots: dict[Value, int] = {}
@@ -66,7 +60,7 @@ class _Cutter:
         parameters = self._slots(graph.parameters)
         steps: list[Step] = []
         nodes = [node for node in graph.nodes if node.kind not in (CALL, PARTIAL, SWITCH)]
-        for place, group in turns(nodes, with_host_blocks=self.with_host_blocks):
+        for place, group in self.placer.turns(nodes):
             if place is Place.STEP:
                 steps += map(self._host_step, group)
                 continue

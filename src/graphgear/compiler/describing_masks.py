@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from graphgear.compiler.findings import source_node
 from graphgear.compiler.gears import GearShapes
 from graphgear.compiler.masking import AnalysedGear, Bounds, independent_rows
-from graphgear.compiler.placement import is_heavy
+from graphgear.compiler.nodes import is_heavy
 from graphgear.core.analyses import all_nodes
 from graphgear.core.graph import ABSENT
 from graphgear.core.types import is_static

@@ -39,6 +39,12 @@ class MadeGears:
     def sections(self) -> list[list[Section]]:
         return [gear.masked.sections for gear in self.masks.gears] if self.masks else []
 
+    @property
+    def static_programs(self) -> list[Program]:
+        """The gears, and each variant of their sections."""
+        variants = [variant for row in self.sections for section in row for variant in section.variants.values()]
+        return [*(self.programs[:-1] if self.on_miss == "dynamic" else self.programs), *variants]
+
 
 @dataclass(frozen=True)
 class GearMaker:

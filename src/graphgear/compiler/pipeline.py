@@ -19,12 +19,16 @@ from graphgear.compiler.preparing import Model, own_copy, prepare, start_report
 from graphgear.compiler.specialising import OnProgress, Pass, run_passes, share
 from graphgear.compiler.stages import DumpOptions, StageDumper
 from graphgear.compiler.tails import choose_inputs
+from graphgear.core.program import DEFAULT_OPSET
 from graphgear.errors import GraphgearWarning, UsageError
 from graphgear.passes.masking.old_opsets import raise_opset
 from graphgear.passes.masking.spelling import elementwise_axes
 from graphgear.passes.opsets import convert_opset
 from graphgear.passes.specialiser import Specialiser
 from graphgear.plan.schema import OnMiss
+from graphgear.targets.fitting import fit_programs
+from graphgear.targets.known import find_target
+from graphgear.targets.target import Target
 
 
 def compile(
@@ -49,6 +53,7 @@ def compile(
     on_host: Collection[str] = (),
     elementwise: Mapping[str, Collection[int] | None] | Collection[str] = (),
     carry: Mapping[str, str] | None = None,
+    target: str | Target | None = None,
     require_static: bool = False,
     sample: Mapping[str, Any] | None = None,
     passes: Sequence[Pass] = (),
@@ -66,6 +71,7 @@ def compile(
         on_miss, pad_values or {}, pad_anyway, inner_gears(inner_dims), as_names(on_host), elementwise_axes(elementwise)
     )
     check_policy(miss, asked, require_static=require_static)
+    chosen_target = None if target is None else find_target(target)
     folding = fold_options(fold_limit, no_fold, unroll_limit)
     stage, step = StageDumper(dump), progress or (lambda what, done, total: None)
 
@@ -94,6 +100,8 @@ def compile(
 
     shared, settled = share(source, listed.shapes, specialiser, stage, only_the_gears=on_miss == "error")
     written_for = dict(shared.opsets)
+    if opset is None and chosen_target is not None:
+        opset = chosen_target.opset_for(written_for.get("", DEFAULT_OPSET))
     if opset is not None:
         convert_opset(shared, opset)
     run_passes(shared, passes)
@@ -103,7 +111,11 @@ def compile(
 
     maker = GearMaker(source, shared, None if passes or opset else settled, specialiser, listed, stage, step)
     made = maker.make(miss, carried, report)
+    if chosen_target is not None:
+        step(f"rewriting for {chosen_target.name}", 0, 1)
+        fit_programs(made.static_programs, chosen_target, specialiser.knowledge)
     plan = describe_plan(source, listed, made, carried, report)
+    plan.target = chosen_target.name if chosen_target else None
     for warning in report.warnings:
         warnings.warn(warning, GraphgearWarning, 2)
-    return Compiled(plan, made.programs, made.sections, require_static)
+    return Compiled(plan, made.programs, made.sections, require_static, chosen_target)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from graphgear.compiler.findings import source_node
-from graphgear.compiler.placement import heavy_nodes, is_heavy, is_static_node
+from graphgear.compiler.nodes import heavy_nodes, is_heavy, is_static_node
 from graphgear.core.analyses import reachable_graphs
 from graphgear.core.graph import Node
 from graphgear.errors import NotStaticError

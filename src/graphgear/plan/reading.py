@@ -79,8 +79,9 @@ def damaged(path: Path | bytes, fault: str) -> BundleError:
 
 def changed_files(folder: Path, plan: Plan) -> list[str]:
     """Those whose checksums are not the plan's. It reads all the weights."""
-    listed = [name for name in _file_names(plan) if name in plan.checksums]
-    return [name for name in listed if checksum_of(folder / name) != plan.checksums[name]]
+    files = {name: file_beside(folder / PLAN_FILE, name) for name in plan.checksums}
+    found = {name: checksum_of(file) for name, file in files.items() if file is not None and file.is_file()}
+    return [name for name, checksum in plan.checksums.items() if found.get(name) != checksum]
 
 
 def plan_text(path: Path | bytes) -> bytes | None:

@@ -304,6 +304,10 @@ class Plan(Struct, omit_defaults=True):
     masking: Masking | None = None
     sections: list[Code] = []
     carry: list[Carry] = []
+    target: str | None = None
+    """The name of the target for which the blocks were rewritten and cut."""
+    built_by: str | None = None
+    """The toolchain that has compiled each block that is not the host's."""
 
 
 def show_shapes(shapes: dict[str, Any]) -> str:

@@ -14,6 +14,7 @@ from graphgear.errors import UsageError
 from graphgear.plan.metadata import ModelMetadata, read_metadata
 from graphgear.plan.schema import METADATA_KEY, Endpoint
 from graphgear.runtime.backends import make_backend
+from graphgear.runtime.backends.contract import Backend
 from graphgear.runtime.backends.on_onnxruntime import CPU
 from graphgear.runtime.compiled_files import CompiledFiles
 from graphgear.runtime.counts import Counts
@@ -58,7 +59,7 @@ class Session:
         providers: Sequence[Any] | None = None,
         provider_options: Sequence[Mapping[str, Any]] | str | None = None,
         *,
-        backend: str = "onnxruntime",
+        backend: str | Backend = "onnxruntime",
         disabled_optimizers: Collection[str] | None = None,
         max_trips: int | None = None,
         max_loaded: int | None = None,
@@ -71,7 +72,7 @@ class Session:
         self._plan = files.plan
         self._model_path = None if isinstance(path, bytes) else str(files.source)  # Clients read onnxruntime's.
         self._sess_options = sess_options
-        self._backend_for = partial(make_backend, backend, sess_options, disabled=disabled_optimizers or ())
+        self._backend_for = partial(make_backend, files, backend, sess_options, disabled=disabled_optimizers or ())
         self._models = LoadedModels(files, self._backend_for(providers, provider_options), max_loaded)
         self._opened = open_gears(files, self._models, max_trips)
         self._interface = Interface(files)

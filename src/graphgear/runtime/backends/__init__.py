@@ -7,9 +7,23 @@ from graphgear.errors import UsageError
 from graphgear.runtime.backends.contract import Backend
 from graphgear.runtime.backends.on_onnxruntime import OnnxRuntime
 from graphgear.runtime.backends.on_openvino import OpenVino
+from graphgear.runtime.backends.on_qnn import backend_for_build
+from graphgear.runtime.compiled_files import CompiledFiles
 
 
 def make_backend(
+    files: CompiledFiles,
+    name: str | Backend,
+    sess_options: Any,
+    providers: Sequence[Any] | None,
+    provider_options: Any,
+    disabled: Collection[str],
+) -> Backend:
+    named = _named(name, sess_options, providers, provider_options, disabled) if isinstance(name, str) else name
+    return backend_for_build(files.folder, files.plan, named) if files.folder and files.plan.built_by else named
+
+
+def _named(
     name: str, sess_options: Any, providers: Sequence[Any] | None, provider_options: Any, disabled: Collection[str]
 ) -> Backend:
     if name == "onnxruntime":

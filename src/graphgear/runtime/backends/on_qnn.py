@@ -1,0 +1,84 @@
+"""Running a build for Qualcomm: on the HTP, or on its emulator where there is none."""
+
+import threading
+import weakref
+from collections.abc import Sequence
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+from graphgear.engines.imports import onnxruntime_module
+from graphgear.errors import UsageError
+from graphgear.plan.schema import Plan
+from graphgear.runtime.backends.contract import Backend, Loaded, ModelFile
+from graphgear.runtime.backends.on_onnxruntime import CPU, OnnxRuntime
+
+_PROVIDER = "QNNExecutionProvider"
+_ERRORS_ONLY = 3
+_LOADING = threading.Lock()
+
+
+class _Sessions(dict[Path, Any]):
+    """They share one binary, and so each that is in use keeps all alive."""
+
+    def run(self, file: Path, names: Sequence[str], feeds: dict[str, Any], options: Any) -> list[Any]:
+        results: list[Any] = self[file].run(names, feeds, options)
+        return results
+
+
+class Qnn:
+    """Host blocks run on `host`."""
+
+    runs_joined_models = False
+
+    def __init__(self, files: Sequence[Path], host: Backend) -> None:
+        self._files = files
+        self._host = host
+        self._sessions: weakref.ref[_Sessions] | None = None
+        with _LOADING:
+            self._devices, self._options = _provider()
+
+    def load(self, model: ModelFile) -> Loaded:
+        if not isinstance(model.source, Path) or model.source not in self._files:
+            return self._host.load(model)
+        # The first session reads the whole binary, and leaves its other graphs in a table of the process. They die
+        # with that session, so none may be left there for another `Session` to find.
+        with _LOADING:
+            sessions = None if self._sessions is None else self._sessions()
+            if sessions is None:
+                sessions = _Sessions({file: self._session(file) for file in self._files})
+                self._sessions = weakref.ref(sessions)
+        return Loaded(partial(sessions.run, model.source), {_PROVIDER: self._options, CPU: {}})
+
+    def _session(self, path: Path) -> Any:
+        ort = onnxruntime_module()
+        options = ort.SessionOptions()
+        options.log_severity_level = _ERRORS_ONLY
+        options.add_session_config_entry("ep.share_ep_contexts", "1")
+        options.add_provider_for_devices(self._devices, self._options)
+        return ort.InferenceSession(str(path), options, enable_fallback=False)
+
+
+def backend_for_build(folder: Path, plan: Plan, host: Backend) -> Backend:
+    if plan.built_by != "qnn":
+        raise UsageError(
+            f"{folder} was built for {plan.built_by}, which graphgear cannot run",
+            fix="Run it with the vendor's runtime. To run or verify it here, give the bundle that it was built from.",
+        )
+    if not isinstance(host, OnnxRuntime):
+        raise UsageError("a build for qnn runs on onnxruntime", fix="Leave the backend out.")
+    return Qnn([folder / block.file for block in plan.blocks if not block.host], host)
+
+
+@cache
+def _provider() -> tuple[list[Any], dict[str, str]]:
+    ort = onnxruntime_module()
+    try:
+        import onnxruntime_qnn as qnn
+    except ImportError as error:
+        raise UsageError("Qualcomm's provider is not installed", fix="Run `pip install 'graphgear[qnn]'`.") from error
+    if all(device.ep_name != _PROVIDER for device in ort.get_ep_devices()):
+        ort.register_execution_provider_library(_PROVIDER, qnn.get_library_path())
+    devices = [device for device in ort.get_ep_devices() if device.ep_name == _PROVIDER]
+    npus = [device for device in devices if device.device.type == ort.OrtHardwareDeviceType.NPU]
+    return npus or devices, {"backend_path": qnn.get_qnn_htp_path()}

@@ -1,0 +1,7 @@
+"""Targets: what an accelerator's toolchain takes, as data, and the rewrites that make a program fit."""
+
+from graphgear.targets import limits, rewrites
+from graphgear.targets.known import TARGETS
+from graphgear.targets.target import Limit, Rewrite, Rewriter, Target
+
+__all__ = ["TARGETS", "Limit", "Rewrite", "Rewriter", "Target", "limits", "rewrites"]

@@ -1,0 +1,53 @@
+"""What graphgear knows of one toolchain."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from graphgear.core.graph import Node, Value
+from graphgear.errors import UsageError
+from graphgear.passes.specialiser.emitter import Emitter
+
+Rewriter: TypeAlias = Emitter
+"""A `Builder` that types, folds and merges what it is given, at the program's opset."""
+Rewrite: TypeAlias = Callable[[Rewriter, Node], Value | Sequence[Value] | None]
+"""It is shown each node whose shapes are static. It gives values of the same types for its results, or None."""
+Limit: TypeAlias = Callable[[Node], bool]
+"""Whether the toolchain cannot take a node, whose shapes are static."""
+
+
+@dataclass(frozen=True)
+class Target:
+    """Nodes are rewritten first. What the target still cannot take goes to host blocks."""
+
+    name: str
+    opset: int | None = None
+    """The newest that it takes. A newer model is converted."""
+    oldest_opset: int | None = None
+    """The same for an older model."""
+    lacks: Collection[str] = ()
+    """Operators that it cannot take, as "RandomNormalLike" or "com.microsoft.Gelu"."""
+    limits: Sequence[Limit] = ()
+    rewrites: Sequence[Rewrite] = ()
+    """The first that gives a result is used, and what it wrote is rewritten in turn."""
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.name, str) or not self.name:
+            raise UsageError("a target needs a name", fix='Give one, as in Target("my-npu").')
+        if not all(map(callable, (*self.limits, *self.rewrites))):
+            raise UsageError(
+                f'the limits and rewrites of the target "{self.name}" must be functions',
+                fix="Take them from graphgear.targets.limits and graphgear.targets.rewrites, or write your own.",
+            )
+        object.__setattr__(self, "lacks", frozenset([self.lacks] if isinstance(self.lacks, str) else self.lacks))
+        object.__setattr__(self, "limits", tuple(self.limits))
+        object.__setattr__(self, "rewrites", tuple(self.rewrites))
+
+    def opset_for(self, own: int) -> int | None:
+        """The opset to which a model must be converted, if to any."""
+        if self.opset is not None and own > self.opset:
+            return self.opset
+        return self.oldest_opset if self.oldest_opset is not None and own < self.oldest_opset else None
+
+    def refuses(self, node: Node) -> bool:
+        return node.kind in self.lacks or any(limit(node) for limit in self.limits)

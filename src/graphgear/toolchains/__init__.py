@@ -1,0 +1,1 @@
+"""Handing a bundle's blocks to a vendor's toolchain: `export` and `build`."""

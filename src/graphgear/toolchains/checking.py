@@ -1,0 +1,58 @@
+"""What a block should give on the emulator, and how far off it is."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from graphgear.core.types import TensorType
+from graphgear.engines.isolated_session import IsolatedSession
+from graphgear.engines.messages import EngineFailed
+from graphgear.errors import UsageError
+from graphgear.onnx_io.loading import load
+from graphgear.plan.data import Array
+from graphgear.probing.probes import Probes
+
+
+def read_sample(path: Path) -> dict[str, Array]:
+    with np.load(path) as arrays:
+        return dict(arrays)
+
+
+def made_up_sample(model: Path) -> dict[str, Any]:
+    """Inputs on which onnxruntime runs a block, and if there are any such, gives finite results."""
+    main, session = load(model).main, IsolatedSession(model)
+    shapes = {p.name: p.type.shape for p in main.parameters if isinstance(p.type, TensorType) and p.type.shape}
+    usable, refusal = [], ""
+    for feeds in Probes(main, None).at(shapes):
+        try:
+            if all(np.isfinite(value).all() for value in session.run(None, feeds) if value.dtype.kind == "f"):
+                return feeds
+            usable.append(feeds)
+        except EngineFailed as error:
+            refusal = " ".join(str(error).split())
+    if not usable:
+        raise UsageError(
+            f"{model.name} does not run on made-up inputs: {refusal:.300}", fix="Give requests that reach it."
+        )
+    return usable[0]
+
+
+def largest_error(model: Path, sample: Path, results: Path) -> float:
+    """Against onnxruntime. Infinite if the emulator's outputs differ in their number, sizes or NaNs."""
+    wanted, got = IsolatedSession(model).run(None, read_sample(sample)), list(read_sample(results).values())
+    return max(map(_error, wanted, got), default=0.0) if _sizes(wanted) == _sizes(got) else math.inf
+
+
+def _sizes(arrays: Sequence[Array]) -> list[int]:
+    return [array.size for array in arrays]
+
+
+def _error(wanted: Array, got: Array) -> float:
+    """Emulators change element types, and add or drop axes of 1."""
+    wanted, got = wanted.astype(float).ravel(), got.astype(float).ravel()
+    differing = (wanted != got) & ~(np.isnan(wanted) & np.isnan(got))
+    errors = np.abs(wanted[differing] - got[differing])
+    return math.inf if np.isnan(errors).any() else float(errors.max(initial=0))

@@ -1,0 +1,44 @@
+"""The folders that `export` and `build` write. Each lists its files, so that a later one replaces nothing else."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import msgspec
+
+from graphgear.errors import OutputError
+from graphgear.files.staging import require_apart, staged
+
+_LIST_FILE = "files.json"
+_MADE_BY_FILE_BROWSERS = {".DS_Store", "Thumbs.db"}
+_FIX = "Choose another output path, or remove it yourself."
+
+
+@contextmanager
+def staged_folder(target: Path, bundle: Path) -> Iterator[Path]:
+    """Yield an empty folder, which replaces `target` if nothing is raised."""
+    require_apart(target, [bundle])
+    if bundle.resolve() in target.resolve().parents:
+        raise OutputError(f"{target} is inside the bundle {bundle}", fix="Choose another output path.")
+    _require_replaceable(target)
+    with staged(target) as draft:
+        draft.mkdir()
+        yield draft
+        (draft / _LIST_FILE).write_bytes(msgspec.json.encode(sorted(_files(draft))) + b"\n")
+        _require_replaceable(target)  # A build can take long enough for someone to put a file there.
+
+
+def _require_replaceable(target: Path) -> None:
+    if target.exists() and not target.is_dir():
+        raise OutputError(f"{target} is a file, and the output is a folder", fix=_FIX)
+    try:
+        ours = {_LIST_FILE, *msgspec.json.decode((target / _LIST_FILE).read_bytes(), type=list[str])}
+    except (OSError, msgspec.MsgspecError):
+        ours = set()
+    if others := _files(target) - ours:
+        raise OutputError(f"{target} holds {min(others)}, which is of no export or build and would be lost", fix=_FIX)
+
+
+def _files(folder: Path) -> set[str]:
+    paths = (path for path in folder.rglob("*") if path.is_symlink() or not path.is_dir())
+    return {path.relative_to(folder).as_posix() for path in paths if path.name not in _MADE_BY_FILE_BROWSERS}

@@ -1,0 +1,78 @@
+"""Recording what each block is fed while a bundle answers requests."""
+
+import random
+import zipfile
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from graphgear.errors import RunError, UsageError
+from graphgear.plan.schema import Block, Plan
+from graphgear.runtime.backends.contract import Loaded, ModelFile
+from graphgear.runtime.backends.on_onnxruntime import OnnxRuntime
+from graphgear.runtime.session import Session
+
+Requests = Iterable[Mapping[str, Any]]
+Progress = Callable[[str, int, int], None]
+
+
+def record_inputs(
+    bundle: Path, plan: Plan, blocks: Sequence[Block], requests: Requests, folder: Path, most: int, progress: Progress
+) -> list[list[Path]]:
+    """Write up to `most` samples for each of the plan's blocks, named as in `blocks`. Return the files of each."""
+    if most < 1:
+        raise UsageError("max_samples must be at least 1")
+    if isinstance(requests, Mapping):
+        raise UsageError("requests is one request", fix="Pass a list of them.")
+    recorder = _Recorder({bundle / old.file: (old, new) for old, new in zip(plan.blocks, blocks)}, folder, most)
+    session = Session(bundle, backend=recorder)
+    for number, request in enumerate(requests):
+        progress(f"recording request {number + 1}", 0, 1)
+        try:
+            session.run(None, request)
+        except RunError as error:
+            error.where["request"] = f"number {number + 1}"
+            raise
+    return [sorted((folder / Path(block.file).stem).glob("*.npz")) for block in blocks]
+
+
+def write_sample(path: Path, arrays: Mapping[str, Any]) -> None:
+    """Not numpy.savez, which takes names as keywords and so has some that it cannot save."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
+                np.save(file, array.astype(str) if array.dtype.hasobject else array, allow_pickle=False)
+
+
+class _Recorder:
+    """A backend that keeps an even draw from all runs of each block, however many trips a loop makes."""
+
+    runs_joined_models = False
+
+    def __init__(self, blocks: Mapping[Path | bytes, tuple[Block, Block]], folder: Path, most: int) -> None:
+        self._blocks = blocks
+        self._folder = folder
+        self._most = most
+        self._runtime = OnnxRuntime(None, None, None, ())
+        self._runs: Counter[str] = Counter()
+        self._random = random.Random(0)
+
+    def load(self, model: ModelFile) -> Loaded:
+        (run, providers), (old, new) = self._runtime.load(model), self._blocks[model.source]
+
+        def recorded(names: Sequence[str], feeds: dict[str, Any], options: Any) -> list[Any]:
+            self._offer(new, [feeds.get(name) for name in old.inputs])
+            return run(names, feeds, options)
+
+        return Loaded(recorded, providers)
+
+    def _offer(self, block: Block, values: list[Any]) -> None:
+        earlier = self._runs[block.file]
+        self._runs[block.file] += 1
+        place = earlier if earlier < self._most else self._random.randrange(earlier + 1)
+        if place < self._most and all(isinstance(value, np.ndarray) for value in values):
+            write_sample(self._folder / Path(block.file).stem / f"{place:04}.npz", dict(zip(block.inputs, values)))
