@@ -5,12 +5,15 @@ from graphgear.targets.target import Target
 
 NNCASE = Target(
     "nncase",
-    limits=[limits.random_numbers, limits.empty_tensors],
+    limits=[limits.empty_tensors, limits.other_domains, limits.random_numbers],
     rewrites=[
-        rewrites.reciprocal_as_division,
-        rewrites.vector_product_as_matrices,
-        rewrites.reshape_without_allowzero,
-        rewrites.nan_test_as_comparison,
+        *rewrites.CONTRIBUTED_SPELLED_OUT,
+        rewrites.arithmetic_on_merged_heads,
         rewrites.gather_in_order_as_reshape,
+        rewrites.nan_test_as_comparison,
+        rewrites.noise_without_an_operand,
+        rewrites.reciprocal_as_division,
+        rewrites.reshape_with_plain_sizes,
+        rewrites.vector_product_as_matrices,
     ],
 )

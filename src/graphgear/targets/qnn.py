@@ -5,6 +5,11 @@ from graphgear.targets.target import Target
 
 QNN = Target(
     "qnn",
-    limits=[limits.random_numbers, limits.empty_tensors],
-    rewrites=[rewrites.gather_in_order_as_reshape],
+    limits=[limits.empty_tensors, limits.other_domains, limits.quantised_lookups, limits.random_numbers],
+    rewrites=[
+        *rewrites.CONTRIBUTED_SPELLED_OUT,
+        rewrites.gather_in_order_as_reshape,
+        rewrites.noise_without_an_operand,
+        rewrites.scatter_by_a_list,
+    ],
 )

@@ -1,6 +1,16 @@
 """Rockchip's NPUs, through rknn-toolkit2."""
 
-from graphgear.targets import limits
+from graphgear.targets import limits, rewrites
 from graphgear.targets.target import Target
 
-RKNN = Target("rknn", opset=19, limits=[limits.random_numbers, limits.empty_tensors])
+RKNN = Target(
+    "rknn",
+    opset=19,
+    limits=[limits.empty_tensors, limits.other_domains, limits.random_numbers],
+    rewrites=[
+        *rewrites.CONTRIBUTED_SPELLED_OUT,
+        rewrites.gather_in_order_as_reshape,
+        rewrites.indices_within_bounds,
+        rewrites.noise_without_an_operand,
+    ],
+)

@@ -15,12 +15,12 @@ from graphgear.errors import BuildError, UsageError
 from graphgear.plan.schema import FORMAT, Block
 from graphgear.toolchains.bisecting import find_culprit
 from graphgear.toolchains.catalogue import find_chip, find_toolchain
-from graphgear.toolchains.checking import largest_error, made_up_sample
+from graphgear.toolchains.checking import largest_error, made_up_requests, made_up_sample
 from graphgear.toolchains.exporting import silent, write_blocks
 from graphgear.toolchains.folders import staged_folder
 from graphgear.toolchains.plain_blocks import read_bundle, write_plan
 from graphgear.toolchains.process import Driver, Outcome, Task
-from graphgear.toolchains.recording import Progress, Requests, write_sample
+from graphgear.toolchains.recording import Progress, Requests, record_inputs, write_sample
 
 _MAX_SHOWN_NODES = 8
 
@@ -81,7 +81,11 @@ def build(
         driver.require_installed()
         plain = Path(at)
         blocks, samples = write_blocks(source, plan, plain, requests, max_samples, progress)
-        built = _Builder(driver, plain, draft, progress).build_all(blocks, samples)
+        # What a block is fed by others, such as indices, cannot be made up without them.
+        is_cut = len(plan.blocks) > len(plan.gears) and not all(samples)
+        pretended = made_up_requests(plan) if is_cut else ()
+        made_up = record_inputs(source, plan, blocks, pretended, plain / "made-up", 1, silent, may_fail=True)
+        built = _Builder(driver, plain, draft, progress).build_all(blocks, samples, made_up)
         result = Build(chosen.title, driver.version, driver.chip, built)
         _require_taken(result)
         plan = msgspec.structs.replace(plan, format=FORMAT, built_by=toolchain or plan.target)
@@ -97,9 +101,9 @@ class _Builder:
     draft: Path
     progress: Progress
 
-    def build_all(self, blocks: list[Block], samples: list[list[Path]]) -> list[BuiltBlock]:
+    def build_all(self, blocks: list[Block], samples: list[list[Path]], made_up: list[list[Path]]) -> list[BuiltBlock]:
         recorded = {block.file: files for block, files in zip(blocks, samples)}
-        tasks = [self._task(block, recorded[block.file]) for block in blocks if not block.host]
+        tasks = [self._task(block, *files) for block, *files in zip(blocks, samples, made_up) if not block.host]
         outcomes = self.driver.run(
             tasks, self.draft, lambda task: self.progress(f"building {task.model.stem}", tasks.index(task), len(tasks))
         )
@@ -111,14 +115,14 @@ class _Builder:
         }
         return [reports.get(block.file) or self._left_to_host(block) for block in blocks]
 
-    def _task(self, block: Block, samples: list[Path]) -> Task:
-        model = self.plain / block.file
+    def _task(self, block: Block, recorded: list[Path], made_up: list[Path]) -> Task:
+        model, samples = self.plain / block.file, recorded or made_up
+        if self.driver.quantise and not recorded:
+            raise UsageError(
+                f"no request reaches {model.stem}, so it cannot be calibrated",
+                fix="Give --requests that reach every gear and every branch.",
+            )
         if not samples:
-            if self.driver.quantise:
-                raise UsageError(
-                    f"no request reaches {model.stem}, so it cannot be calibrated",
-                    fix="Give --requests that reach every gear and every branch.",
-                )
             samples = [model.with_suffix(".sample.npz")]
             write_sample(samples[0], made_up_sample(model))
         return Task(model, block.inputs, block.outputs, samples, model.with_suffix(".results.npz"))

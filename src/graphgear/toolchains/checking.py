@@ -1,7 +1,7 @@
 """What a block should give on the emulator, and how far off it is."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +13,25 @@ from graphgear.engines.messages import EngineFailed
 from graphgear.errors import UsageError
 from graphgear.onnx_io.loading import load
 from graphgear.plan.data import Array
+from graphgear.plan.schema import Plan, gear_shapes
 from graphgear.probing.probes import Probes
 
 
 def read_sample(path: Path) -> dict[str, Array]:
     with np.load(path) as arrays:
         return dict(arrays)
+
+
+def made_up_requests(plan: Plan) -> Iterator[dict[str, Any]]:
+    """One for each gear. Ones suit a token, a mask and a length alike."""
+    random = np.random.default_rng(0)
+    for gear in plan.gears:
+        shapes, request = gear_shapes(gear), {}
+        for port in (port for port in plan.inputs if port.dtype and not port.overridable):
+            shape, is_real = shapes[port.name], np.dtype(port.dtype).kind == "f"
+            values = random.uniform(0.1, 1, shape) if is_real else np.full(shape, gear.switches.get(port.name, 1))
+            request[port.name] = values.astype(port.dtype)
+        yield request
 
 
 def made_up_sample(model: Path) -> dict[str, Any]:

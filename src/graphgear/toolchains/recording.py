@@ -20,7 +20,15 @@ Progress = Callable[[str, int, int], None]
 
 
 def record_inputs(
-    bundle: Path, plan: Plan, blocks: Sequence[Block], requests: Requests, folder: Path, most: int, progress: Progress
+    bundle: Path,
+    plan: Plan,
+    blocks: Sequence[Block],
+    requests: Requests,
+    folder: Path,
+    most: int,
+    progress: Progress,
+    *,
+    may_fail: bool = False,
 ) -> list[list[Path]]:
     """Write up to `most` samples for each of the plan's blocks, named as in `blocks`. Return the files of each."""
     if most < 1:
@@ -34,8 +42,9 @@ def record_inputs(
         try:
             session.run(None, request)
         except RunError as error:
-            error.where["request"] = f"number {number + 1}"
-            raise
+            if not may_fail:
+                error.where["request"] = f"number {number + 1}"
+                raise
     return [sorted((folder / Path(block.file).stem).glob("*.npz")) for block in blocks]
 
 

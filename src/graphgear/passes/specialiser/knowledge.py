@@ -54,6 +54,8 @@ class Knowledge:
         self.outcomes: dict[object, Outcome] = {}
         self.canonical: dict[Value, Value] = {}
         """Each constant met so far, to the first that is equal to it."""
+        self.rewritten_weights: dict[object, Constant] = {}
+        """What a rewrite has made of some weights, so that all gears share it."""
         self.unfolded = Unfolded(self.kernels)
         self._inference = Inference(opsets, self.kernels)
         self._by_content: dict[object, Constant] = {}

@@ -1,14 +1,33 @@
 """The rewrites that targets share. Each keeps the values, and is a function for `Target.rewrites`."""
 
 from graphgear.targets.rewrites.arithmetic import reciprocal_as_division
-from graphgear.targets.rewrites.defaults import nan_test_as_comparison, reshape_without_allowzero
-from graphgear.targets.rewrites.gathering import gather_in_order_as_reshape
-from graphgear.targets.rewrites.ranks import vector_product_as_matrices
+from graphgear.targets.rewrites.contributed import (
+    CONTRIBUTED_SPELLED_OUT,
+    gelu_spelled_out,
+    grouped_attention_spelled_out,
+    normalisation_spelled_out,
+    packed_weights_as_floats,
+    rotary_embedding_spelled_out,
+)
+from graphgear.targets.rewrites.defaults import nan_test_as_comparison, reshape_with_plain_sizes
+from graphgear.targets.rewrites.drawing import noise_without_an_operand
+from graphgear.targets.rewrites.gathering import gather_in_order_as_reshape, indices_within_bounds
+from graphgear.targets.rewrites.ranks import arithmetic_on_merged_heads, scatter_by_a_list, vector_product_as_matrices
 
 __all__ = [
+    "CONTRIBUTED_SPELLED_OUT",
+    "arithmetic_on_merged_heads",
     "gather_in_order_as_reshape",
+    "gelu_spelled_out",
+    "grouped_attention_spelled_out",
+    "indices_within_bounds",
     "nan_test_as_comparison",
+    "noise_without_an_operand",
+    "normalisation_spelled_out",
+    "packed_weights_as_floats",
     "reciprocal_as_division",
-    "reshape_without_allowzero",
+    "reshape_with_plain_sizes",
+    "rotary_embedding_spelled_out",
+    "scatter_by_a_list",
     "vector_product_as_matrices",
 ]

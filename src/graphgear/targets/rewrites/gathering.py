@@ -8,6 +8,8 @@ from graphgear.core.graph import Constant, Node, Value
 from graphgear.targets.rewrites.reading import shape_of
 from graphgear.targets.target import Rewriter
 
+_FIRST_OPSET_WITH_INTEGER_EXTREMES = 12
+
 
 def gather_in_order_as_reshape(b: Rewriter, node: Node) -> Value | None:
     """A GatherND whose constant indices list every position once, in order."""
@@ -21,3 +23,18 @@ def gather_in_order_as_reshape(b: Rewriter, node: Node) -> Value | None:
         return None
     reshaped: Value = b.Reshape(data, b.constant(shape_of(node.output)))
     return reshaped
+
+
+def indices_within_bounds(b: Rewriter, node: Node) -> Value | None:
+    """Computed indices of GatherND and ScatterND are clamped, for a toolchain that tries a block on made-up inputs.
+
+    Valid indices keep their values. Others would have been an error, which no accelerator reports.
+    """
+    if node.kind not in ("GatherND", "ScatterND") or b.knowledge.opset < _FIRST_OPSET_WITH_INTEGER_EXTREMES:
+        return None
+    data, indices, *updates = node.inputs
+    if indices.graph is None or (indices.producer and indices.producer.origin.made_by == b.label.origin.made_by):
+        return None
+    sizes = np.array(shape_of(data)[node.attrs.get("batch_dims", 0) :][: shape_of(indices)[-1]])
+    clamped = b.Min(b.Max(indices, b.constant(-sizes)), b.constant(sizes - 1))
+    return b.apply(node.op, [data, clamped, *updates], b.label)[0]

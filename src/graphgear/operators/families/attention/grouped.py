@@ -69,7 +69,7 @@ def _shares_a_cache(call: OpCall) -> bool:
 
 
 def _mask_grouped(call: MaskCall, m: Masks) -> Masked:
-    _require_a_covered_form(call, m)
+    require_a_covered_form(call, m)
     (total,) = call.elements(Slot.TOTAL)
     if total is None:
         raise NoMaskRule("data decides its total length")
@@ -79,7 +79,7 @@ def _mask_grouped(call: MaskCall, m: Masks) -> Masked:
     return [*results[:3], results[0]]  # The last stands in for the scores, which nothing reads.
 
 
-def _require_a_covered_form(call: MaskCall, m: Masks) -> None:
+def require_a_covered_form(call: MaskCall, m: Masks) -> None:
     uncovered = {
         "a quantised cache": call.has(Slot.PAST_KEY) and call.dtype(Slot.PAST_KEY) != call.dtype(),
         "a cache that slides": call.attrs.get("sliding_window_cache"),

@@ -1,0 +1,146 @@
+"""onnxruntime's own operators, spelled out in standard ones."""
+
+import math
+from collections.abc import Sequence
+from typing import NoReturn
+
+import numpy as np
+
+from graphgear.core.graph import ABSENT, Constant, Node, Value
+from graphgear.operators.families.attention.grouped import require_a_covered_form
+from graphgear.operators.families.attention.grouped_spelling import spelled_out
+from graphgear.operators.families.attention.grouped_step import Slot, Step
+from graphgear.operators.families.attention.heads import join_heads, split_heads
+from graphgear.operators.families.attention.rotary import rotated
+from graphgear.operators.families.reducing import reduce_buffer
+from graphgear.operators.masks.buffers import Buffer, Content, NoMaskRule
+from graphgear.operators.masks.call import MaskCall
+from graphgear.operators.masks.toolkit import Masks
+from graphgear.sizes.domain import Domain
+from graphgear.targets.rewrites.reading import dtype_of, shape_of
+from graphgear.targets.target import Rewriter
+
+_SKIPPING = ("com.microsoft.SkipLayerNormalization", "com.microsoft.SkipSimplifiedLayerNormalization")
+_GELUS = ("com.microsoft.Gelu", "com.microsoft.BiasGelu", "com.microsoft.FastGelu", "com.microsoft.QuickGelu")
+
+
+def grouped_attention_spelled_out(b: Rewriter, node: Node) -> Sequence[Value] | None:
+    """The mask rule spells it out for any sizes, and so also for these."""
+    if node.kind != "com.microsoft.GroupQueryAttention":
+        return None
+    call, m = MaskCall(node, b, _whole, lambda value: Content.INFINITE), _toolkit(b)
+    (total,) = call.elements(Slot.TOTAL)
+    try:
+        require_a_covered_form(call, m)
+        return None if total is None else spelled_out(Step(call, m, total))
+    except NoMaskRule:
+        return None
+
+
+def rotary_embedding_spelled_out(b: Rewriter, node: Node) -> Value | None:
+    if node.kind != "com.microsoft.RotaryEmbedding" or node.attrs.get("is_packed_batching"):
+        return None
+    (x, positions, *tables), m = node.inputs, _toolkit(b)
+    batch, length, has_heads = shape_of(x)[0], shape_of(x)[-2], len(shape_of(x)) == 4
+    if len(shape_of(positions)) < 2:  # It gives only the first.
+        positions = b.Expand(b.Add(positions, m.positions(length)), [batch, length])
+    cosines, sines = (b.Gather(table, m.reshape(positions, [batch, 1, length])) for table in tables)
+    count = node.attrs.get("num_heads") or shape_of(x)[-1] // (2 * shape_of(tables[0])[-1])
+    heads = _whole(x) if has_heads else split_heads(m, _whole(x), count)
+    turned = rotated(m, heads, cosines, sines, is_interleaved=bool(node.attrs.get("interleaved")))
+    return (turned if has_heads else join_heads(m, turned)).value
+
+
+def normalisation_spelled_out(b: Rewriter, node: Node) -> Sequence[Value] | None:
+    """Only in float32, as the kernels widen other types on the way."""
+    is_skipping = node.kind in _SKIPPING
+    if not is_skipping and node.kind != "SimplifiedLayerNormalization":
+        return None
+    if dtype_of(node.inputs[0]) != np.float32 or any(statistic.is_used for statistic in node.outputs[1:3]):
+        return None
+    is_centred, rank = "Simplified" not in node.kind, len(shape_of(node.output))
+    if is_skipping:
+        x, skip, scale, *optional = [*node.inputs, ABSENT, ABSENT]
+        shift, bias = optional[:2] if is_centred else (ABSENT, optional[0])
+        total = b.Add(x, skip) if bias is ABSENT else b.Add(b.Add(x, skip), bias)
+    else:
+        (total, scale), shift = node.inputs, ABSENT
+    m, axes = _toolkit(b), range(node.attrs.get("axis", -1) % rank, rank)
+    centred = b.Sub(total, reduce_buffer(m, "ReduceMean", total, axes)) if is_centred else total
+    variance = reduce_buffer(m, "ReduceMean", b.Mul(centred, centred), axes)
+    epsilon = node.attrs.get("epsilon", 1e-12 if is_skipping else 1e-5)
+    scaled = b.Mul(b.Div(centred, b.Sqrt(b.Add(variance, epsilon))), scale)
+    return [scaled if shift is ABSENT else b.Add(scaled, shift), ABSENT, ABSENT, total]
+
+
+def gelu_spelled_out(b: Rewriter, node: Node) -> Value | None:
+    if node.kind not in _GELUS:
+        return None
+    x, *bias = [value for value in node.inputs if value is not ABSENT]
+    x = b.Add(x, *bias) if bias else x
+
+    def times(value: Value, number: float) -> Value:
+        product: Value = b.Mul(value, b.constant(number, dtype_of(x)))
+        return product
+
+    if node.op.name == "QuickGelu":
+        gate = b.Sigmoid(times(x, node.attrs.get("alpha", 1.702)))
+    else:
+        cubic = b.Add(x, times(b.Mul(x, b.Mul(x, x)), 0.044715)) if node.op.name == "FastGelu" else None
+        step = b.Tanh(times(cubic, math.sqrt(2 / math.pi))) if cubic else b.Erf(times(x, math.sqrt(0.5)))
+        gate = times(b.Add(step, b.constant(1, dtype_of(x))), 0.5)
+    gated: Value = b.Mul(x, gate)
+    return gated
+
+
+def packed_weights_as_floats(b: Rewriter, node: Node) -> Value | None:
+    """A MatMulNBits of 4 or 8 bits becomes a MatMul. Its weights then take up to eight times the room."""
+    if node.kind != "com.microsoft.MatMulNBits" or node.attrs.get("bits", 4) not in (4, 8):
+        return None
+    x, packed, scales, zeros, groups, bias = [*node.inputs, ABSENT, ABSENT, ABSENT][:6]
+    if groups is not ABSENT or any(each.graph is not None for each in (packed, scales, zeros)):
+        return None
+    key = (node.op, packed, scales, zeros)
+    if key not in b.knowledge.rewritten_weights:
+        b.knowledge.rewritten_weights[key] = b.constant(_dequantised(node, packed, scales, zeros), dtype_of(x))
+    product: Value = b.MatMul(x, b.knowledge.rewritten_weights[key])
+    return product if bias is ABSENT else b.Add(product, bias)
+
+
+def _dequantised(node: Node, packed: Value, scales: Value, zeros: Value) -> np.ndarray:
+    """As [inputs, outputs]. Each output's row is stored in blocks, each with a scale and a zero point."""
+    bits, outputs, block = node.attrs.get("bits", 4), node.attrs["N"], node.attrs["block_size"]
+
+    def rows_of(constant: Value) -> np.ndarray:
+        assert isinstance(constant, Constant)
+        rows = constant.numpy().reshape(outputs, -1)
+        if rows.dtype == np.uint8 and bits == 4:  # The low half of a byte comes first.
+            rows = np.stack([rows & 15, rows >> 4], -1).reshape(outputs, -1)
+        return rows.astype(np.float32)
+
+    factors = rows_of(scales)[:, :, None]
+    middle = 1 << bits - 1 if zeros is ABSENT else rows_of(zeros)[:, : factors.shape[1], None]
+    weights = (rows_of(packed).reshape(outputs, -1, block) - middle) * factors
+    return np.asarray(weights.reshape(outputs, -1)[:, : node.attrs["K"]].T)
+
+
+def _whole(value: Value) -> Buffer:
+    return Buffer(value, shape_of(value))
+
+
+def _toolkit(b: Rewriter) -> Masks:
+    """The steps of which mask rules are made. No size moves here, so none is ever read."""
+
+    def read(_: object) -> NoReturn:
+        raise NoMaskRule
+
+    return Masks(b, b.knowledge.opset, Domain({}), read)
+
+
+CONTRIBUTED_SPELLED_OUT = (
+    gelu_spelled_out,
+    grouped_attention_spelled_out,
+    normalisation_spelled_out,
+    packed_weights_as_floats,
+    rotary_embedding_spelled_out,
+)
