@@ -1,6 +1,7 @@
 """Set up .venv with nothing but Python and pip, and run one task in it. Further arguments go to the task."""
 
 import os
+import platform
 import subprocess
 import sys
 import venv
@@ -9,11 +10,14 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent
 VENV = ROOT / ".venv"
 PROGRAMS = VENV / ("Scripts" if os.name == "nt" else "bin")
+# Qualcomm's emulator is tested on x86 Linux only.
+TEST_EXTRAS = "[test,qnn]" if (sys.platform, platform.machine()) == ("linux", "x86_64") else "[test]"
 
 # Each task's extras and commands.
 TASKS = {
     "example": ("", [["python", "examples/quickstart.py"]]),
-    "test": ("[test]", [["pytest", "--numprocesses=auto", "--maxprocesses=4"]]),
+    "test": (TEST_EXTRAS, [["pytest", "--numprocesses=auto", "--maxprocesses=4"]]),
+    "toolchains": (TEST_EXTRAS, [["pytest", "tests/targets/test_building.py"]]),
     "lint": ("[lint]", [["ruff", "check"], ["ruff", "format", "--check"], ["mypy"], ["lint-imports"]]),
     "bench": ("[bench]", [["python", "-m", "benchmarks"]]),
 }

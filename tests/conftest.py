@@ -7,6 +7,7 @@ os.environ["GRAPHGEAR_TRACEBACK"] = "1"  # A crash must not pass for a refusal.
 
 import json
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -38,6 +39,24 @@ settings.load_profile("quick")
 
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="fail where a download or Chromium is missing")
+    parser.addoption(
+        "--toolchain", action="append", default=[], metavar="NAME=PYTHON", help="test this toolchain besides qnn"
+    )
+
+
+def pytest_generate_tests(metafunc):
+    if "toolchain" in metafunc.fixturenames:
+        cases = [pytest.param("qnn", None, id="qnn", marks=pytest.mark.qnn)]
+        for given in metafunc.config.getoption("--toolchain"):
+            name, python = given.split("=", 1)
+            cases.append(pytest.param(name, python, id=name))
+        metafunc.parametrize(("toolchain", "python"), cases)
+
+
+@pytest.fixture(autouse=True)
+def qnn_is_installed_if_needed(request, unavailable):
+    if request.node.get_closest_marker("qnn") and find_spec("onnxruntime_qnn") is None:
+        unavailable("onnxruntime-qnn is not installed")
 
 
 @pytest.fixture(autouse=True)

@@ -131,6 +131,7 @@ def test_a_merged_decoder_gets_a_switch_and_the_lengths_of_its_config(cli):
     assert state.shapes == {"old": (1, 5)}
 
 
+@pytest.mark.recent_runtime
 def test_verify_runs_a_decoder_between_its_gears_and_groups_its_outputs(cli):
     gears = [f"sequence_length={n},past_sequence_length=8,total_sequence_length={8 + n}" for n in (1, 4)]
     flags = ["--dim", "batch_size=1", "--gear", gears[0], "--gear", gears[1], "--carry", "present.*=past_key_values.*"]

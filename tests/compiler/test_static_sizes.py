@@ -118,7 +118,7 @@ def test_the_cache_of_group_query_attention_is_static(tmp_path, past, total):
         "ScaledTanh<alpha=2.0, beta=1.0>(x)",
         "DynamicSlice(x, first, second, second)",
         "com.microsoft.UnfoldTensor<size=2>(x)",
-        "com.microsoft.ExpandDims(x, axis)",
+        pytest.param("com.microsoft.ExpandDims(x, axis)", marks=pytest.mark.recent_runtime),
         "com.microsoft.FusedMatMul<transA=1>(x, x)",
         "ai.onnx.ml.FeatureVectorizer<inputdimensions=[24]>(x)",
     ],
@@ -192,7 +192,10 @@ def test_a_sequence_input_is_reported(tmp_path):
     assert session(tmp_path / "out.onnx").run(None, {"items": [noise(2)]})[0].shape == (2,)
 
 
-@pytest.mark.parametrize("node", ["Cast<to=-1>(x)", "Cast<to=99>(w)", "ConvTranspose(x, empty)"])
+@pytest.mark.parametrize(
+    "node",
+    ["Cast<to=-1>(x)", "Cast<to=99>(w)", pytest.param("ConvTranspose(x, empty)", marks=pytest.mark.recent_runtime)],
+)
 def test_a_node_that_makes_no_sense_is_refused(node):
     model = parse(f"g (float[1,1,n] x) => (y) {{ y = {node} }}", w=np.int8([1] * 9), empty=noise(0))
     with pytest.raises(graphgear.GraphgearError):

@@ -3,6 +3,7 @@
 import tempfile
 from pathlib import Path
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support.blocks import obstacles
@@ -12,6 +13,8 @@ from support.models import all_nodes, assert_same
 from support.steps import generate_model
 
 import graphgear
+
+pytestmark = pytest.mark.recent_runtime
 
 TOLERANCE = 1e-3
 REQUESTS = 10

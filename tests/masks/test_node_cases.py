@@ -21,6 +21,8 @@ from support.node_trials import MARGIN, trials
 
 from graphgear.errors import MaskError, ModelError, NoGearError, UsageError
 
+pytestmark = pytest.mark.recent_runtime
+
 SHARE = 1 if os.environ.get("GRAPHGEAR_ALL_TRIALS") else 0.05
 
 

@@ -113,6 +113,7 @@ CORNERS = {
 }
 
 
+@pytest.mark.recent_runtime
 @pytest.mark.parametrize("name", CORNERS)
 def test_a_corner(tmp_path, name):
     assert_like_the_original(tmp_path, CORNERS[name], n=7)

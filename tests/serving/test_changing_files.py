@@ -45,6 +45,7 @@ def test_convolutions_are_joined_although_their_weights_are_behind_links(tmp_pat
     assert_same(session.run(None, feeds), run(model, feeds), 1e-3)
 
 
+@pytest.mark.recent_runtime
 def test_a_model_and_a_bundle_are_read_from_the_hugging_face_cache(tmp_path):
     (tmp_path / "source").mkdir()
     onnx.save(lookup(), tmp_path / "source/m.onnx", save_as_external_data=True, location="m.data")

@@ -21,6 +21,7 @@ WEIGHTS = {
     "cosines": np.cos(noise(8, 2)),
     "sines": np.sin(noise(8, 2)),
     "start": [2],
+    "last": -1,
     "packed": np.random.default_rng(0).integers(0, 256, (3, 1, 8), np.uint8),
     "scales": np.float32([0.5, 0.25, 2]),
     "zeros": np.uint8([3, 9, 15]),
@@ -29,6 +30,7 @@ WEIGHTS = {
 CASES = [
     (rewrites.reciprocal_as_division, "y = Reciprocal(x)", "Reciprocal"),
     (rewrites.gather_in_order_as_reshape, "y = GatherND(x, in_order)", "GatherND"),
+    (rewrites.gather_of_the_only_item_as_reshape, "m = ReduceMax(x) y = Gather<axis = 1>(m, last)", "Gather"),
     (rewrites.nan_test_as_comparison, "root = Sqrt(x) nan = IsNaN(root) y = Where(nan, x, root)", "IsNaN"),
     *(
         (rewrites.gelu_spelled_out, f"y = com.microsoft.{node}", node.partition("(")[0].partition("<")[0])

@@ -56,6 +56,7 @@ def export_command(bundle: Path, output: Path, requests: tuple[Path, ...], max_s
 @click.option("--toolchain", metavar="NAME", help="The toolchain, if it is not that of the bundle's target.")
 @_recording_options
 @click.option("--quantise", "--quantize", is_flag=True, help="Quantise to 8 bits, calibrated on the requests.")
+@click.option("--separate", is_flag=True, help="For qnn: a binary for each block, as the emulator needs.")
 @click.option("--timeout", type=click.FloatRange(0, 1e6, min_open=True), help="Seconds for one step of one block.")
 @json_option
 def build_command(bundle: Path, output: Path, requests: tuple[Path, ...], as_json: bool, **options: Any) -> None:

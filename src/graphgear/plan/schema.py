@@ -308,6 +308,8 @@ class Plan(Struct, omit_defaults=True):
     """The name of the target for which the blocks were rewritten and cut."""
     built_by: str | None = None
     """The toolchain that has compiled each block that is not the host's."""
+    shared_binary: bool = False
+    """Whether it has put several blocks into one binary, with one copy of their weights."""
 
 
 def show_shapes(shapes: dict[str, Any]) -> str:

@@ -12,6 +12,8 @@ from graphgear.errors import RunError
 from graphgear.probing.reference import Run
 
 _RELATIVE_TOLERANCES = {"float16": 1e-2, "float32": 1e-4, "float64": 1e-9}
+_HALF_PRECISION_SHARE = 2e-2
+"""Of an output's largest element: what an accelerator may lose over many layers in float16."""
 _NUDGE_ULPS = 4
 _NUDGES = 3
 _SENSITIVITY_MARGIN = 8
@@ -41,11 +43,14 @@ class Expected:
         self.outputs = original(feeds)
         self._original = original
 
-    def compare(self, name: str, got: Any) -> Difference:
+    def compare(self, name: str, got: Any, *, in_half_precision: bool = False) -> Difference:
         plain = compare(self.outputs[name], got)
         if plain.is_rounding or plain.note:
             return plain
-        return compare(self.outputs[name], got, _SENSITIVITY_MARGIN * self._sensitivity[name])
+        slack = _SENSITIVITY_MARGIN * self._sensitivity[name]
+        if in_half_precision:
+            slack += _HALF_PRECISION_SHARE * _largest_ordinary(self.outputs[name])
+        return compare(self.outputs[name], got, slack)
 
     @cached_property
     def _sensitivity(self) -> dict[str, float]:
@@ -106,6 +111,13 @@ def _least_blocker(sizes: Array) -> float:
     ascending = np.unique(sizes[sizes > 0])
     above_a_gap = ascending[1:][ascending[1:] / _BLOCKER_GAP >= ascending[:-1]]
     return float(above_a_gap[above_a_gap >= _LEAST_BLOCKER].min(initial=math.inf))
+
+
+def _largest_ordinary(wanted: Any) -> float:
+    if not isinstance(wanted, np.ndarray) or wanted.dtype.kind != "f":
+        return 0.0
+    sizes = np.abs(wanted[np.isfinite(wanted)].astype(float))
+    return float(sizes[sizes < _least_blocker(sizes)].max(initial=0))
 
 
 def _without_blockers(wanted: Any, got: Any) -> tuple[Any, Any]:

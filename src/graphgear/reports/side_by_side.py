@@ -133,9 +133,13 @@ class SideBySide:
         return {
             name: _as_random([draw[name] for draw in wanted], [draw[name] for draw in got])
             if name in self._random_names
-            else expected.compare(name, self._as_onnxruntime_stacks(value, expected.outputs[name]))
+            else self._compare(expected, name, value)
             for name, value in outputs.items()
         }
+
+    def _compare(self, expected: Expected, name: str, got: Any) -> Difference:
+        stacked = self._as_onnxruntime_stacks(got, expected.outputs[name])
+        return expected.compare(name, stacked, in_half_precision=self._plan.built_by is not None)
 
     def _as_onnxruntime_stacks(self, got: Any, wanted: Any) -> Any:
         """After no trips of a loop, it gives 0 for each size of an item that the model does not declare."""

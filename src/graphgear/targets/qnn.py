@@ -9,6 +9,7 @@ QNN = Target(
     rewrites=[
         *rewrites.CONTRIBUTED_SPELLED_OUT,
         rewrites.gather_in_order_as_reshape,
+        rewrites.gather_of_the_only_item_as_reshape,
         rewrites.noise_without_an_operand,
         rewrites.scatter_by_a_list,
     ],

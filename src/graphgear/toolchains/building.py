@@ -63,20 +63,23 @@ def build(
     requests: Requests | None = None,
     max_samples: int = 100,
     quantise: bool = False,
+    separate: bool = False,
     timeout: float | None = None,
     progress: Progress | None = None,
 ) -> Build:
     """Compile each block that is not the host's with the toolchain of the bundle's target, and run it on the emulator.
 
     The toolchain runs under `python`. Its inputs are recorded from `requests`, or else made up. If it refuses a block,
-    nothing is written, and the `BuildError` has the report as its `build`.
+    nothing is written, and the `BuildError` has the report as its `build`. With `separate`, each block gets a binary
+    of its own even where the toolchain can share one.
     """
     source, progress = Path(bundle).expanduser().absolute(), progress or silent
     plan = read_bundle(source)
     chosen = find_toolchain(toolchain or plan.target)
     if quantise and not chosen.quantises:
         raise UsageError(f"build cannot quantise with {chosen.title}", fix="Quantise the model before you compile it.")
-    driver = Driver(chosen, find_chip(chosen, chip), quantise, python, timeout)
+    shared = chosen.shares_a_binary and not separate and sum(not block.host for block in plan.blocks) > 1
+    driver = Driver(chosen, find_chip(chosen, chip), quantise, python, timeout, shared)
     with staged_folder(Path(output).expanduser(), source) as draft, tempfile.TemporaryDirectory(dir=draft.parent) as at:
         driver.require_installed()
         plain = Path(at)
@@ -88,7 +91,7 @@ def build(
         built = _Builder(driver, plain, draft, progress).build_all(blocks, samples, made_up)
         result = Build(chosen.title, driver.version, driver.chip, built)
         _require_taken(result)
-        plan = msgspec.structs.replace(plan, format=FORMAT, built_by=toolchain or plan.target)
+        plan = msgspec.structs.replace(plan, format=FORMAT, built_by=toolchain or plan.target, shared_binary=shared)
         write_plan(source, plan, [msgspec.structs.replace(b, file=new.file) for b, new in zip(blocks, built)], draft)
         return replace(result, bytes=sum(path.stat().st_size for path in draft.iterdir()))
 

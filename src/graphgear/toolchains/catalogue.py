@@ -14,11 +14,16 @@ class Toolchain(NamedTuple):
     install: str
     """A command that installs it, and what to do then."""
     quantises: bool = False
+    shares_a_binary: bool = False
 
 
 TOOLCHAINS = {
     "qnn": Toolchain(
-        "QNN", "qualcomm", ("sm8650", "sm8750", "sm8550", "sm8450", "sc8380xp"), "Run `pip install 'graphgear[qnn]'`."
+        "QNN",
+        "qualcomm",
+        ("sm8650", "sm8750", "sm8550", "sm8450", "sc8380xp"),
+        "Run `pip install 'graphgear[qnn]'`.",
+        shares_a_binary=True,
     ),
     "rknn": Toolchain(
         "RKNN",

@@ -53,6 +53,7 @@ class Driver:
     python: str | os.PathLike[str] | None
     timeout: float | None
     """How many seconds the toolchain may spend on one step."""
+    shared_binary: bool
     version: str = ""
 
     def require_installed(self) -> None:
@@ -68,6 +69,7 @@ class Driver:
     def _run_once(self, pairs: list[tuple[Task, Outcome]], folder: Path, on_start: Callable[[Task], None]) -> None:
         blocks = [task._asdict() for task, _ in pairs]
         job = {"chip": self.chip, "quantise": self.quantise, "folder": folder.absolute(), "blocks": blocks}
+        job["shared_binary"] = self.shared_binary and len(blocks) > 1
         current, is_ready = pairs[0][1] if pairs else Outcome(), False
         with closing(self._events(job)) as events:
             for event in events:

@@ -31,16 +31,25 @@ class Qnn:
 
     runs_joined_models = False
 
-    def __init__(self, files: Sequence[Path], host: Backend) -> None:
+    def __init__(self, files: Sequence[Path], host: Backend, *, shared_binary: bool) -> None:
         self._files = files
+        self._shared_binary = shared_binary
         self._host = host
         self._sessions: weakref.ref[_Sessions] | None = None
         with _LOADING:
             self._devices, self._options = _provider()
+        if shared_binary and not any(map(_is_npu, self._devices)):  # Trying would crash the process.
+            raise UsageError(
+                "this machine has no Qualcomm NPU, and the emulator cannot load a binary whose blocks share weights",
+                fix="To run on the emulator, build with --separate.",
+            )
 
     def load(self, model: ModelFile) -> Loaded:
         if not isinstance(model.source, Path) or model.source not in self._files:
             return self._host.load(model)
+        providers = {_PROVIDER: self._options, CPU: {}}
+        if not self._shared_binary:
+            return Loaded(self._session(model.source).run, providers)
         # The first session reads the whole binary, and leaves its other graphs in a table of the process. They die
         # with that session, so none may be left there for another `Session` to find.
         with _LOADING:
@@ -48,13 +57,13 @@ class Qnn:
             if sessions is None:
                 sessions = _Sessions({file: self._session(file) for file in self._files})
                 self._sessions = weakref.ref(sessions)
-        return Loaded(partial(sessions.run, model.source), {_PROVIDER: self._options, CPU: {}})
+        return Loaded(partial(sessions.run, model.source), providers)
 
     def _session(self, path: Path) -> Any:
         ort = onnxruntime_module()
         options = ort.SessionOptions()
         options.log_severity_level = _ERRORS_ONLY
-        options.add_session_config_entry("ep.share_ep_contexts", "1")
+        options.add_session_config_entry("ep.share_ep_contexts", str(int(self._shared_binary)))
         options.add_provider_for_devices(self._devices, self._options)
         return ort.InferenceSession(str(path), options, enable_fallback=False)
 
@@ -67,7 +76,7 @@ def backend_for_build(folder: Path, plan: Plan, host: Backend) -> Backend:
         )
     if not isinstance(host, OnnxRuntime):
         raise UsageError("a build for qnn runs on onnxruntime", fix="Leave the backend out.")
-    return Qnn([folder / block.file for block in plan.blocks if not block.host], host)
+    return Qnn([folder / block.file for block in plan.blocks if not block.host], host, shared_binary=plan.shared_binary)
 
 
 @cache
@@ -80,5 +89,8 @@ def _provider() -> tuple[list[Any], dict[str, str]]:
     if all(device.ep_name != _PROVIDER for device in ort.get_ep_devices()):
         ort.register_execution_provider_library(_PROVIDER, qnn.get_library_path())
     devices = [device for device in ort.get_ep_devices() if device.ep_name == _PROVIDER]
-    npus = [device for device in devices if device.device.type == ort.OrtHardwareDeviceType.NPU]
-    return npus or devices, {"backend_path": qnn.get_qnn_htp_path()}
+    return [*filter(_is_npu, devices)] or devices, {"backend_path": qnn.get_qnn_htp_path()}
+
+
+def _is_npu(device: Any) -> bool:
+    return bool(device.device.type == onnxruntime_module().OrtHardwareDeviceType.NPU)

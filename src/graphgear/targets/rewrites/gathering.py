@@ -25,6 +25,17 @@ def gather_in_order_as_reshape(b: Rewriter, node: Node) -> Value | None:
     return reshaped
 
 
+def gather_of_the_only_item_as_reshape(b: Rewriter, node: Node) -> Value | None:
+    """A Gather with one constant index, along an axis of size 1."""
+    if node.kind != "Gather" or not isinstance(node.inputs[1], Constant) or 0 in shape_of(node.output):
+        return None
+    data, indices = node.inputs[0], node.inputs[1].numpy()
+    if shape_of(data)[node.attrs.get("axis", 0)] != 1 or indices.size != 1 or indices.item() not in (0, -1):
+        return None
+    reshaped: Value = b.Reshape(data, b.constant(np.array(shape_of(node.output), np.int64)))
+    return reshaped
+
+
 def indices_within_bounds(b: Rewriter, node: Node) -> Value | None:
     """Computed indices of GatherND and ScatterND are clamped, for a toolchain that tries a block on made-up inputs.
 

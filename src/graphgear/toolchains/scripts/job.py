@@ -35,6 +35,7 @@ class Job:
         fields = json.loads(Path(sys.argv[1]).read_bytes())
         self.chip: str = fields["chip"]
         self.quantise: bool = fields["quantise"]
+        self.shared_binary: bool = fields["shared_binary"]
         self.folder = Path(fields["folder"])
         """All that a script leaves here becomes part of the build. Scratch files go in the current folder."""
         self.blocks = [Block(each) for each in fields["blocks"]]

@@ -1,4 +1,4 @@
-"""Qualcomm's QNN, through its provider for onnxruntime. All blocks go into one context binary."""
+"""Qualcomm's QNN, through its provider for onnxruntime. Blocks can share one context binary."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _SMALLEST_MODEL = '<ir_version: 8, opset_import: ["": 13]> last (float[1] x) => 
 
 
 class _Toolchain:
-    def __init__(self, chip: str) -> None:
+    def __init__(self, chip: str, *, shared_binary: bool) -> None:
         import onnx
         import onnxruntime
         import onnxruntime_qnn as qnn
@@ -31,21 +31,22 @@ class _Toolchain:
             "htp_arch": htp,
             "enable_htp_fp16_precision": "1",
         }
+        self._shared_binary = shared_binary
         self._is_unwritten = False
         """Whether the binary has graphs that are only in memory."""
-        self._running: list[Any] = []
-        """The graphs of the binary live as long as the session that read it."""
 
     def compile(self, model: Path, file: Path, *, is_last: bool) -> list[str]:
         """Write a model that points into the binary. Return the operators that it leaves to the CPU."""
         file.unlink(missing_ok=True)
         settings = {"ep.context_enable": "1", "ep.context_file_path": str(file), "ep.context_embed_mode": "0"}
-        self._session(model, settings | {"ep.stop_share_ep_contexts": str(int(is_last))})
+        if self._shared_binary:
+            settings |= {"ep.share_ep_contexts": "1", "ep.stop_share_ep_contexts": str(int(is_last))}
+        self._session(model, settings)
         if not file.exists():  # It took no node at all.
             shutil.copy(model, file)
         operators = [node.op_type for node in self._onnx.load(file).graph.node]
         if _CONTEXT in operators:
-            self._is_unwritten = not is_last
+            self._is_unwritten = self._shared_binary and not is_last
         return [operator for operator in operators if operator != _CONTEXT]
 
     def finish(self, folder: Path) -> None:
@@ -56,13 +57,14 @@ class _Toolchain:
             (folder / "last.onnx").unlink()
 
     def run(self, block: Block, file: Path, inputs: list[Any]) -> Any:
-        self._running.append(self._session(file, {}))
-        return self._running[-1].run(block.outputs, dict(zip(block.inputs, inputs)))
+        """The emulator cannot load a binary with shared weights, so for such a one it compiles the block again."""
+        session = self._session(block.model if self._shared_binary else file, {})
+        return session.run(block.outputs, dict(zip(block.inputs, inputs)))
 
     def _session(self, model: Path, settings: dict[str, str]) -> Any:
         options = self._ort.SessionOptions()
         options.log_severity_level = 3
-        for key, value in {"ep.share_ep_contexts": "1", **settings}.items():
+        for key, value in settings.items():
             options.add_session_config_entry(key, value)
         options.add_provider_for_devices(self._devices, self._options)
         return self._ort.InferenceSession(str(model), options, enable_fallback=False)
@@ -71,7 +73,7 @@ class _Toolchain:
 def main() -> None:
     job = Job()
     with job.starting():
-        toolchain = _Toolchain(job.chip)
+        toolchain = _Toolchain(job.chip, shared_binary=job.shared_binary)
     job.ready(toolchain.version)
     compiled = []
     for block in job.blocks:
