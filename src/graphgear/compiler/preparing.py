@@ -23,7 +23,7 @@ Model = str | os.PathLike[str] | onnx.ModelProto | Program
 def own_copy(model: Model) -> Program:
     if not isinstance(model, Program):
         return load(model)
-    verify(model)
+    verify(model, types=False)
     return clone(model)
 
 

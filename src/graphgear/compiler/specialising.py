@@ -44,7 +44,7 @@ def run_passes(program: Program, passes: Sequence[Pass]) -> None:
     for run in passes:
         run(program)
         try:
-            verify(program)
+            verify(program, types=False)  # Each gear's walk infers the types anew.
         except InvariantError as error:
             error.where["pass"] = getattr(run, "__name__", repr(run))
             raise

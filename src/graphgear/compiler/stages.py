@@ -5,10 +5,11 @@ import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import get_args
+from typing import Any
 
 from graphgear.core.program import Program
 from graphgear.errors import GraphgearError, GraphgearWarning, UsageError
+from graphgear.ir.arguments import require_choice
 from graphgear.ir.printer import Detail
 from graphgear.onnx_io.saving import dump
 
@@ -27,9 +28,35 @@ class DumpOptions:
     max_bytes: int = 256 << 20
 
 
+def _from_environment() -> DumpOptions | None:
+    """For compiles that a program makes out of the user's reach. Each gets the first numbered folder that is free."""
+    root = os.environ.get("GRAPHGEAR_DUMP")
+    if not root:
+        return None
+    stages = (os.environ.get("GRAPHGEAR_DUMP_STAGES") or "main").lower().replace(",", " ").split()
+    detail: Any = (os.environ.get("GRAPHGEAR_DUMP_DETAIL") or "weights").lower()
+    try:
+        return DumpOptions(_new_folder(Path(root).expanduser()), stages, detail)
+    except OSError as error:
+        warnings.warn(f"nothing is dumped to GRAPHGEAR_DUMP={root}: {error.strerror}", GraphgearWarning, 2)
+        return None
+
+
+def _new_folder(root: Path) -> Path:
+    root.mkdir(parents=True, exist_ok=True)
+    number = 1
+    while True:
+        try:
+            (root / str(number)).mkdir()  # Making it claims it, against other processes too.
+            return root / str(number)
+        except FileExistsError:
+            number += 1
+
+
 class StageDumper:
     def __init__(self, options: DumpOptions | str | os.PathLike[str] | None) -> None:
-        self._options = options if options is None or isinstance(options, DumpOptions) else DumpOptions(options)
+        given = _from_environment() if options is None else options
+        self._options = given if given is None or isinstance(given, DumpOptions) else DumpOptions(given)
         self._chosen: set[str] = set()
         self._stages_written = self._files_written = 0
         if self._options is None:
@@ -40,10 +67,7 @@ class StageDumper:
             raise UsageError(
                 f'there is no stage "{min(unknown)}"', fix=f"Choose from: {', '.join((*_GROUPS, *STAGES))}."
             )
-        if self._options.detail not in get_args(Detail):
-            raise UsageError(
-                f'there is no detail "{self._options.detail}"', fix=f"Choose from: {', '.join(get_args(Detail))}."
-            )
+        require_choice(self._options.detail, Detail, "detail")
 
     def __call__(self, stage: str, program: Program | Callable[[], Program], suffix: str = "") -> None:
         """Write a stage if it is chosen. A dump that cannot be written warns, and the compile goes on."""

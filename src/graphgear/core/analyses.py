@@ -83,6 +83,18 @@ def scope(graph: Graph) -> list[Graph]:
     return [nested for nested in graphs if inside[nested]]
 
 
+def unused_graphs(graph: Graph) -> list[Graph]:
+    """Those among a graph and the graphs that it uses that are dead if nothing else uses it."""
+    family = reachable_graphs(graph)
+    alive: set[Graph] = set()
+    members = set(family)
+    for member in family:
+        is_root = member.parent is None and member is not graph
+        if member not in alive and (is_root or any(user.graph not in members for user in member.users)):
+            alive.update(reachable_graphs(member))
+    return [member for member in family if member not in alive]
+
+
 def is_recursive(graph: Graph) -> bool:
     return graph in used_graphs(graph, total=True)
 

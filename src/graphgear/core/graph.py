@@ -4,7 +4,7 @@ Read them freely. Build a new graph with `Builder` or `Graph.append`, and change
 """
 
 from collections.abc import Mapping, Sequence
-from itertools import islice
+from itertools import count, islice
 from operator import attrgetter
 from typing import Any, Final, NamedTuple
 
@@ -21,6 +21,9 @@ DEFAULT: Final = Op("graphgear.Default")
 POSITION_GAP: Final = 1 << 20
 """The room between appended nodes, in which an edit can place others without moving any."""
 
+now: Final = count().__next__
+"""A number above all that it gave before. By it a transaction tells what was made after it began."""
+
 
 class Use(NamedTuple):
     node: "Node"
@@ -30,15 +33,22 @@ class Use(NamedTuple):
 class Value:
     """A result of a node, or one of the subclasses: a parameter, a constant or a graph."""
 
-    __slots__ = ("_users", "graph", "name", "producer", "type")
+    __slots__ = ("_users", "graph", "layout", "name", "producer", "type")
 
     def __init__(
-        self, name: str, type_: Type | None = None, graph: "Graph | None" = None, producer: "Node | None" = None
+        self,
+        name: str,
+        type_: Type | None = None,
+        graph: "Graph | None" = None,
+        producer: "Node | None" = None,
+        layout: str = "",
     ) -> None:
         self.name = name
         self.type = type_
         self.graph = graph
         self.producer = producer
+        self.layout = layout
+        """A letter for each axis, as in "NCHW", or "" if none is recorded."""
         self._users: dict[Node, None] | None = {}
 
     @property
@@ -76,6 +86,7 @@ class Constant(Value):
         self.name = name
         self.type = tensor.type
         self.graph = self.producer = self._users = None
+        self.layout = ""
         self.tensor = tensor
 
     def numpy(self) -> Array:
@@ -169,10 +180,11 @@ _ORDER_KEY = attrgetter("_position", "_serial")
 class Graph(Value):
     """A function, and a value that nodes can take as an input. It may capture values of the graphs around it."""
 
-    __slots__ = ("_end", "_members", "_order", "flags", "notes", "parameters", "ports", "result")
+    __slots__ = ("_birth", "_end", "_members", "_order", "flags", "notes", "parameters", "ports", "result")
 
     def __init__(self, name: str, parent: "Graph | None" = None) -> None:
         super().__init__(name, None, parent)
+        self._birth = now()
         self._end = 0
         self._members: dict[Node, None] = {}
         self._order: list[Node] | None = []
@@ -233,9 +245,9 @@ class Graph(Value):
         """Add a node after all others. Its results are named and typed as those in `like`, unless `types` is given."""
         node = Node(op, inputs, self, label)
         if len(like) == 1:
-            node.outputs = [Value(like[0].name, types[0] if types else like[0].type, self, node)]
+            node.outputs = [Value(like[0].name, types[0] if types else like[0].type, self, node, like[0].layout)]
         else:
-            node.outputs = [Value(value.name, value.type, self, node) for value in like or [ABSENT] * op.results]
+            node.outputs = [Value(old.name, old.type, self, node, old.layout) for old in like or [ABSENT] * op.results]
             for value, type_ in zip(node.outputs, types):
                 value.type = type_
         self._members[node] = None

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from graphgear.core.analyses import reachable_graphs
-from graphgear.core.graph import Graph
+from graphgear.core.graph import Graph, now
 
 DEFAULT_OPSET = 18
 
@@ -19,6 +19,9 @@ class Program:
     """The model's descriptive fields, as a serialised `ModelProto` with no graph."""
     sources: tuple[Path, ...] = ()
     """The files that it was loaded from, which no output may overwrite."""
+    extra_operators: frozenset[str] = frozenset()
+    """Operators that its file used although its opsets lack them. A runtime may have them, so they are not refused."""
+    _birth: int = field(default_factory=now, init=False, repr=False)
 
     @property
     def graphs(self) -> list[Graph]:

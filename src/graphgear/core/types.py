@@ -192,6 +192,26 @@ def spelled_out(type_: Type | None, names: Container[str]) -> Type | None:
     return result
 
 
+def contradicts(one: Type | None, other: Type | None) -> bool:
+    """Whether no value can have both types. Sizes with different names may still be equal."""
+    if one is None or other is None or UNKNOWN in (one, other):
+        return False
+    if isinstance(one, TensorType) and isinstance(other, TensorType):
+        if one.dtype and other.dtype and one.dtype != other.dtype:
+            return True
+        if one.dims is None or other.dims is None:
+            return False
+        pairs = zip(one.dims, other.dims)
+        return len(one.dims) != len(other.dims) or any(type(a) is type(b) is int and a != b for a, b in pairs)
+    if isinstance(one, OptionalType) or isinstance(other, OptionalType):
+        return contradicts(*(t.item if isinstance(t, OptionalType) else t for t in (one, other)))
+    if isinstance(one, SequenceType) and isinstance(other, SequenceType):
+        return contradicts(one.item, other.item)
+    if isinstance(one, TupleType) and isinstance(other, TupleType):
+        return len(one.items) != len(other.items) or any(map(contradicts, one.items, other.items))
+    return isinstance(one, TensorType) or isinstance(other, TensorType)
+
+
 def join(one: Type | None, other: Type | None) -> Type | None:
     """The most exact type that holds the values of both."""
     if one == other:

@@ -1,11 +1,13 @@
 """The one routine that copies a body under a mapping. Clones, inlining, specialising and lowering all call it."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from graphgear.core.analyses import needed_nodes
-from graphgear.core.graph import Graph, Node, Parameter, Value
+from graphgear.core.graph import Constant, Graph, Node, Parameter, Value
+from graphgear.core.types import Type
 from graphgear.errors import EditError
 from graphgear.ir.edits import Edit
+from graphgear.ir.history import unrecorded
 
 
 class ValueMap(dict[Value, Value]):
@@ -40,7 +42,8 @@ class BodyCopier:
         lookup = values.__getitem__
         for node in nodes:
             inputs = list(map(lookup, node.inputs))
-            outputs = self._emit_in_order(node, inputs) if node.after or node.before else emit(node, inputs)
+            is_plain = node.outputs and not node.after and not node.before
+            outputs = emit(node, inputs) if is_plain else self._emit_in_order(node, inputs)
             if len(outputs) == 1:
                 values[node.outputs[0]] = outputs[0]
             else:
@@ -77,13 +80,25 @@ class BodyCopier:
         self.target.flags, self.target.notes = dict(graph.flags), graph.notes
         for old in graph.parameters if parameters is None else parameters:
             self.values[old] = self.target.add_parameter(old.name, old.type, old.notes)
+            self.values[old].layout = old.layout
+
+    def bind_signature(self, graph: Graph, bindings: Mapping[Parameter, Type | Constant]) -> None:
+        """As `copy_signature`, with new types for some parameters. One that is bound to a constant is left out."""
+        self.copy_signature(graph, [old for old in graph.parameters if not isinstance(bindings.get(old), Constant)])
+        for old, bound in bindings.items():
+            if isinstance(bound, Constant):
+                self.values[old] = bound
+            else:
+                self.values[old].type = bound
 
     def copy_defaults(self, graph: Graph, home: Graph) -> None:
         """Give the copied parameters, which are in `home`, their defaults. What computes them is copied by now."""
         for old in graph.parameters:
             new = self.values.get(old)
             if old.default is not None and isinstance(new, Parameter) and new.graph is home:
-                Edit().set_default(new, self.values[old.default])
+                default = self.values[old.default]
+                with unrecorded():
+                    Edit().set_default(new, default)
 
     def copy_needed(self, graph: Graph, values: Iterable[Value], after: Iterable[Node] = ()) -> list[Node]:
         """Copy the nodes that some values need and that have no copy yet, and return the originals."""
@@ -92,11 +107,18 @@ class BodyCopier:
         self.copy(missing)
         return missing
 
+    def stand_ins(self, node: Node) -> list[Node]:
+        """What has become of a node with control edges or without results."""
+        return self._stand_ins.get(node, [])
+
+    def order_across(self, first: Node) -> None:
+        """Called for a control edge that leads from a copy to one in another graph. Their calls keep the order."""
+
     def _has_copy(self, node: Node) -> bool:
         return any(self.values.get(value, value) is not value for value in node.outputs)
 
     def _emit_in_order(self, node: Node, inputs: list[Value]) -> Sequence[Value]:
-        """Emit a node that has control edges. They pass to whatever it becomes, or through it if it vanishes."""
+        """Emit a node, and note what it becomes. Its control edges pass to that, or through it if it vanishes."""
         target, start = self.target, self.target.node_count
         outputs = self.emit(node, inputs)
         emitted = target.added_since(start)
@@ -108,8 +130,15 @@ class BodyCopier:
         earlier = list(dict.fromkeys(new for old in node.after for new in self._stand_ins.get(old, ())))
         for first in earlier:
             for then in copies:
-                # Where the copy spans several graphs, their calls already keep the order.
-                if first.graph is then.graph and first not in then.after:
-                    then.after += (first,)
-                    first.before += (then,)
+                if first.graph is then.graph:
+                    order(first, then)
+                else:
+                    self.order_across(first)
         return earlier
+
+
+def order(first: Node, then: Node) -> None:
+    """Add a control edge between nodes of a graph that is being built, which already stand in that order."""
+    if first not in then.after:
+        then.after += (first,)
+        first.before += (then,)

@@ -12,6 +12,7 @@ from graphgear.core.op import DOMAIN, RawAttribute
 from graphgear.core.program import Program
 from graphgear.core.tensor import Tensor
 from graphgear.core.types import TensorType
+from graphgear.ir.arguments import require_choice
 
 Detail = Literal["weights", "no-weights", "structure"]
 
@@ -25,6 +26,7 @@ def to_text(program: Program | Graph, detail: Detail = "no-weights") -> str:
     A large constant shows its name and type, and with "weights" a digest of its bytes too. "structure" leaves out
     types, attributes and provenance.
     """
+    require_choice(detail, Detail, "detail")
     root = program.main if isinstance(program, Program) else program
     printer = _Printer(detail)
     lines = [line for graph in reachable_graphs(root) for line in printer.graph(graph)]
@@ -75,7 +77,8 @@ class _Printer:
         return self.typed(parameter) + (f" = {self.operand(parameter.default)}" if parameter.default else "")
 
     def typed(self, value: Value) -> str:
-        return self.name(value) + (f": {value.type}" if value.type is not None and self.is_full else "")
+        known = " ".join(str(part) for part in (value.type, value.layout and _quoted(value.layout)) if part)
+        return self.name(value) + (f": {known}" if known and self.is_full else "")
 
     def operand(self, value: Value) -> str:
         if value is ABSENT:

@@ -1,55 +1,90 @@
 """The primitives under every edit. Each keeps the graph well formed and writes an undo log."""
 
 import heapq
-from collections.abc import Callable, Iterable, Iterator
-from contextvars import ContextVar
-from functools import partial
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial, wraps
 from types import TracebackType
-from typing import Self
+from typing import Concatenate, NamedTuple, ParamSpec, Self, TypeVar
 
 from graphgear.core.analyses import ancestors, definition_of, free_variables
-from graphgear.core.graph import DEFAULT, Graph, Node, Parameter, Value
+from graphgear.core.graph import DEFAULT, Graph, Node, Parameter, Value, now
+from graphgear.core.program import Program
 from graphgear.errors import EditError
+from graphgear.ir.arguments import Arguments, require_kind
+from graphgear.ir.history import Change, Owner, forget_orphans, open_log, owned_by
 
-_Log = list[Callable[[], object]]
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
+_Self = TypeVar("_Self", bound="Transaction")
 
-# A transaction that opens inside another joins it. Otherwise the outer one could not undo a pass that it called.
-_open_log: ContextVar[_Log | None] = ContextVar("open_log", default=None)
+
+class _Block(NamedTuple):
+    start: int
+    """The length of the log when it began."""
+    began: int
+    outer: list[Change] | None
+    roots: list[Owner]
 
 
 class Transaction:
-    """A `with` block whose changes are all undone, newest first, if it ends with an exception. Blocks nest."""
+    """A `with` block whose changes are undone, newest first, if it ends with an exception. Blocks nest.
 
-    def __init__(self) -> None:
-        self._log: _Log = []
-        self._blocks: list[tuple[int, _Log | None]] = []
+    It undoes the edits and passes in its program, or without one in all that existed when it began, and whatever was
+    edited through its own methods. Changes to anything else stay.
+    """
+
+    def __init__(self, program: Program | None = None) -> None:
+        if program is not None:
+            require_kind(program, Program, "Edit")
+        self._program = program
+        self._log: list[Change] = []
+        self._blocks: list[_Block] = []
+        self._is_in_step = False
 
     def __enter__(self) -> Self:
-        outer = _open_log.get()
+        outer, program = open_log.get(), self._program
         self._log = [] if outer is None else outer
-        self._blocks.append((len(self._log), outer))
-        _open_log.set(self._log)
+        self._blocks.append(_Block(len(self._log), now(), outer, [] if program is None else [program, program.main]))
+        open_log.set(self._log)
+        if program is not None:  # Its own fields are plain attributes, which a pass may set directly.
+            self._record(partial(_restore, program, dict(vars(program)), dict(program.opsets)), program)
         return self
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
-        start, outer = self._blocks.pop()
-        _open_log.set(outer)
-        while error is not None and len(self._log) > start:
-            self._log.pop()()
-        if outer is None:
+        block = self._blocks.pop()
+        open_log.set(block.outer)
+        if error is not None and (log := self._log):
+            self._roll_back(block, log)
+        if not self._blocks:
             self._log = []
 
-    def assign(self, owner: object, attribute: str, value: object) -> None:
-        """Set an attribute that no edge depends on, such as a name, a type or a program's `main`."""
-        self._log.append(partial(setattr, owner, attribute, getattr(owner, attribute)))
+    def _roll_back(self, block: _Block, log: list[Change]) -> None:
+        changes = log[block.start :]
+        roots = block.roots + [change.owner for change in changes if change.maker is self]
+        if self._program is None:
+            roots += [change.owner for change in changes if change.owner and change.owner._birth < block.began]
+        is_own = owned_by(roots, changes)
+        undone = [change for change in changes if is_own(change.owner)]
+        for change in reversed(undone):
+            change.undo()
+        log[block.start :] = [change for change in changes if not is_own(change.owner)]
+        forget_orphans(undone, block.began)
+
+    def _record(self, undo: Callable[[], object], owner: Owner, operands: Sequence[Value] = ()) -> None:
+        self._log.append(Change(undo, owner, self, operands))
+
+    def _assign(self, owner: object, attribute: str, value: object) -> None:
+        home = owner if isinstance(owner, Graph | Program) else getattr(owner, "graph", None)
+        self._record(partial(setattr, owner, attribute, getattr(owner, attribute)), home)
         setattr(owner, attribute, value)
 
     def _adopt(self, nodes: Iterable[Node], *, at_end: bool = False) -> None:
         """Take over nodes that were just appended, and move each up to follow what it depends on."""
         nodes = list(nodes)
-        self._log += [partial(_unlink, node) for node in nodes]
+        for node in nodes:
+            self._record(partial(_unlink, node), node.graph, node.inputs)
         for node in nodes:
             needs = [need for value in node.inputs for need in _needs(value)]
             if not at_end:
@@ -60,12 +95,12 @@ class Transaction:
 
     def _detach(self, node: Node) -> None:
         _unlink(node)
-        self._log.append(partial(_link, node))
+        self._record(partial(_link, node), node.graph, node.inputs)
 
     def _rewire(self, node: Node, inputs: list[Value]) -> None:
         old = node.inputs
+        self._record(partial(_set_inputs, node, old), node.graph, old + inputs)
         _set_inputs(node, inputs)
-        self._log.append(partial(_set_inputs, node, old))
         kept = set(old)
         for value in inputs:
             if value not in kept:
@@ -76,15 +111,15 @@ class Transaction:
         if parameter._default is not None:
             self._rewire(parameter._default, [])
         holder = None if value is None else Node(DEFAULT, [], parameter.graph)
-        self.assign(parameter, "_default", holder)
+        self._assign(parameter, "_default", holder)
         if holder is not None and value is not None:
             holder.outputs, holder._position = [parameter], 0
             self._rewire(holder, [value])
 
     def _set_control(self, first: Node, then: Node, *, present: bool) -> None:
         if (first in then.after) != present:
-            self.assign(then, "after", (*then.after, first) if present else _without(then.after, first))
-            self.assign(first, "before", (*first.before, then) if present else _without(first.before, then))
+            self._assign(then, "after", (*then.after, first) if present else _without(then.after, first))
+            self._assign(first, "before", (*first.before, then) if present else _without(first.before, then))
             if present:
                 self._order(first, then)
 
@@ -118,13 +153,45 @@ class Transaction:
                     f"the edit would make a cycle through {first.describe()}",
                     fix="A node cannot depend on its own result. Leave it out of the users that you rewire.",
                 )
-            self._log.append(partial(_move, node, node._position))
+            self._record(partial(_move, node, node._position), node.graph)
             _move(node, floors.pop(node))
             for follower in _followers(node):
                 if follower._position <= node._position and follower is not node.graph.result:
                     if follower not in floors:
                         heapq.heappush(waiting, (follower._position, follower._serial, follower))
                     floors[follower] = max(floors.get(follower, 0), node._position + 1)
+
+
+def atomic(
+    method: Callable[Concatenate[_Self, _Arguments], _Result],
+) -> Callable[Concatenate[_Self, _Arguments], _Result]:
+    """Make a method one step: its arguments are checked, and if it fails it has changed nothing."""
+    arguments = Arguments(method)
+
+    @wraps(method)
+    def step(self: _Self, /, *args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
+        if self._is_in_step:
+            return method(self, *args, **kwargs)
+        given, by_name = arguments.checked((self, *args), kwargs)
+        between_steps, log = self._log, open_log.get()
+        self._log = log = [] if log is None else log
+        start, self._is_in_step = len(log), True
+        try:
+            return method(*given, **by_name)
+        except BaseException:
+            while len(log) > start:
+                log.pop().undo()
+            raise
+        finally:
+            self._log, self._is_in_step = between_steps, False
+
+    return step
+
+
+def _restore(program: Program, fields: dict[str, object], opsets: dict[str, int]) -> None:
+    vars(program).update(fields)
+    program.opsets.clear()
+    program.opsets.update(opsets)
 
 
 def _needs(value: Value) -> list[Value]:

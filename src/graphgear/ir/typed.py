@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from graphgear.core.graph import ABSENT, Constant, Graph, Node, Value
 from graphgear.core.labels import Label
 from graphgear.core.op import Op
-from graphgear.core.program import DEFAULT_OPSET, Program
+from graphgear.core.program import DEFAULT_OPSET
 from graphgear.core.types import UNKNOWN, Dim, TensorType, Type, map_dims, spelled_out
 from graphgear.operators.call import Clash, OpCall
 from graphgear.operators.inference import Inference
@@ -24,17 +24,15 @@ def append_typed(graph: Graph, op: Op, inputs: list[Value], label: Label, like: 
     return node
 
 
-def refresh_types(program: Program) -> None:
-    """Infer again the types that edits to a node or to what it reads may have left stale."""
-    for graph in program.graphs:
-        for node in graph.nodes:
-            if any(value.type is not None for value in node.outputs):
-                for value, type_ in zip(node.outputs, result_types(node.op, node.inputs, program.opsets)):
-                    if type_ is not None and not _may_agree(value.type, type_):
-                        value.type = type_
-
-
 def result_types(op: Op, inputs: Sequence[Value], opsets: Mapping[str, int]) -> list[Type | None]:
+    try:
+        return inferred_types(op, inputs, opsets)
+    except Clash:
+        return []  # The node may yet be put right.
+
+
+def inferred_types(op: Op, inputs: Sequence[Value], opsets: Mapping[str, int] | None) -> list[Type | None]:
+    """A type or None for each result, or an empty list. Raise `Clash` if the node cannot run."""
     is_untyped = any(value.type is None and value is not ABSENT for value in inputs)
     if op.bodies or (is_untyped and not operator_of(op).takes_any_type):
         return []
@@ -51,10 +49,7 @@ def result_types(op: Op, inputs: Sequence[Value], opsets: Mapping[str, int]) -> 
         return size
 
     operands = [_with_sizes(value, map_dims(value.type, as_size)) for value in inputs]
-    try:
-        types = Inference(opsets).output_types(OpCall(op, operands))
-    except Clash:
-        return []  # The node may yet be put right.
+    types = Inference(opsets or _ANY_OPSETS).output_types(OpCall(op, operands))
     return [None if type_ == UNKNOWN else spelled_out(type_, names) for type_ in types]
 
 
@@ -64,15 +59,3 @@ def _with_sizes(value: Value, type_: Type | None) -> Value:
     if isinstance(type_, TensorType) and isinstance(value.type, TensorType):
         type_ = type_._replace(elements=value.type.elements)
     return Value(value.name, type_)
-
-
-def _may_agree(recorded: Type | None, inferred: Type) -> bool:
-    """A recorded type may be a user's claim, which says more than inference can."""
-    if not isinstance(recorded, TensorType) or not isinstance(inferred, TensorType):
-        return recorded is None or recorded == inferred
-    if recorded.dtype != inferred.dtype or recorded.elements not in (None, inferred.elements):
-        return False
-    if recorded.dims is None or inferred.dims is None:
-        return True
-    pairs = zip(recorded.dims, inferred.dims)
-    return len(recorded.dims) == len(inferred.dims) and all(None in pair or pair[0] == pair[1] for pair in pairs)

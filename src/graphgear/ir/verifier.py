@@ -6,6 +6,8 @@
 4. A control edge joins two nodes of one graph, is recorded at both ends and points forwards.
 5. A graph declares each of its outputs, and the entry graph captures nothing.
 6. A primitive has its inputs, and a call of a known graph has the right numbers of arguments and results.
+
+A program must also say only what its opsets allow, which `conformance` checks.
 """
 
 from collections.abc import Iterator
@@ -15,24 +17,46 @@ from graphgear.core.graph import Graph, Node, Value
 from graphgear.core.op import CALL, GET_ITEM, PARTIAL, SWITCH
 from graphgear.core.program import Program
 from graphgear.errors import InvariantError
+from graphgear.ir.arguments import require_kind
+from graphgear.ir.conformance import TypeCheck, name_faults, operator_faults
 
 _INPUT_COUNTS = {SWITCH: 3, GET_ITEM: 1, "If": 3}
 _MAX_SHOWN = 10
 
 
-def verify(program: Program | Graph) -> None:
-    """Raise `InvariantError`, listing what is wrong and where, if an invariant is broken."""
+def verify(program: Program | Graph, *, types: bool = True) -> None:
+    """Raise `InvariantError`, listing what is wrong and where, if an invariant is broken.
+
+    A program is held to ONNX too: the names of its interface, its operators, and with `types` what each node reads.
+    """
+    require_well_formed(program)
+    if isinstance(program, Program):
+        refuse_invalid([*name_faults(program.main), *operator_faults(program, program.graphs)])
+        if types:
+            refuse_invalid(TypeCheck(program).faults)
+
+
+def require_well_formed(program: Program | Graph) -> None:
+    require_kind(program, Program | Graph, "verify")
     root = program.main if isinstance(program, Program) else program
     captures = free_variable_table(root)
     faults = [f'in "{graph.name}": {fault}' for graph in captures for fault in _graph_faults(graph, captures)]
     if isinstance(program, Program):
         faults += [f'the entry graph captures "{value.name}"' for value in captures[root]]
+    fix = "Change graphs through ir.Edit, and when a signature changes, change its callers too."
+    _refuse("the program is not well formed:", faults, fix)
+
+
+def refuse_invalid(faults: list[str]) -> None:
+    _refuse(
+        "the program is not valid ONNX:", faults, "Correct each, or convert the program to an opset that allows it."
+    )
+
+
+def _refuse(heading: str, faults: list[str], fix: str) -> None:
     if faults:
         more = [f"and {len(faults) - _MAX_SHOWN} more"] if len(faults) > _MAX_SHOWN else []
-        raise InvariantError(
-            "\n  ".join(["the program is not well formed:", *faults[:_MAX_SHOWN], *more]),
-            fix="Change graphs through ir.Edit, and when a signature changes, change its callers too.",
-        )
+        raise InvariantError("\n  ".join([heading, *faults[:_MAX_SHOWN], *more]), fix=fix)
 
 
 def _graph_faults(graph: Graph, captures: dict[Graph, list[Value]]) -> Iterator[str]:

@@ -11,7 +11,7 @@ from typing import Any
 
 import onnx
 
-from graphgear.core.analyses import ancestors
+from graphgear.core.analyses import all_nodes, ancestors
 from graphgear.core.graph import ABSENT, Constant, Graph, Node, Value
 from graphgear.core.labels import Label, Notes, Origin, Port
 from graphgear.core.naming import NamePool
@@ -23,12 +23,13 @@ from graphgear.core.types import OpaqueType, OptionalType, SequenceType, TensorT
 from graphgear.errors import EditError, InvariantError, LimitError, ModelError
 from graphgear.ir.edits import Edit
 from graphgear.ir.printer import Detail
-from graphgear.ir.verifier import verify
+from graphgear.ir.verifier import require_well_formed
 from graphgear.onnx_io.encoder import EncodedGraph
 from graphgear.onnx_io.files import WeightFiles
 from graphgear.onnx_io.importer import model_header
 from graphgear.onnx_io.tensors import read_attribute, read_tensor
 from graphgear.onnx_io.writer import model_fields, model_pieces, size_of, write_model
+from graphgear.operators.signatures import Signatures
 
 FORMAT = 1
 _KEY = "graphgear.dump"
@@ -61,6 +62,7 @@ def write_dump(program: Program, path: Path, detail: Detail = "weights", max_byt
         "detail": detail,
         "ir_version": stored_ir,
         "opsets": program.opsets,
+        "extra_operators": sorted(program.extra_operators),
         "constants": {name: value.name for value, name in writer.names.items() if isinstance(value, Constant)},
     }
     rest = onnx.ModelProto(ir_version=max(stored_ir, _FIRST_IR_WITH_NODE_METADATA), functions=functions)
@@ -93,7 +95,8 @@ def read_dump(model: onnx.ModelProto, files: WeightFiles) -> Program:
         main = _read_graphs(model, record["constants"], files)
         sources = tuple(file.path for file in files.files.values())
         program = Program(main, record["opsets"], header.SerializeToString(), sources)
-        verify(program)
+        program.extra_operators = frozenset(record.get("extra_operators", _lacking_operators(program)))
+        require_well_formed(program)
     except (LookupError, TypeError, ValueError, EditError, InvariantError) as error:
         raise ModelError(f"the dump is damaged: {error!r}", fix="Write it again with graphgear.dump.") from error
     return program
@@ -181,6 +184,7 @@ class _DumpWriter:
                 for value, port in zip(graph.outputs, graph.ports)
             ],
             "after": [indices[first] for first in graph.result.after],
+            "layouts": {self.names[value]: value.layout for value in _values_in(graph) if value.layout},
         }
         return onnx.StringStringEntryProto(key=_KEY, value=json.dumps(record))
 
@@ -206,10 +210,22 @@ def _read_graphs(model: onnx.ModelProto, constant_names: dict[str, str], files: 
         for index in record["after"]:
             Edit().add_control_edge(nodes[index], graph.result)
     for record, graph in zip(records, graphs.values()):
+        for key, layout in record.get("layouts", {}).items():
+            values[key].layout = layout
         for parameter, (*_, default) in zip(graph.parameters, record["parameters"]):
             if default is not None:
                 Edit().set_default(parameter, values[default])
     return graphs[model.graph.name]
+
+
+def _values_in(graph: Graph) -> list[Value]:
+    return [*graph.parameters, *(value for node in graph.readers() for value in node.inputs + node.outputs)]
+
+
+def _lacking_operators(program: Program) -> list[str]:
+    """An older dump does not say which of them came with the model, so all are taken to."""
+    signatures = Signatures(program.opsets)
+    return [op.kind for op in {node.op for node in all_nodes(program.main)} if signatures.absence(op)]
 
 
 def _read_node(

@@ -19,10 +19,10 @@ from graphgear.core.types import TensorType, Type, is_static
 from graphgear.errors import LimitError, ModelError
 from graphgear.ir.edits import Edit
 from graphgear.onnx_io.files import WeightFiles
-from graphgear.onnx_io.signatures import Signatures, body_fault
 from graphgear.onnx_io.sorting import sort_nodes
 from graphgear.onnx_io.sparse import add_sparse, dense_constant, read_sparse
 from graphgear.onnx_io.tensors import read_attribute, read_tensor
+from graphgear.operators.signatures import Signatures, body_fault
 from graphgear.operators.table import is_known
 
 OLDEST_OPSET = 7
@@ -114,7 +114,8 @@ class _Importer:
         header = model_header(self.model)
         header.ir_version = max(header.ir_version, _FIRST_IR_WITH_DEFAULTS)
         sources = tuple(file.path for file in self.files.files.values())
-        return Program(main, self.opsets, header.SerializeToString(), sources)
+        extra = frozenset(op.kind for op in self.ops.values() if self.signatures.absence(op))
+        return Program(main, self.opsets, header.SerializeToString(), sources, extra)
 
     def _check_opsets(self) -> None:
         for function in self.model.functions:
@@ -213,12 +214,12 @@ class _Importer:
         op = self.ops.get(key)
         if op is None:
             domain = _domain(proto.domain)
-            if fault := self.signatures.fault(proto, domain, attributes):
-                raise _malformed(proto, fault)
             roles = sorted((a.name for a in attributes if a.type == AttributeProto.GRAPH), reverse=True)  # then, else
             attrs = {a.name: read_attribute(a, self.files) for a in attributes if a.name not in roles}
             kind = f"{domain}.{proto.op_type}" if domain else proto.op_type
             op = self.ops[key] = Op(kind, attrs, len(outputs), tuple(roles), omitted, domain)
+            if fault := self.signatures.fault(op, inputs):
+                raise _malformed(proto, fault)
         return op
 
     def _literal(self, attribute: AttributeProto, name: str, graph: Graph, within: str) -> Value | None:

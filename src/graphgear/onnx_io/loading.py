@@ -7,6 +7,7 @@ import onnx
 
 from graphgear.core.program import Program
 from graphgear.errors import ModelError, UsageError
+from graphgear.ir.history import unrecorded
 from graphgear.onnx_io.dumps import is_dump, read_dump
 from graphgear.onnx_io.files import WeightFiles, read_model
 from graphgear.onnx_io.importer import import_model
@@ -24,6 +25,7 @@ def load(source: str | os.PathLike[str] | onnx.ModelProto) -> Program:
     if not model.graph.output and not is_dump(model):
         raise ModelError("the model has no outputs", fix="Export it again.")
     try:
-        return read_dump(model, files) if is_dump(model) else import_model(model, files)
+        with unrecorded():
+            return read_dump(model, files) if is_dump(model) else import_model(model, files)
     except (TypeError, ValueError) as error:  # Protobuf hands over a name that is not UTF-8 as bytes.
         raise ModelError(f"the model is damaged: {error}", fix="Download or export it again.") from error

@@ -8,7 +8,7 @@ from graphgear.ir.edits import Edit
 def remove_dead_code(program: Program) -> bool:
     """Remove each node that nothing reads and no control edge keeps. Return whether anything changed."""
     changed = False
-    with Edit() as edit:
+    with Edit(program) as edit:
         # A body may hold the last use of an outer value, so it is swept when its node is reached.
         sweeps, seen = [reversed(program.main.nodes)], {program.main}
         while sweeps:

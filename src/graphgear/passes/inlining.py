@@ -17,7 +17,7 @@ def lift_captures(program: Program) -> None:
 
     After: no graph has a free variable or a parent. The graphs are new objects.
     """
-    with Edit() as edit:
+    with Edit(program) as edit:
         edit.assign(program, "main", lift(program.main))
 
 
@@ -25,7 +25,7 @@ def inline_calls(program: Program) -> bool:
     """Replace each call of one known graph that is not recursive by its body. Return whether there was any."""
     recursive: dict[Graph, bool] = {}
     changed, rounds = False, 0
-    with Edit() as edit:
+    with Edit(program) as edit:
         require_inlinable(program)
         while calls := [
             call for graph in reversed(program.graphs) for call in graph.find(CALL) if _callee(call, recursive)

@@ -13,7 +13,7 @@ from graphgear.core.op import APPEND, CALL, CONTINUES, INCREMENT, MAKE_TUPLE, MA
 from graphgear.core.program import Program
 from graphgear.core.types import SequenceType, TensorType, Type
 from graphgear.errors import ModelError
-from graphgear.ir.copier import BodyCopier, ValueMap
+from graphgear.ir.copier import BodyCopier, ValueMap, order
 from graphgear.ir.edits import Edit
 from graphgear.ir.lifting import lift
 from graphgear.ir.typed import append_typed
@@ -30,7 +30,7 @@ def lower_control_flow(program: Program, *, keep_captures: bool = False) -> None
     instead, so that a value which lives across many branches is not named in each of them.
     After: no If, Loop, Scan or SequenceMap is left. The graphs are new objects.
     """
-    with Edit() as edit:
+    with Edit(program) as edit:
         inline_calls(program)
         edit.assign(program, "main", lift(program.main))
         lowered = _Lowering(program).run()
@@ -90,6 +90,12 @@ class _Splitter(BodyCopier):
             return super().emit(node, inputs)
         lower = {"If": self._if, "Loop": self._loop, "Scan": self._scan, "SequenceMap": self._map}[node.kind]
         return lower(node, inputs, node.label.derived("lower_control_flow"))
+
+    def order_across(self, first: Node) -> None:
+        """The node's graph has ended in a jump. Ordered before that, it stays alive and runs before the rest."""
+        graph = first.graph
+        (jump,) = graph.added_since(graph.node_count - 1)
+        order(first, graph.result if first is jump else jump)
 
     def _if(self, node: Node, inputs: list[Value], label: Label) -> Sequence[Value]:
         condition, *bodies = inputs

@@ -13,7 +13,7 @@ def simplify(program: Program) -> None:
     After: every value has a type, and the program is standard ONNX but for arms that cannot run. The graphs are new
     objects.
     """
-    with Edit() as edit:
+    with Edit(program) as edit:
         require_inlinable(program)
         remove_dead_code(program)
         loop_tail_calls(program)

@@ -3,11 +3,14 @@
 from collections.abc import Iterator, Sequence
 
 from graphgear.core.analyses import reachable_graphs
-from graphgear.core.graph import Graph, Node, Value
-from graphgear.core.labels import Label, Origin
+from graphgear.core.graph import Graph, Node, Parameter, Value
+from graphgear.core.labels import Label, Origin, Port
 from graphgear.core.op import CALL, GET_ITEM, MAKE_TUPLE, PARTIAL, SWITCH, Op
 from graphgear.core.program import Program
 from graphgear.core.types import TupleType, Type
+from graphgear.errors import EditError
+from graphgear.ir.arguments import require_kind
+from graphgear.ir.clones import specialise
 from graphgear.ir.copier import BodyCopier, ValueMap
 from graphgear.ir.edits import Edit
 from graphgear.passes.dead_code import remove_dead_code
@@ -18,44 +21,66 @@ _Nesting = tuple["_Nesting", ...] | None
 """The structure of a parameter: None for a leaf."""
 
 
-def flatten_tuples(program: Program) -> None:
-    """Give each parameter of tuple type one parameter a leaf, and make every caller follow.
+def flatten_tuples(program: Program, graph: Graph | None = None, *, entry: bool = False) -> None:
+    """Give each parameter of tuple type one parameter a leaf, in every graph or in `graph`, and make callers follow.
 
-    A graph that escapes as a value, and the entry graph, keep their signature in a wrapper that calls the flat graph.
+    A graph that escapes as a value keeps its signature in a wrapper that calls the flat graph. So does the entry graph,
+    unless `entry` is set or it is `graph`: then the program takes and gives leaves, named as in "x.0" and "x.1.0".
     After: `GetItem` of `MakeTuple` is folded, and dead code is gone. The graphs are new objects.
     """
-    with Edit() as edit:
-        edit.assign(program, "main", _Flattening(program.main).run())
+    require_kind(graph, Graph | None, "flatten_tuples")
+    main, graphs = program.main, program.graphs
+    if graph is not None and graph not in graphs:
+        raise EditError(f'"{graph.name}" is not a graph of the program', fix="Look it up again after a pass.")
+    chosen = set(graphs) if graph is None else {graph, main} if entry else {graph}
+    with Edit(program) as edit:
+        flattening = _Flattening(main, chosen)
+        edit.assign(program, "main", flattening.run(flat_entry=entry or graph is main))
         remove_dead_code(program)
 
 
 class _Flattening:
-    def __init__(self, main: Graph) -> None:
+    def __init__(self, main: Graph, chosen: set[Graph]) -> None:
         self.main = main
+        self.chosen = chosen
         self.values = ValueMap(self._outside)
         self.flat = {graph: Graph(graph.name) for graph in reachable_graphs(main)}
         self.pending: dict[Value, tuple[_Nesting, ...]] = {}
         self.flat_functions: dict[Value, Value] = {}
 
-    def run(self) -> Graph:
+    def run(self, *, flat_entry: bool) -> Graph:
         for graph, copy in self.flat.items():
             copy.graph = self.flat.get(graph.parent) if graph.parent else None
         for graph, copy in self.flat.items():  # A graph comes after those whose values it captures.
             _Flattener(self, copy).fill(graph)
+        if flat_entry:
+            return self._with_flat_outputs(self.flat[self.main])
         entry = self.values[self.main]
         assert isinstance(entry, Graph)
         return entry
 
+    def nesting_of(self, parameter: Parameter) -> _Nesting:
+        return _nesting(parameter.type) if parameter.graph in self.chosen else None
+
     def parameters_left(self, function: Value) -> tuple[_Nesting, ...] | None:
         """The structure of the parameters that a function value still takes, if it is known."""
         if isinstance(function, Graph):
-            return tuple(_nesting(parameter.type) for parameter in function.parameters)
+            return tuple(map(self.nesting_of, function.parameters))
         return self.pending.get(function)
+
+    def _with_flat_outputs(self, flat: Graph) -> Graph:
+        """If it calls itself, those calls still want tuples back, and the entry becomes a copy."""
+        entry = specialise(flat).graph if flat.is_used else flat
+        leaves = [leaf for pair in zip(entry.outputs, entry.ports) for leaf in _Flattener(self, entry).outputs(*pair)]
+        with Edit() as edit:
+            edit.set_outputs(entry, [value for value, _ in leaves])
+            edit.assign(entry, "ports", tuple(port for _, port in leaves))
+        return entry
 
     def _outside(self, value: Value) -> Value:
         if not isinstance(value, Graph):
             return value
-        if not any(isinstance(parameter.type, TupleType) for parameter in value.parameters):
+        if all(self.nesting_of(parameter) is None for parameter in value.parameters):
             return self.flat[value]
         wrapper = _Flattener(self, Graph(value.name, self.flat[value].parent))
         wrapper.wrap(value)
@@ -69,17 +94,18 @@ class _Flattener(BodyCopier):
 
     def fill(self, graph: Graph) -> None:
         self.copy_signature(graph, ())
-        spans = []
+        spans, nesting_of = [], self.flattening.nesting_of
         for old in graph.parameters:
             start = len(self.target.parameters)
-            self.values[old] = self._add_parameters(old.name, old.type)
+            if nesting_of(old) is None:
+                self.copy_signature(graph, [old])
+            else:
+                self.values[old] = self._add_parameters(old.name, old.type)
             spans.append(self.target.parameters[start:])
-            if _nesting(old.type) is None:
-                spans[-1][0].notes = old.notes
         self.target.finish(self.copy_body(graph), graph.ports)
         for old, leaves in zip(graph.parameters, spans):
             if old.default is not None:
-                for leaf, default in zip(leaves, self._leaves([self.values[old.default]], [_nesting(old.type)])):
+                for leaf, default in zip(leaves, self._leaves([self.values[old.default]], [nesting_of(old)])):
                     Edit().set_default(leaf, default)
 
     def wrap(self, graph: Graph) -> None:
@@ -93,6 +119,17 @@ class _Flattener(BodyCopier):
         defaults.values.update(zip(graph.parameters, whole))
         defaults.copy_needed(graph, [old.default for old in graph.parameters if old.default])
         defaults.copy_defaults(graph, self.target)
+
+    def outputs(self, value: Value, port: Port) -> Iterator[tuple[Value, Port]]:
+        """The leaves of an output, as far as it is known to be a tuple."""
+        declared = port.type or value.type
+        if value.producer is not None and value.producer.kind == MAKE_TUPLE and not isinstance(declared, TupleType):
+            declared = TupleType((None,) * len(value.producer.inputs))
+        if not isinstance(declared, TupleType):
+            yield value, port
+            return
+        for index, type_ in enumerate(declared.items):
+            yield from self.outputs(self._item(value, index), Port(f"{port.name}.{index}", type_))
 
     def emit(self, node: Node, inputs: list[Value]) -> Sequence[Value]:
         flattening = self.flattening

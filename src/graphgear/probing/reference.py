@@ -59,7 +59,7 @@ class _SavedProgram:
     def __init__(self, program: Program, outputs: Sequence[str]) -> None:
         folder = Path(tempfile.mkdtemp(prefix="graphgear-"))
         weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
-        save(program, folder / "original.onnx")
+        save(program, folder / "original.onnx", check=False)  # onnxruntime is the judge here.
         self._run = run_as_written(folder / "original.onnx", outputs)
 
     def __call__(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
