@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmarks import compiling, generating, masking, plot, scale, serving
+from benchmarks import compiling, fusing, generating, masking, plot, scale, serving
 from benchmarks.measuring import Row
 from benchmarks.peers import PEERS
 
@@ -17,6 +17,7 @@ PARTS = {
     "session": serving.session_rows,
     "masks": masking.mask_rows,
     "generation": generating.generation_rows,
+    "fusion": fusing.fusion_rows,
     "trips": serving.trip_rows,
     "memory": scale.memory_rows,
     "start": scale.start_rows,

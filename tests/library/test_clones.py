@@ -163,3 +163,12 @@ def test_a_transformable_clone_has_no_types():
     graph = scaled()
     assert [parameter.type for parameter in ir.transformable(graph).parameters] == [None, None]
     assert [parameter.type for parameter in graph.parameters] == [VECTOR, VECTOR]
+
+
+def test_graphs_that_are_cloned_together_call_each_others_copies():
+    callee, caller = ir.Builder("callee"), ir.Builder("caller")
+    callee.returns(callee.Neg(callee.parameter("x")))
+    caller.returns(caller.call(callee, caller.parameter("x")))
+    new_caller, new_callee = ir.clone([caller.graph, callee.graph])
+    assert new_callee is not callee.graph
+    assert ir.used_graphs(new_caller) == [new_callee]

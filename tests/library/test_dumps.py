@@ -86,3 +86,11 @@ def test_a_pass_that_breaks_the_program_is_named(model):
 
     with pytest.raises(graphgear.InvariantError, match=r"pass: +careless"):
         graphgear.compile(model, dims={"N": 1}, passes=[careless])
+
+
+def test_the_environment_gives_each_compile_a_folder_of_dumps(tmp_path, monkeypatch):
+    monkeypatch.setenv("GRAPHGEAR_DUMP", str(tmp_path))
+    monkeypatch.setenv("GRAPHGEAR_DUMP_STAGES", "first")
+    for _ in range(2):
+        graphgear.compile(parse("g (float[n] x) => (float[n] y) { y = Relu(x) }"), dims={"n": 2})
+    assert sorted(path.parent.name for path in tmp_path.glob("*/00-imported.onnx")) == ["1", "2"]

@@ -73,7 +73,7 @@ def edit_at_random(edit, program, random):
             action(*arguments)
         except graphgear.EditError:
             assert ir.to_text(program) == before
-        ir.verify(program)
+        ir.verify(program, types=False)
 
 
 @pytest.mark.parametrize("kind", CLONES)

@@ -90,3 +90,27 @@ def test_a_graph_that_escapes_keeps_its_signature_for_unknown_callers():
 def test_the_entry_graph_keeps_its_signature():
     program = flattened(ir.Builder.extending(difference("main")), pair=(X, 3 * X))
     assert [parameter.type for parameter in program.main.parameters] == [PAIR]
+
+
+def swapping():
+    """An entry graph that takes a pair, and has a function swap it."""
+    pair = ir.tuple_type(ir.tensor_type("float32", []), ir.tensor_type("float32", []))
+    swap, main = ir.Builder("swap"), ir.Builder()
+    given = swap.parameter("pair", pair)
+    swap.returns((swap.get_item(given, 1), swap.get_item(given, 0)))
+    swapped = main.call(swap, main.parameter("x", pair))
+    main.returns((main.get_item(swapped, 0), main.Neg(main.get_item(swapped, 1))), names=["y"])
+    return main.program(), swap.graph
+
+
+def test_one_graph_can_be_flattened_alone():
+    program, swap = swapping()
+    passes.flatten_tuples(program, swap)
+    assert [(graph.name, len(graph.parameters)) for graph in program.graphs] == [("main", 1), ("swap", 2)]
+
+
+def test_a_flattened_entry_takes_and_gives_leaves():
+    program, _ = swapping()
+    passes.flatten_tuples(program, entry=True)
+    assert [port.name for port in program.main.ports] == ["y.0", "y.1"]
+    assert graphgear.interpret(program, {"x.0": np.float32(1), "x.1": np.float32(2)}) == [2, -1]

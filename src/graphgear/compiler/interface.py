@@ -1,6 +1,5 @@
-"""Changing what a model takes and gives: pins, frozen defaults and chosen outputs."""
+"""Changing what a model takes: pins and frozen defaults."""
 
-import difflib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,7 +8,7 @@ import numpy as np
 from graphgear.compiler.gears import GivenShapes, unknown_input
 from graphgear.core.graph import Constant, Graph, Parameter, Value, constant
 from graphgear.core.types import Array, TensorType, numpy_dtype, show_dims
-from graphgear.errors import GearError, UsageError
+from graphgear.errors import GearError
 from graphgear.ir.edits import Edit
 
 
@@ -34,44 +33,6 @@ def freeze_defaults(graph: Graph) -> list[str]:
     frozen = {parameter: parameter.default for parameter in graph.parameters if isinstance(parameter.default, Constant)}
     _bind(graph, frozen)
     return [parameter.name for parameter in frozen]
-
-
-def tensors_by_name(graph: Graph) -> dict[str, Value]:
-    tensors: dict[str, Value] = {parameter.name: parameter for parameter in graph.parameters}
-    tensors |= {value.name: value for node in graph.nodes for value in node.outputs if value.name}
-    return tensors | {port.name: value for port, value in zip(graph.ports, graph.outputs)}
-
-
-def tensors_by_node(graph: Graph) -> dict[str, Value]:
-    """By NODE:INDEX, and by NODE alone if that has one result."""
-    nodes = [node for node in graph.nodes if node.name]
-    tensors: dict[str, Value] = {
-        f"{node.name}:{index}": value for node in nodes for index, value in enumerate(node.outputs)
-    }
-    return tensors | {node.name: node.output for node in nodes if len(node.outputs) == 1}
-
-
-def choose_outputs(graph: Graph, names: Sequence[str]) -> None:
-    chosen = find_tensors(graph, names)
-    Edit().set_outputs(graph, list(chosen.values()), list(chosen))
-
-
-def find_tensors(graph: Graph, names: Sequence[str]) -> dict[str, Value]:
-    """Each is given by its name or as NODE:INDEX."""
-    tensors, by_node = tensors_by_name(graph), tensors_by_node(graph)
-    chosen: dict[str, Value] = {}
-    for name in names:
-        if name in tensors:
-            chosen[name] = tensors[name]
-        elif name in by_node:
-            chosen[by_node[name].name] = by_node[name]
-        else:
-            close = difflib.get_close_matches(name, [*tensors, *by_node], 3)
-            raise UsageError(
-                f'the model\'s main graph has no tensor or node "{name}"',
-                fix=f"Did you mean {' or '.join(close)}?" if close else "Give a tensor's name, or NODE:INDEX.",
-            )
-    return chosen
 
 
 def _bind(graph: Graph, values: Mapping[Parameter, Value]) -> None:

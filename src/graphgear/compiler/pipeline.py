@@ -10,7 +10,6 @@ from graphgear.compiler.carrying import resolve_carry
 from graphgear.compiler.compiled import Compiled
 from graphgear.compiler.describing import describe_plan
 from graphgear.compiler.gears import GivenShapes, expand_dims, inner_gears
-from graphgear.compiler.interface import choose_outputs
 from graphgear.compiler.listing import list_gears
 from graphgear.compiler.making import GearMaker
 from graphgear.compiler.options import GearOptions, MissOptions, as_names, check_policy, fold_options, given_shapes
@@ -21,6 +20,7 @@ from graphgear.compiler.stages import DumpOptions, StageDumper
 from graphgear.compiler.tails import choose_inputs
 from graphgear.core.program import DEFAULT_OPSET
 from graphgear.errors import GraphgearWarning, UsageError
+from graphgear.passes.extracting import choose_outputs
 from graphgear.passes.masking.old_opsets import raise_opset
 from graphgear.passes.masking.spelling import elementwise_axes
 from graphgear.passes.opsets import convert_opset

@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 
 from graphgear.compiler.dimensions import declared_dimensions, place_name, symbolic_shapes
-from graphgear.compiler.interface import choose_outputs, find_tensors
 from graphgear.compiler.specialising import input_types
 from graphgear.core.graph import Parameter
 from graphgear.core.program import Program
 from graphgear.core.types import Dim, TensorType, Type
 from graphgear.errors import UsageError
 from graphgear.ir.clones import clone
-from graphgear.ir.edits import Edit
+from graphgear.ir.finding import find_tensors
 from graphgear.passes.dead_code import remove_dead_code
+from graphgear.passes.extracting import choose_outputs, make_inputs
 from graphgear.passes.specialiser import FoldOptions, Specialiser
 from graphgear.passes.specialiser.symbols import Symbols
 from graphgear.sizes.expressions import Size, symbol
@@ -25,17 +25,9 @@ def choose_inputs(program: Program, names: Sequence[str]) -> list[str]:
     Needs: the outputs are chosen.
     After: the new inputs come first, and only those of the model's own that the outputs still need are left.
     """
-    main = program.main
-    chosen, old = find_tensors(main, names), list(main.parameters)
-    cut = {name: value for name, value in chosen.items() if not isinstance(value, Parameter)}
-    new = [main.add_parameter(name, type_) for name, type_ in _inferred_types(program, list(cut)).items()]
-    with Edit() as edit:
-        for value, parameter in zip(cut.values(), new):
-            edit.replace_uses(value, parameter)
-    remove_dead_code(program)
-    if unused := [parameter.name for parameter in new if not parameter.is_used]:
-        raise UsageError(f'no output depends on "{unused[0]}" once the model is cut', fix="Leave it out of --in-nodes.")
-    Edit().set_parameters(main, [*new, *(parameter for parameter in old if parameter.is_used)])
+    chosen = find_tensors(program.main, names)
+    cut = [name for name, value in chosen.items() if not isinstance(value, Parameter)]
+    make_inputs(program, _inferred_types(program, cut))
     return list(chosen)
 
 

@@ -1,4 +1,4 @@
-"""The graph library: the IR, and its analyses, clones, edits, builder, verifier and printer."""
+"""The graph library: the IR, and its analyses, clones, edits, builder, patterns, verifier and printer."""
 
 from graphgear.core.analyses import (
     all_nodes,
@@ -29,8 +29,10 @@ from graphgear.core.types import (
 from graphgear.ir.builder import Builder
 from graphgear.ir.clones import Clone, Specialisation, clone, clone_with_map, inline, specialise, transformable
 from graphgear.ir.edits import Edit
+from graphgear.ir.finding import find_node, find_value
 from graphgear.ir.lifting import lift
 from graphgear.ir.printer import to_text
+from graphgear.ir.rewriting import rewrite
 from graphgear.ir.training import trains
 from graphgear.ir.verifier import verify
 
@@ -38,7 +40,7 @@ __all__ = [
     "ABSENT", "CALL", "GET_ITEM", "MAKE_TUPLE", "PARTIAL", "SWITCH", "Builder", "Clone", "Constant", "Edit", "Graph",
     "Label", "Node", "Notes", "Op", "OpaqueType", "OptionalType", "Origin", "Parameter", "Port", "Program",
     "SequenceType", "Specialisation", "Tensor", "TensorType", "TupleType", "Type", "Use", "Value", "all_nodes",
-    "call_sites", "children", "clone", "clone_with_map", "constant", "free_variables", "inline", "is_recursive", "lift",
-    "needed_nodes", "scope", "specialise", "tensor_type", "to_text", "trains", "transformable", "tuple_type",
-    "used_graphs", "users", "verify",
+    "call_sites", "children", "clone", "clone_with_map", "constant", "find_node", "find_value", "free_variables",
+    "inline", "is_recursive", "lift", "needed_nodes", "rewrite", "scope", "specialise", "tensor_type", "to_text",
+    "trains", "transformable", "tuple_type", "used_graphs", "users", "verify",
 ]  # fmt: skip

@@ -1,7 +1,8 @@
 """Writing graphs in Python."""
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, Self, TypeAlias
 
 import numpy as np
@@ -11,9 +12,10 @@ from graphgear.core.graph import ABSENT, Constant, Graph, Parameter, Value, cons
 from graphgear.core.labels import NO_LABEL, Label
 from graphgear.core.op import CALL, GET_ITEM, MAKE_TUPLE, PARTIAL, SWITCH, Op
 from graphgear.core.program import DEFAULT_OPSET, Program
-from graphgear.core.types import TupleType, Type
+from graphgear.core.types import Array, TensorType, TupleType, Type, numpy_dtype
 from graphgear.errors import EditError
 from graphgear.ir.edits import Edit
+from graphgear.operators.signatures import Signatures
 
 Operand: TypeAlias = Any
 """A value, a builder (for its graph), None (an absent input), a tuple of operands, or what numpy makes an array of."""
@@ -24,11 +26,14 @@ _BODY_ORDER = {"then_branch": 0, "else_branch": 1}
 class Builder:
     """Builds one graph, checking each step. `b.Add(x, y)` adds any ONNX operator, with keywords as attributes.
 
-    Python floats become float32 constants and Python ints int64. A graph given as a keyword becomes a body.
+    A Python number, or a list of them, takes the element type of an operand whose type it must share. Without one,
+    floats become float32 and ints int64. A graph given as a keyword becomes a body.
     """
 
     label = NO_LABEL
     """What the nodes that it adds are labelled with."""
+    opsets: Mapping[str, int] = MappingProxyType({"": DEFAULT_OPSET})
+    """They tell which operands share a type."""
 
     def __init__(self, name: str = "main", parent: "Builder | None" = None) -> None:
         self.graph: Graph = Graph(name, parent.graph if parent else None)
@@ -74,10 +79,23 @@ class Builder:
         """Add a node. Return its result, or a list of them unless there is exactly one."""
         bodies = [key for key, item in attrs.items() if isinstance(item, Builder | Value)]
         bodies.sort(key=lambda key: _BODY_ORDER.get(key, 0))
-        values = [self.value(operand) for operand in (*inputs, *(attrs.pop(key) for key in bodies))]
+        graphs = [self.value(attrs.pop(key)) for key in bodies]
+        op = Op(kind, attrs, results, tuple(bodies))
         label = self.label._replace(name=name) if name else self.label
-        outputs = self.apply(Op(kind, attrs, results, tuple(bodies)), values, label)
+        outputs = self.apply(op, self._operands(op, inputs) + graphs, label)
         return outputs[0] if results == 1 else list(outputs)
+
+    def _operands(self, op: Op, inputs: Sequence[Operand]) -> list[Value]:
+        values = [self.value(operand) for operand in inputs]
+        numbers = [slot for slot, operand in enumerate(inputs) if type(operand) in (int, float, list)]
+        for slot in numbers:
+            for other, value in enumerate(values):
+                dtype = _element_type(value)
+                if other not in numbers and dtype and Signatures(self.opsets).of_one_type(op, slot, other):
+                    if dtype != _element_type(values[slot]):
+                        values[slot] = self.value(_converted(inputs[slot], numpy_dtype(dtype)))
+                    break
+        return values
 
     def apply(
         self, op: Op, inputs: list[Value], label: Label = NO_LABEL, like: Sequence[Value] = ()
@@ -132,6 +150,23 @@ class Builder:
     def program(self, opset: int = DEFAULT_OPSET, domains: dict[str, int] | None = None) -> Program:
         """A program with this graph as its entry."""
         return Program(self.graph, {"": opset, **(domains or {})})
+
+
+def _element_type(value: Value) -> int:
+    return value.type.dtype if isinstance(value.type, TensorType) else 0
+
+
+def _converted(numbers: Operand, dtype: np.dtype[Any]) -> Array:
+    """A float may be rounded. Nothing else may be lost."""
+    given = np.asarray(numbers)
+    if given.dtype.kind not in "iuf" or dtype.hasobject:
+        return given
+    with np.errstate(all="ignore"):
+        typed = given.astype(dtype)
+    is_kept = typed == given if dtype.kind in "biu" else np.isfinite(typed) == np.isfinite(given)
+    if not is_kept.all():
+        raise EditError(f"{numbers} does not fit {dtype}, the type of the operand beside it", fix="Cast that first.")
+    return typed
 
 
 def _result_count(function: Value) -> int:

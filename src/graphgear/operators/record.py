@@ -80,6 +80,8 @@ class Operator:
     updates: Callable[[Op, int], tuple[int, int] | None] | None = None
     """The same for a cache that it writes into, where data decides at which row."""
 
+    commutes: bool = False
+    """Whether the order of its operands does not matter."""
     is_identity: Callable[[OpCall, Type], bool] = never
     """Whether a node with a result of this type gives back its first operand, bit for bit."""
     rewrite: Rewrite | None = None

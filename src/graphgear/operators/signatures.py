@@ -26,6 +26,7 @@ class _Definition(NamedTuple):
     inputs: list[Any]
     attributes: dict[str, tuple[bool, int]]
     """Whether each is required, and its kind."""
+    defaults: Mapping[str, Any]
 
 
 class Signatures:
@@ -89,6 +90,19 @@ class Signatures:
                     return f"its inputs are {dtype_name(first[formal.type_str])} and {name}, but must be of one type"
         return None
 
+    def defaults(self, op: Op) -> Mapping[str, Any]:
+        """The attributes that have a default, in the form that an `Op` holds them in."""
+        known = self._definition(op)
+        return {} if known is None else known.defaults
+
+    def of_one_type(self, op: Op, slot: int, other: int) -> bool:
+        """Whether two inputs must have the same element type."""
+        known = self._definition(op)
+        if known is None or not known.inputs:
+            return False
+        first, second = (known.inputs[min(each, len(known.inputs) - 1)] for each in (slot, other))
+        return bool(first.type_str == second.type_str and first.is_homogeneous)
+
     def _definition(self, op: Op) -> _Definition | None:
         return _definition(op.name, op.domain, self._opsets.get(op.domain, 0))
 
@@ -116,7 +130,9 @@ def _definition(name: str, domain: str, version: int) -> _Definition | None:
         return None
     schema: Any = onnx.defs.get_schema(name, version, domain)
     attributes = {key: (formal.required, int(formal.type)) for key, formal in schema.attributes.items()}
-    return _Definition(schema, list(schema.inputs), attributes)
+    given = {key: formal.default_value for key, formal in schema.attributes.items() if formal.default_value.type}
+    defaults = Op(name, {key: onnx.helper.get_attribute_value(proto) for key, proto in given.items()}).attrs
+    return _Definition(schema, list(schema.inputs), attributes, defaults)
 
 
 def _attribute_kind(value: Any) -> int:

@@ -2,6 +2,7 @@
 
 from graphgear.passes.conv_fusion import fuse_into_conv
 from graphgear.passes.dead_code import remove_dead_code
+from graphgear.passes.extracting import extract
 from graphgear.passes.inlining import inline_calls, lift_captures
 from graphgear.passes.lowering import lower_control_flow
 from graphgear.passes.masking import RealSizes, mask_padding
@@ -13,6 +14,7 @@ from graphgear.passes.type_inference import infer_types
 __all__ = [
     "RealSizes",
     "convert_opset",
+    "extract",
     "flatten_tuples",
     "fuse_into_conv",
     "infer_types",

@@ -4,11 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from graphgear.compiler.interface import choose_outputs, tensors_by_name
 from graphgear.core.program import Program
 from graphgear.errors import RunError, UsageError
 from graphgear.ir.clones import clone
+from graphgear.ir.finding import tensors_by_name
 from graphgear.passes.dead_code import remove_dead_code
+from graphgear.passes.extracting import choose_outputs
 from graphgear.probing.reference import run_program
 
 _EXAMPLE_GEARS = [64, 256]

@@ -11,7 +11,7 @@ from typing import Any, Literal
 import onnx
 
 from graphgear.compiler.gears import resolve_gears
-from graphgear.compiler.interface import choose_outputs, pin_inputs
+from graphgear.compiler.interface import pin_inputs
 from graphgear.compiler.overriding import follow_sizes, free_fixed_axes
 from graphgear.compiler.tails import choose_inputs
 from graphgear.core.program import Program
@@ -20,6 +20,7 @@ from graphgear.interpreting.interpreter import Interpreter
 from graphgear.ir.clones import clone
 from graphgear.onnx_io.files import read_model
 from graphgear.onnx_io.loading import load
+from graphgear.passes.extracting import choose_outputs
 from graphgear.passes.specialiser import FoldOptions, Specialiser
 from graphgear.plan.data import to_array
 from graphgear.plan.reading import changed_files, read_plan
