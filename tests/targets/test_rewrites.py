@@ -31,6 +31,7 @@ CASES = [
     (rewrites.reciprocal_as_division, "y = Reciprocal(x)", "Reciprocal"),
     (rewrites.gather_in_order_as_reshape, "y = GatherND(x, in_order)", "GatherND"),
     (rewrites.gather_of_the_only_item_as_reshape, "m = ReduceMax(x) y = Gather<axis = 1>(m, last)", "Gather"),
+    (rewrites.head_swap_as_gather, "h = Reshape(x, heads) y = Transpose<perm = [0, 2, 1, 3]>(h)", "Transpose"),
     (rewrites.nan_test_as_comparison, "root = Sqrt(x) nan = IsNaN(root) y = Where(nan, x, root)", "IsNaN"),
     *(
         (rewrites.gelu_spelled_out, f"y = com.microsoft.{node}", node.partition("(")[0].partition("<")[0])
@@ -86,12 +87,6 @@ def test_a_reshape_states_its_sizes(tmp_path):
 def test_a_vector_is_multiplied_as_a_matrix(tmp_path):
     (node,) = nodes_of(rewritten(tmp_path, rewrites.vector_product_as_matrices, "y = MatMul(x, vector)"), "MatMul")
     assert node.inputs[1].type.dims == (4, 1)
-
-
-@pytest.mark.parametrize("operands", ["h, table", "table, h"])
-def test_heads_are_merged_for_arithmetic_with_a_constant(tmp_path, operands):
-    made = rewritten(tmp_path, rewrites.arithmetic_on_merged_heads, f"h = Reshape(x, heads) y = Sub({operands})")
-    assert [node.output.type.dims for node in nodes_of(made, "Sub")] == [(2, 3, 4)]
 
 
 @pytest.mark.parametrize("rewrite", [rewrites.scatter_by_a_list, rewrites.indices_within_bounds])

@@ -8,8 +8,8 @@ NNCASE = Target(
     limits=[limits.empty_tensors, limits.other_domains, limits.random_numbers],
     rewrites=[
         *rewrites.CONTRIBUTED_SPELLED_OUT,
-        rewrites.arithmetic_on_merged_heads,
         rewrites.gather_in_order_as_reshape,
+        rewrites.head_swap_as_gather,
         rewrites.nan_test_as_comparison,
         rewrites.noise_without_an_operand,
         rewrites.reciprocal_as_division,

@@ -14,17 +14,21 @@ from graphgear.targets.rewrites.drawing import noise_without_an_operand
 from graphgear.targets.rewrites.gathering import (
     gather_in_order_as_reshape,
     gather_of_the_only_item_as_reshape,
+    head_swap_as_gather,
     indices_within_bounds,
 )
-from graphgear.targets.rewrites.ranks import arithmetic_on_merged_heads, scatter_by_a_list, vector_product_as_matrices
+from graphgear.targets.rewrites.ranks import (
+    scatter_by_a_list,
+    vector_product_as_matrices,
+)
 
 __all__ = [
     "CONTRIBUTED_SPELLED_OUT",
-    "arithmetic_on_merged_heads",
     "gather_in_order_as_reshape",
     "gather_of_the_only_item_as_reshape",
     "gelu_spelled_out",
     "grouped_attention_spelled_out",
+    "head_swap_as_gather",
     "indices_within_bounds",
     "nan_test_as_comparison",
     "noise_without_an_operand",

@@ -36,6 +36,20 @@ def gather_of_the_only_item_as_reshape(b: Rewriter, node: Node) -> Value | None:
     return reshaped
 
 
+def head_swap_as_gather(b: Rewriter, node: Node) -> Value | None:
+    """The Transpose that splits or merges attention heads becomes a Gather of rows.
+
+    nncase moves such a Transpose across the Reshape beside it, and then aborts or computes wrong values.
+    """
+    if node.kind != "Transpose" or node.attrs.get("perm") != (0, 2, 1, 3) or 0 in shape_of(node.output):
+        return None
+    batch, outer, inner, width = shape_of(node.inputs[0])
+    rows = b.Reshape(node.inputs[0], b.constant([batch, outer * inner, width]))
+    order = np.arange(outer * inner).reshape(outer, inner).T.ravel()
+    swapped: Value = b.Reshape(b.Gather(rows, b.constant(order), axis=1), b.constant(shape_of(node.output)))
+    return swapped
+
+
 def indices_within_bounds(b: Rewriter, node: Node) -> Value | None:
     """Computed indices of GatherND and ScatterND are clamped, for a toolchain that tries a block on made-up inputs.
 
