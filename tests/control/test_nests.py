@@ -2,6 +2,7 @@
 
 import tempfile
 from pathlib import Path
+from random import Random
 
 import numpy as np
 import pytest
@@ -48,3 +49,14 @@ def test_a_lowered_program_still_compiles(random):
     with tempfile.TemporaryDirectory() as folder:
         graphgear.compile(program, dims={"N": 3}).save(Path(folder, "out"))
         assert_same(graphgear.Session(Path(folder, "out")).run(None, feeds), session(model).run(None, feeds), 1e-5)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_each_stage_of_lowering_survives_a_dump(tmp_path, seed):
+    model = generate_nest(Random(seed))
+    program, feeds = ir.clone(graphgear.load(model)), REQUESTS[-1]
+    for step in (passes.lift_captures, passes.flatten_tuples, passes.lower_control_flow):
+        step(program)
+        graphgear.dump(program, tmp_path / f"{step.__name__}.onnx")
+        program = graphgear.load(tmp_path / f"{step.__name__}.onnx")
+        assert_same(graphgear.interpret(program, feeds), session(model).run(None, feeds))

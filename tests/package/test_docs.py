@@ -16,6 +16,7 @@ BLOCK = re.compile(r"(<!-- not run: .*? -->\n)?^```(\w+)\n(.*?)^```", re.DOTALL 
 
 def with_examples(page):
     marks = [pytest.mark.public] * ("hf_hub_download" in page.read_text())
+    marks += [pytest.mark.qnn] * ("\ngraphgear build" in page.read_text())
     runs = any(not skipped and language != "text" for skipped, language, _ in BLOCK.findall(page.read_text()))
     return [pytest.param(page, id=page.name, marks=marks)] * runs
 
