@@ -84,7 +84,7 @@ class Signatures:
         for slot, type_ in enumerate(types):
             if known and known.inputs and isinstance(type_, TensorType) and type_.dtype:
                 formal, name = known.inputs[min(slot, len(known.inputs) - 1)], dtype_name(type_.dtype)
-                if f"tensor({name})" not in formal.types:
+                if f"tensor({name})" not in allowed_types(known.schema, formal):
                     return f'its input "{formal.name}" cannot be a tensor of {name}'
                 if formal.is_homogeneous and first.setdefault(formal.type_str, type_.dtype) != type_.dtype:
                     return f"its inputs are {dtype_name(first[formal.type_str])} and {name}, but must be of one type"
@@ -105,6 +105,12 @@ class Signatures:
 
     def _definition(self, op: Op) -> _Definition | None:
         return _definition(op.name, op.domain, self._opsets.get(op.domain, 0))
+
+
+def allowed_types(schema: Any, formal: Any) -> list[str]:
+    """Of an input or a result. Its own field `types` cannot be read in onnx 1.20."""
+    by_variable = {each.type_param_str: each.allowed_type_strs for each in schema.type_constraints}
+    return list(by_variable.get(formal.type_str, [formal.type_str]))
 
 
 def body_fault(node: Node, opset: int) -> str | None:

@@ -11,6 +11,7 @@ from graphgear.core.op import Op
 from graphgear.core.types import OptionalType, SequenceType, TensorType, Type, dtype_name
 from graphgear.onnx_io.files import WeightFiles
 from graphgear.onnx_io.tensors import read_attribute
+from graphgear.operators.signatures import allowed_types
 
 _OPTIONAL = onnx.defs.OpSchema.FormalParameterOption.Optional
 
@@ -56,16 +57,17 @@ def fault_at(opset: int, op: Op, inputs: Sequence[Value]) -> str | None:
             return f'its input "{formal.name}" cannot be left out there'
         if (spelled := _spelled(value.type)) is not None:
             is_like_its_peers = not formal.is_homogeneous or chosen.setdefault(formal.type_str, spelled) == spelled
-            if spelled not in formal.types or not is_like_its_peers:
+            if spelled not in allowed_types(schema, formal) or not is_like_its_peers:
                 return f'its input "{formal.name}" cannot be a {spelled} there'
     return None
 
 
 def result_fault_at(opset: int, kind: str, results: Sequence[Value]) -> str | None:
-    formals = schema_at(kind, opset).outputs
+    schema = schema_at(kind, opset)
+    formals = schema.outputs
     for slot, value in enumerate(results):
         formal, spelled = formals[min(slot, len(formals) - 1)], _spelled(value.type)
-        if spelled is not None and spelled not in formal.types:
+        if spelled is not None and spelled not in allowed_types(schema, formal):
             return f'its result "{formal.name}" cannot be a {spelled} there'
     return None
 
