@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -10,6 +10,9 @@ import graphgear
 from graphgear.base.wording import counted, show_bytes
 from graphgear.cli.terminal import PATH, json_option, print_json, print_table, progress_bar, say
 from graphgear.errors import BuildError, UsageError
+
+if TYPE_CHECKING:
+    from graphgear.toolchains.building import BuiltBlock
 
 
 def _recording_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -84,11 +87,7 @@ def _print_build(result: "graphgear.Build") -> None:
             block.block,
             block.verdict,
             "" if block.bytes is None else show_bytes(block.bytes),
-            ""
-            if block.inputs is None
-            else "not finite"
-            if block.largest_error is None
-            else f"{block.largest_error:.2g}",
+            _show_error(block),
             block.inputs or "",
             ", ".join(f"{count} {operator}" for operator, count in block.on_cpu.items()),
         )
@@ -101,6 +100,12 @@ def _print_build(result: "graphgear.Build") -> None:
             say(f"{block.block} fails at {block.node}: {block.refusal}")
             for line in [*block.smallest_graph.splitlines(), ""]:
                 say(f"  {line}".rstrip())
+
+
+def _show_error(block: "BuiltBlock") -> str:
+    if block.verdict != "taken":
+        return ""
+    return "not finite" if block.largest_error is None else f"{block.largest_error:.2g}"
 
 
 def _read_requests(paths: tuple[Path, ...]) -> Iterator[dict[str, Any]]:

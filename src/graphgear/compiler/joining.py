@@ -12,7 +12,7 @@ from typing import NamedTuple
 import onnx
 from onnx import TensorProto, helper
 
-from graphgear.core.graph import Constant, Graph, Node, Value
+from graphgear.core.graph import Constant, Graph, Node, Value, element_type
 from graphgear.core.tensor import Tensor
 from graphgear.core.types import TensorType, is_static, numpy_dtype
 from graphgear.files import wire
@@ -95,7 +95,7 @@ class _Joiner:
         outputs = {name: f"{_OURS}/block{block}/output{slot}" for slot, name in enumerate(values)}
         for name, value in values.items():
             tail.output.append(_info(self._with_hidden_sizes(tail, name, value), value))
-            idle.initializer.append(_zeros(f"{outputs[name]}/nothing", _dtype(value), [0] * _rank(value)))
+            idle.initializer.append(_zeros(f"{outputs[name]}/nothing", element_type(value), [0] * _rank(value)))
             idle.output.append(_of_any_size(f"{outputs[name]}/nothing", value))
             self._root.output.append(_of_any_size(outputs[name], value))
         busy = [head.SerializeToString(), encoded.nodes, tail.SerializeToString(), self._own(encoded)]
@@ -113,7 +113,7 @@ class _Joiner:
         """Blocks share inputs that have one element type and rank."""
         taken: Counter[tuple[int, int]] = Counter()
         names = []
-        for dtype, rank in [(_dtype(parameter), _rank(parameter)) for parameter in parameters]:
+        for dtype, rank in [(element_type(parameter), _rank(parameter)) for parameter in parameters]:
             names.append(self._input(f"{_OURS}/input/{dtype}/{rank}/{taken[dtype, rank]}", dtype, [0] * rank))
             taken[dtype, rank] += 1
         return names
@@ -170,15 +170,13 @@ def _zeros(name: str, dtype: int, shape: list[int]) -> TensorProto:
 
 def _info(name: str, value: Value) -> onnx.ValueInfoProto:
     shape = getattr(value.type, "shape", None)
-    return _of_any_size(name, value) if shape is None else helper.make_tensor_value_info(name, _dtype(value), shape)
+    return (
+        _of_any_size(name, value) if shape is None else helper.make_tensor_value_info(name, element_type(value), shape)
+    )
 
 
 def _of_any_size(name: str, value: Value) -> onnx.ValueInfoProto:
-    return helper.make_tensor_value_info(name, _dtype(value), [None] * _rank(value))
-
-
-def _dtype(value: Value) -> int:
-    return value.type.dtype if isinstance(value.type, TensorType) else 0
+    return helper.make_tensor_value_info(name, element_type(value), [None] * _rank(value))
 
 
 def _rank(value: Value) -> int:

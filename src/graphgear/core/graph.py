@@ -76,6 +76,19 @@ ABSENT: Final = Value("")
 ABSENT._users = None
 
 
+def without_trailing_gaps(inputs: Sequence[Value]) -> list[Value]:
+    """Optional inputs at the end may be absent or left out, which means the same."""
+    kept = list(inputs)
+    while kept and kept[-1] is ABSENT:
+        kept.pop()
+    return kept
+
+
+def element_type(value: Value) -> int:
+    """0 unless it is a tensor whose element type is known."""
+    return value.type.dtype if isinstance(value.type, TensorType) else 0
+
+
 class Constant(Value):
     """A tensor that belongs to no graph, and that clones share."""
 

@@ -8,11 +8,11 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 
 from graphgear.core.analyses import resolve_function
-from graphgear.core.graph import ABSENT, Constant, Graph, Parameter, Value, constant
+from graphgear.core.graph import ABSENT, Constant, Graph, Parameter, Value, constant, element_type
 from graphgear.core.labels import NO_LABEL, Label
 from graphgear.core.op import CALL, GET_ITEM, MAKE_TUPLE, PARTIAL, SWITCH, Op
 from graphgear.core.program import DEFAULT_OPSET, Program
-from graphgear.core.types import Array, TensorType, TupleType, Type, numpy_dtype
+from graphgear.core.types import Array, TupleType, Type, numpy_dtype
 from graphgear.errors import EditError
 from graphgear.ir.edits import Edit
 from graphgear.operators.signatures import Signatures
@@ -90,9 +90,9 @@ class Builder:
         numbers = [slot for slot, operand in enumerate(inputs) if type(operand) in (int, float, list)]
         for slot in numbers:
             for other, value in enumerate(values):
-                dtype = _element_type(value)
+                dtype = element_type(value)
                 if other not in numbers and dtype and Signatures(self.opsets).of_one_type(op, slot, other):
-                    if dtype != _element_type(values[slot]):
+                    if dtype != element_type(values[slot]):
                         values[slot] = self.value(_converted(inputs[slot], numpy_dtype(dtype)))
                     break
         return values
@@ -150,10 +150,6 @@ class Builder:
     def program(self, opset: int = DEFAULT_OPSET, domains: dict[str, int] | None = None) -> Program:
         """A program with this graph as its entry."""
         return Program(self.graph, {"": opset, **(domains or {})})
-
-
-def _element_type(value: Value) -> int:
-    return value.type.dtype if isinstance(value.type, TensorType) else 0
 
 
 def _converted(numbers: Operand, dtype: np.dtype[Any]) -> Array:

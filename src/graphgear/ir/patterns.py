@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from graphgear.core.graph import ABSENT, Constant, Node, Parameter, Value
+from graphgear.core.graph import ABSENT, Constant, Node, Parameter, Value, without_trailing_gaps
 from graphgear.core.types import TensorType
 from graphgear.errors import EditError
 from graphgear.ir.builder import Builder
@@ -82,7 +82,7 @@ class _Matcher:
             if bound[written] is real:
                 yield bound
             return
-        operands, arguments = _without_trailing_gaps(written.arguments), _without_trailing_gaps(real.arguments)
+        operands, arguments = without_trailing_gaps(written.arguments), without_trailing_gaps(real.arguments)
         if written.kind != real.kind or len(operands) != len(arguments) or len(written.outputs) > len(real.outputs):
             return
         with_attributes = self._attributes(written, real, bound)
@@ -157,12 +157,6 @@ def _number(bound: Any) -> Any:
 def _slot(value: Value) -> int:
     assert value.producer is not None
     return value.producer.outputs.index(value)
-
-
-def _without_trailing_gaps(inputs: list[Value]) -> list[Value]:
-    while inputs and inputs[-1] is ABSENT:
-        inputs = inputs[:-1]
-    return inputs
 
 
 def _is_self_contained(nodes: list[Node], results: list[Value], variables: list[Any]) -> bool:

@@ -57,7 +57,7 @@ def read_model(path: Path) -> onnx.ModelProto:
     try:
         if path.stat().st_size == 0:
             raise ModelError(f"{path} is empty", fix="Download or export the model again.")
-        if path.suffix.lower() == ".onnxtxt":
+        if is_text(path):
             return _parse_text(path)
         with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
             return _parse_binary(path, data)
@@ -182,3 +182,7 @@ def _stored_bytes(data: mmap.mmap, start: int, end: int) -> _Field | None:
         return fields[wire.Tensor.RAW_DATA][-1]  # Protobuf keeps the last of several.
     pieces = fields.get(_FIELDS_LIKE_RAW_DATA.get(integer(wire.Tensor.DATA_TYPE), 0), [])
     return pieces[0] if len(pieces) == 1 else None
+
+
+def is_text(path: Path) -> bool:
+    return path.suffix.lower() == ".onnxtxt"

@@ -9,7 +9,7 @@ from graphgear.files.staging import write_text
 from graphgear.ir.arguments import require_choice
 from graphgear.ir.printer import Detail, to_text
 from graphgear.onnx_io.dumps import require_within, write_dump
-from graphgear.onnx_io.text import is_text
+from graphgear.onnx_io.files import is_text
 
 
 def dump(

@@ -14,10 +14,6 @@ _MAX_BYTES = 64 << 20
 _BINARY = "Give the path the suffix .onnx."
 
 
-def is_text(path: Path) -> bool:
-    return path.suffix.lower() == ".onnxtxt"
-
-
 def write_as_text(path: Path, pieces: Pieces, keep: Iterable[Path]) -> int:
     """Return the bytes written. onnx's printer cannot spell every model, so the text is read back first."""
     if size_of(pieces) > _MAX_BYTES:

@@ -14,7 +14,8 @@ from graphgear.ir.conformance import TypeCheck
 from graphgear.ir.verifier import refuse_invalid, verify
 from graphgear.onnx_io.checking import UNCHECKED, output_types_by_onnx
 from graphgear.onnx_io.encoder import EncodedGraph
-from graphgear.onnx_io.text import is_text, write_as_text
+from graphgear.onnx_io.files import is_text
+from graphgear.onnx_io.text import write_as_text
 from graphgear.onnx_io.writer import encode_program, model_fields, model_pieces, write_model
 from graphgear.operators.table import is_known
 from graphgear.passes.inlining import inline_calls

@@ -36,15 +36,6 @@ def pad_feeds(
     return padded
 
 
-def crop_outputs(outputs: Mapping[str, Any], axes: Sequence[PaddedAxis], sizes: Sequence[int]) -> dict[str, Any]:
-    """Cut outputs back to a request in which each of `axes` had the size in `sizes`."""
-    cut = dict(outputs)
-    for axis, size in zip(axes, sizes):
-        for crop in axis.crops:
-            cut[crop.output] = span(cut[crop.output], crop.axis, 0, cropped_size(crop, size))
-    return cut
-
-
 def leading_corner(array: Array, sizes: Mapping[int, int]) -> Array:
     """An array cut to these sizes on some axes."""
     corner = array[tuple(slice(sizes.get(axis)) for axis in range(array.ndim))] if sizes else array

@@ -10,6 +10,7 @@ from typing import Any
 import onnx
 from google.protobuf.message import EncodeError
 
+from graphgear.base.wording import one_line
 from graphgear.core.analyses import all_nodes, needed_nodes
 from graphgear.core.graph import Graph
 from graphgear.core.program import Program
@@ -38,7 +39,7 @@ def run_as_written(model: Path | onnx.ModelProto, outputs: Sequence[str]) -> Run
         try:
             return dict(zip(outputs, session.run(outputs, feeds)))
         except EngineFailed as error:
-            raise RunError(" ".join(str(error).split())[:400]) from error
+            raise RunError(one_line(error)[:400]) from error
 
     return run
 

@@ -18,7 +18,7 @@ from graphgear.core.program import Program
 from graphgear.errors import RunError, UsageError
 from graphgear.interpreting.interpreter import Interpreter
 from graphgear.ir.clones import clone
-from graphgear.onnx_io.files import read_model
+from graphgear.onnx_io.files import is_text, read_model
 from graphgear.onnx_io.loading import load
 from graphgear.passes.extracting import choose_outputs
 from graphgear.passes.specialiser import FoldOptions, Specialiser
@@ -141,7 +141,7 @@ def _reference(
     if isinstance(original, onnx.ModelProto):
         return run_as_written(original, outputs)
     path = Path(original).expanduser()
-    return run_as_written(read_model(path) if path.suffix.lower() == ".onnxtxt" else path, outputs)
+    return run_as_written(read_model(path) if is_text(path) else path, outputs)
 
 
 def _with_overridden_sizes(program: Program, plan: Plan, sample: Mapping[str, Any] | None) -> Run:

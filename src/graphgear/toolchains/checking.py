@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from graphgear.base.wording import one_line
 from graphgear.core.types import TensorType
 from graphgear.engines.isolated_session import IsolatedSession
 from graphgear.engines.messages import EngineFailed
@@ -45,7 +46,7 @@ def made_up_sample(model: Path) -> dict[str, Any]:
                 return feeds
             usable.append(feeds)
         except EngineFailed as error:
-            refusal = " ".join(str(error).split())
+            refusal = one_line(error)
     if not usable:
         raise UsageError(
             f"{model.name} does not run on made-up inputs: {refusal:.300}", fix="Give requests that reach it."

@@ -6,7 +6,7 @@ from typing import Self
 
 import onnx
 
-from graphgear.core.graph import ABSENT, Graph, Node, Value
+from graphgear.core.graph import ABSENT, Graph, Node, Value, without_trailing_gaps
 from graphgear.core.labels import NO_LABEL, Label
 from graphgear.core.op import Op
 from graphgear.core.program import DEFAULT_OPSET, Program
@@ -16,12 +16,12 @@ from graphgear.ir.builder import Builder
 from graphgear.ir.edits import Edit
 from graphgear.ir.replacing import take_over
 from graphgear.ir.typed import result_types
+from graphgear.operators.signatures import Signatures
 from graphgear.passes.definitions import definition
 from graphgear.passes.opsets import rules
 from graphgear.passes.opsets.onnx_converter import converted_by_onnx
 from graphgear.passes.opsets.schemas import (
     Inexpressible,
-    default_of,
     fault_at,
     next_change,
     result_fault_at,
@@ -111,9 +111,7 @@ class _Converter(Builder):
     def apply(
         self, op: Op, inputs: list[Value], label: Label = NO_LABEL, like: Sequence[Value] = ()
     ) -> Sequence[Value]:
-        inputs = list(inputs)
-        while inputs and inputs[-1] is ABSENT:
-            inputs.pop()
+        inputs = without_trailing_gaps(inputs)
         there = schema_at(op.kind, self._target)
         if self._target < self._opset and (there is None or there.deprecated):
             return self._spell_out(op, inputs)
@@ -138,9 +136,8 @@ class _Converter(Builder):
         if not op.bodies and (older >= _NEWEST_REVIEWED or op.kind in _CHANGED_IN_MEANING):
             return self._ask_onnx(op, inputs, older)
         added = [name for name in op.attrs if name not in schema_at(op.kind, older).attributes]
-        plain = op.with_attrs(
-            **{name: None for name in added if op.attrs[name] == default_of(op.kind, older + 1, name)}
-        )
+        defaults = Signatures({"": older + 1}).defaults(op)
+        plain = op.with_attrs(**{name: None for name in added if op.attrs[name] == defaults.get(name)})
         fault = fault_at(older, plain, inputs)
         if fault is None:
             return self._at(older).apply(plain, inputs)

@@ -9,8 +9,6 @@ import onnx
 from graphgear.core.graph import ABSENT, Value
 from graphgear.core.op import Op
 from graphgear.core.types import OptionalType, SequenceType, TensorType, Type, dtype_name
-from graphgear.onnx_io.files import WeightFiles
-from graphgear.onnx_io.tensors import read_attribute
 from graphgear.operators.signatures import allowed_types
 
 _OPTIONAL = onnx.defs.OpSchema.FormalParameterOption.Optional
@@ -33,12 +31,6 @@ def next_change(kind: str, opset: int, target: int) -> int | None:
         if getattr(schema_at(kind, other), "since_version", None) != now:
             return other
     return None
-
-
-def default_of(kind: str, opset: int, attribute: str) -> Any:
-    declared = schema_at(kind, opset).attributes.get(attribute)
-    has_default = declared is not None and declared.default_value.name
-    return read_attribute(declared.default_value, WeightFiles(None)) if has_default else None
 
 
 def fault_at(opset: int, op: Op, inputs: Sequence[Value]) -> str | None:
