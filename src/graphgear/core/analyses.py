@@ -149,7 +149,8 @@ def definition_of(value: Value) -> Node | None:
 
 
 def _operand_graphs(graph: Graph) -> list[Graph]:
-    return [value for node in graph.readers() for value in node.inputs if type(value) is Graph]
+    readers = graph.readers() if graph.may_read_graphs else []
+    return [value for node in readers for value in node.inputs if type(value) is Graph]
 
 
 def _captures(graph: Graph) -> dict[Value, None]:

@@ -24,6 +24,9 @@ POSITION_GAP: Final = 1 << 20
 now: Final = count().__next__
 """A number above all that it gave before. By it a transaction tells what was made after it began."""
 
+_NOT_RECORDED: Final[dict["Node", None]] = {}
+"""In place of the users of a value that all programs share. It stays empty."""
+
 
 class Use(NamedTuple):
     node: "Node"
@@ -49,7 +52,8 @@ class Value:
         self.producer = producer
         self.layout = layout
         """A letter for each axis, as in "NCHW", or "" if none is recorded."""
-        self._users: dict[Node, None] | None = {}
+        # Most values have one user. A dict for each would be a fifth of all that Python's collector has to scan.
+        self._users: Node | dict[Node, None] | None = None
 
     @property
     def users(self) -> list["Node"]:
@@ -57,7 +61,7 @@ class Value:
 
         Constants are shared between programs and so record no users: ask `users(constant, graph)`.
         """
-        return list(self._users or ())
+        return [self._users] if isinstance(self._users, Node) else list(self._users or ())
 
     @property
     def uses(self) -> list[Use]:
@@ -67,13 +71,34 @@ class Value:
     def is_used(self) -> bool:
         return bool(self._users)
 
+    @property
+    def records_users(self) -> bool:
+        return self._users is not _NOT_RECORDED
+
+    def _has_user(self, node: "Node") -> bool:
+        return node in self._users if isinstance(self._users, dict) else node is self._users
+
+    def _add_user(self, node: "Node") -> None:
+        if self._users is None:
+            self._users = node
+        elif isinstance(self._users, Node):
+            self._users = {self._users: None, node: None}
+        elif self._users is not _NOT_RECORDED:
+            self._users[node] = None
+
+    def _remove_user(self, node: "Node") -> None:
+        if self._users is node:
+            self._users = None
+        elif isinstance(self._users, dict):
+            self._users.pop(node, None)
+
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name}{f': {self.type}' if self.type else ''}>"
 
 
 ABSENT: Final = Value("")
 """Stands in the slot of an optional input that is left out."""
-ABSENT._users = None
+ABSENT._users = _NOT_RECORDED
 
 
 def without_trailing_gaps(inputs: Sequence[Value]) -> list[Value]:
@@ -98,7 +123,8 @@ class Constant(Value):
     def __init__(self, tensor: Tensor, name: str = "") -> None:
         self.name = name
         self.type = tensor.type
-        self.graph = self.producer = self._users = None
+        self.graph = self.producer = None
+        self._users = _NOT_RECORDED
         self.layout = ""
         self.tensor = tensor
 
@@ -142,8 +168,10 @@ class Node:
         # Above the position of all that the node depends on. Equal positions are ordered by the serial number.
         self._position = self._serial = graph._end = graph._end + POSITION_GAP
         for value in inputs:
-            if value._users is not None:
-                value._users[self] = None
+            if value._users is None:  # The usual cases are spared a call.
+                value._users = self
+            elif value._users is not _NOT_RECORDED:
+                value._add_user(self)
 
     @property
     def kind(self) -> str:
@@ -193,10 +221,15 @@ _ORDER_KEY = attrgetter("_position", "_serial")
 class Graph(Value):
     """A function, and a value that nodes can take as an input. It may capture values of the graphs around it."""
 
-    __slots__ = ("_birth", "_end", "_members", "_order", "flags", "notes", "parameters", "ports", "result")
+    __slots__ = (
+        "_birth", "_end", "_members", "_order", "flags", "may_read_graphs", "notes", "parameters", "ports", "result",
+    )  # fmt: skip
 
     def __init__(self, name: str, parent: "Graph | None" = None) -> None:
         super().__init__(name, None, parent)
+        self._users = {}  # So that each user is added by `_add_user`.
+        self.may_read_graphs = False
+        """False until one of its nodes is given a graph as an input. Most never are, and need not be searched."""
         self._birth = now()
         self._end = 0
         self._members: dict[Node, None] = {}
@@ -241,6 +274,10 @@ class Graph(Value):
         """Everything in the graph that reads a value: its nodes, its parameters' defaults and its result."""
         return [*self.nodes, *(parameter._default for parameter in self.parameters if parameter._default), self.result]
 
+    def _add_user(self, node: Node) -> None:
+        super()._add_user(node)
+        node.graph.may_read_graphs = True
+
     # The three methods below build a graph front to back. They check nothing and cannot be undone.
 
     def add_parameter(self, name: str, type_: Type | None = None, notes: Notes = NO_NOTES) -> Parameter:
@@ -272,5 +309,4 @@ class Graph(Value):
         self.result.inputs = list(outputs)
         self.ports = tuple(ports) or tuple(Port(value.name) for value in outputs)
         for value in outputs:
-            if value._users is not None:
-                value._users[self.result] = None
+            value._add_user(self.result)

@@ -198,7 +198,7 @@ class Edit(Transaction):
     def replace_uses(self, old: Value, new: Value, users: Iterable[Node] | None = None) -> None:
         """Make `users` read `new` for `old`. By default that is every user but the node that makes `new`."""
         if users is None:
-            if old._users is None:
+            if not old.records_users:
                 raise EditError("a constant does not know its users", fix="Pass users=ir.users(constant, graph).")
             users = [user for user in old.users if user is not new.producer]
         earlier: dict[Node, Earlier] = {}

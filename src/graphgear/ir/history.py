@@ -66,5 +66,5 @@ def forget_orphans(undone: Sequence[Change], began: int) -> None:
             family = {graph for graph in reachable_graphs(start) if graph._birth > began}
             for node in [node for graph in unused_graphs(start) if graph in family for node in graph.readers()]:
                 for value in node.inputs:
-                    if value._users is not None and (value if isinstance(value, Graph) else value.graph) not in family:
-                        value._users.pop(node, None)
+                    if (value if isinstance(value, Graph) else value.graph) not in family:
+                        value._remove_user(node)

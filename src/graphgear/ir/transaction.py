@@ -242,12 +242,11 @@ def _move(node: Node, position: int) -> None:
 def _set_inputs(node: Node, inputs: list[Value]) -> None:
     kept = set(inputs)
     for value in node.inputs:
-        if value._users is not None and value not in kept:
-            value._users.pop(node, None)
+        if value not in kept:
+            value._remove_user(node)
     node.inputs = inputs
     for value in inputs:
-        if value._users is not None:
-            value._users[node] = None
+        value._add_user(node)
 
 
 def _link(node: Node) -> None:
@@ -260,5 +259,4 @@ def _unlink(node: Node) -> None:
     del node.graph._members[node]
     node.graph._order = None
     for value in node.inputs:
-        if value._users is not None:
-            value._users.pop(node, None)
+        value._remove_user(node)

@@ -85,7 +85,7 @@ def _stale_users(value: Value) -> Iterator[str]:
 
 def _read_faults(node: Node, parameters: set[Value], captures: dict[Graph, list[Value]]) -> Iterator[str]:
     for operand in node.inputs:
-        if operand._users is not None and node not in operand._users:
+        if operand.records_users and not operand._has_user(node):
             yield f'is not recorded as a user of "{operand.name}"'
         for value in captures[operand] if isinstance(operand, Graph) else [operand]:
             if value.graph is not node.graph:
