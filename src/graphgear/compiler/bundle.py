@@ -7,10 +7,10 @@ from pathlib import Path
 import msgspec
 
 from graphgear.compiler.cutting import cut_gear
-from graphgear.compiler.findings import count_operators
+from graphgear.compiler.findings import by_operator
 from graphgear.compiler.joining import Member, can_be_joined, join_blocks
 from graphgear.compiler.linking import link_sections
-from graphgear.compiler.nodes import is_heavy, is_light, is_static_graph
+from graphgear.compiler.nodes import Census, is_light
 from graphgear.compiler.overwriting import require_replaceable
 from graphgear.compiler.placement import Placer
 from graphgear.compiler.runtime_quirks import FIRST_OPSET_WITH_UNEQUAL_BRANCHES
@@ -104,21 +104,20 @@ class _BundleWriter:
             return link_sections(gear, sections, self._add_section)
         return cut_gear(gear, self, self._placer)
 
-    def add_block(self, graph: Graph, *, is_whole_gear: bool, on_host: bool = False) -> int:
+    def add_block(self, block: Census, *, is_whole_gear: bool, on_host: bool = False) -> int:
         """Equal blocks are stored once. The encoder gives a weight the same name in all, so their nodes tell."""
-        encoded = self.encoder.encode(graph, is_interface=is_whole_gear, with_defaults=False)
+        encoded = self.encoder.encode(block.graph, is_interface=is_whole_gear, with_defaults=False)
         number = len(self.blocks) if is_whole_gear else self._block_numbers.setdefault(encoded.fields, len(self.blocks))
         if number == len(self.blocks):
             name = f"block-{number:03}.onnx"
             self.files[name] = self._model(encoded)
-            is_host = on_host and not any(map(is_heavy, graph.nodes))
-            is_static = is_static_graph(graph)
-            multiply_adds = self._tally.add_block(graph.nodes, is_static=is_static)
-            light = is_host or is_light(graph, encoded.initializers.values(), multiply_adds)
-            operators = count_operators([graph])
-            self.blocks.append(Block(name, encoded.inputs, encoded.outputs, operators, is_static, is_host, light))
-            if not light and can_be_joined(graph):
-                self._members.append(Member(number, graph, encoded))
+            is_host = on_host and not block.heavy_nodes
+            multiply_adds = self._tally.add_block(block)
+            light = is_host or is_light(block.graph, encoded.initializers.values(), multiply_adds)
+            operators = by_operator({op: len(nodes) for op, nodes in block.by_op.items()})
+            self.blocks.append(Block(name, encoded.inputs, encoded.outputs, operators, block.is_static, is_host, light))
+            if not light and can_be_joined(block.graph):
+                self._members.append(Member(number, block, encoded))
         return number
 
     def add_constant(self, constant: Constant) -> Data:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, Protocol
 
+from graphgear.compiler.nodes import Census
 from graphgear.compiler.placement import Place, Placer
 from graphgear.core.analyses import reachable_graphs, resolve_function
 from graphgear.core.graph import ABSENT, Constant, Graph, Node, Value
@@ -20,7 +21,7 @@ from graphgear.plan.schema import Branch, Code, Data, Jump, Return, Segment, Ste
 class Store(Protocol):
     """Takes the blocks and constants that a gear's code refers to."""
 
-    def add_block(self, graph: Graph, *, is_whole_gear: bool, on_host: bool = False) -> int:
+    def add_block(self, block: Census, *, is_whole_gear: bool, on_host: bool = False) -> int:
         """Return the block's number. A whole gear keeps the model's names for its inputs and outputs."""
 
     def add_constant(self, constant: Constant) -> Data: ...
@@ -33,12 +34,13 @@ def lowered(gear: Program) -> Program:
 
 
 def cut_gear(gear: Program, store: Store, placer: Placer, *, is_section: bool = False) -> Code:
-    is_straight = not any(is_host(op) or op.bodies for op in {node.op for node in gear.main.nodes})
-    if is_section or not is_straight or not placer.is_one_block(gear.main):
+    census = Census(gear.main)
+    is_straight = not any(is_host(op) or op.bodies for op in census.by_op)
+    if is_section or not is_straight or not placer.is_one_block(census):
         return _Cutter((gear if is_straight else lowered(gear)).main, store, placer).run()
     inputs = list(range(len(gear.main.parameters)))
     outputs = [len(inputs) + slot for slot in range(len(gear.main.outputs))]
-    step = Step("Run", [*inputs], outputs, store.add_block(gear.main, is_whole_gear=True))
+    step = Step("Run", [*inputs], outputs, store.add_block(census, is_whole_gear=True))
     return Code(len(inputs) + len(outputs), {}, [Segment("main", inputs, [step], Return(outputs))])
 
 
@@ -101,7 +103,7 @@ class _Cutter:
         if not outputs:
             return None
         block.finish([copier.values[value] for value in outputs])
-        number = self.store.add_block(block, is_whole_gear=False, on_host=on_host)
+        number = self.store.add_block(Census(block), is_whole_gear=False, on_host=on_host)
         return Step("Run", [*self._slots(inputs)], self._slots(outputs), number)
 
     def _exit(self, graph: Graph) -> Return | Jump | Branch:

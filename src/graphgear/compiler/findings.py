@@ -1,7 +1,7 @@
 """What specialising a gear left open, traced to the user's nodes."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 from onnx import TensorProto
@@ -71,19 +71,19 @@ def source_node(node: Node) -> str:
 
 
 def count_operators(graphs: Sequence[Graph]) -> dict[str, int]:
+    return by_operator(Counter([node.op for graph in graphs for node in graph.nodes]))
+
+
+def by_operator(op_counts: Mapping[Op, int]) -> dict[str, int]:
     counts: Counter[str] = Counter()
-    for op, count in Counter([node.op for graph in graphs for node in graph.nodes]).items():
-        counts[_shown(op)] += count
+    for op, count in op_counts.items():
+        counts[op.kind.removeprefix("graphgear.")] += count
     return dict(sorted(counts.items()))
 
 
 def weight_bytes(graphs: Sequence[Graph]) -> int:
     tensors = {v.tensor for graph in graphs for node in graph.readers() for v in node.inputs if type(v) is Constant}
     return sum(tensor.nbytes for tensor in tensors)
-
-
-def _shown(op: Op) -> str:
-    return op.kind.removeprefix("graphgear.")
 
 
 def _is_first_cause(node: Node, value: Value) -> bool:

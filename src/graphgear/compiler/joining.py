@@ -12,6 +12,7 @@ from typing import NamedTuple
 import onnx
 from onnx import TensorProto, helper
 
+from graphgear.compiler.nodes import Census
 from graphgear.core.graph import Constant, Graph, Node, Value, element_type
 from graphgear.core.tensor import Tensor
 from graphgear.core.types import TensorType, is_static, numpy_dtype
@@ -29,7 +30,7 @@ _CONVOLUTIONS = ("Conv", "com.microsoft.FusedConv")
 
 class Member(NamedTuple):
     block: int
-    graph: Graph
+    census: Census
     encoded: EncodedGraph
 
 
@@ -59,12 +60,10 @@ def _own_weights(members: Sequence[Member]) -> set[str]:
     quantised: set[str] = set()
     kernels: dict[str, Tensor] = {}
     repeated_bytes = 0
-    for _, graph, encoded in members:
-        nodes = graph.nodes
-        quantising = {op for op in {node.op for node in nodes} if operator_of(op).quantises}
-        convolutions = [node for node in nodes if node.op.kind in _CONVOLUTIONS and _rank(node.inputs[1]) == 4]
-        quantised.update(_weights_of([node for node in nodes if node.op in quantising], encoded))
-        for name, tensor in _weights_of(convolutions, encoded).items():
+    for _, census, encoded in members:
+        quantised.update(_weights_of(census.nodes_where(lambda op: operator_of(op).quantises), encoded))
+        convolutions = census.nodes_where(lambda op: op.kind in _CONVOLUTIONS)
+        for name, tensor in _weights_of([node for node in convolutions if _rank(node.inputs[1]) == 4], encoded).items():
             repeated_bytes += tensor.nbytes if name in kernels else 0
             kernels[name] = tensor
     return quantised if repeated_bytes > _MAX_REPEATED_KERNEL_BYTES else quantised | kernels.keys()
@@ -85,7 +84,7 @@ class _Joiner:
         self._domains: set[str] = set()
 
     def add(self, member: Member) -> JoinedBlock:
-        block, graph, encoded = member
+        block, graph, encoded = member.block, member.census.graph, member.encoded
         head, tail, idle = onnx.GraphProto(name=_OURS), onnx.GraphProto(), onnx.GraphProto(name=_OURS)
         inputs = self._shared_inputs(graph.parameters)
         for shared, name, parameter in zip(inputs, encoded.inputs, graph.parameters):

@@ -1,8 +1,11 @@
 """Whether nodes are static, and whether they do much work."""
 
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from functools import cached_property
 
 from graphgear.core.graph import ABSENT, Graph, Node, Value
+from graphgear.core.op import Op
 from graphgear.core.tensor import Tensor
 from graphgear.core.types import TensorType, is_static
 from graphgear.operators.table import operator_of
@@ -16,19 +19,30 @@ def is_static_node(node: Node) -> bool:
     return _has_constant_sizing(node) and all(is_static(value.type) for value in values_of(node))
 
 
-def is_static_graph(graph: Graph) -> bool:
-    """Whether each node is static. Layers repeat, so it first looks at each type and each operator once."""
-    nodes = graph.nodes
-    types = {value.type for node in nodes for value in node.outputs} | {each.type for each in graph.parameters}
-    if not all(map(is_static, types)):
-        return all(map(is_static_node, nodes))
-    with_sizing = {op for op in {node.op for node in nodes} if operator_of(op).sizing}
-    return all(_has_constant_sizing(node) for node in nodes if node.op in with_sizing)
+class Census:
+    """A graph's nodes by their op. Layers repeat, so what is asked of each op is asked of few."""
 
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.by_op: defaultdict[Op, list[Node]] = defaultdict(list)
+        for node in graph.nodes:
+            self.by_op[node.op].append(node)
 
-def heavy_nodes(nodes: Sequence[Node]) -> list[Node]:
-    heavy = {op for op in {node.op for node in nodes} if operator_of(op).multiply_adds is not None}
-    return [node for node in nodes if node.op in heavy]
+    def nodes_where(self, is_wanted: Callable[[Op], object]) -> list[Node]:
+        return [node for op, nodes in self.by_op.items() if is_wanted(op) for node in nodes]
+
+    @property
+    def heavy_nodes(self) -> list[Node]:
+        return self.nodes_where(lambda op: operator_of(op).multiply_adds)
+
+    @cached_property
+    def is_static(self) -> bool:
+        """Whether each node is."""
+        nodes, parameters = self.graph.nodes, self.graph.parameters
+        types = {value.type for node in nodes for value in node.outputs} | {each.type for each in parameters}
+        if not all(map(is_static, types)):
+            return all(map(is_static_node, reversed(nodes)))  # A size that is open mostly stays so to the end.
+        return all(map(_has_constant_sizing, self.nodes_where(lambda op: operator_of(op).sizing)))
 
 
 def is_heavy(node: Node) -> bool:

@@ -8,8 +8,8 @@ from enum import IntEnum
 from onnx import TensorProto
 
 from graphgear.base.limits import DEFAULT_FOLD_LIMIT
-from graphgear.compiler.nodes import is_heavy, is_static_graph, is_static_node, values_of
-from graphgear.core.graph import Constant, Graph, Node, Parameter, Value
+from graphgear.compiler.nodes import Census, is_heavy, is_static_node, values_of
+from graphgear.core.graph import Constant, Node, Parameter, Value
 from graphgear.core.types import TensorType, Type, is_tracked
 from graphgear.interpreting.host import is_host
 from graphgear.operators.table import has_own_stream, is_known
@@ -34,17 +34,17 @@ class Placer:
     target: Target | None
     with_host_blocks: bool
 
-    def is_one_block(self, graph: Graph) -> bool:
+    def is_one_block(self, census: Census) -> bool:
         """Needs: the graph has no control flow."""
         if not self.with_host_blocks:
             return True
-        nodes = graph.nodes
-        if any(has_own_stream(op) or not is_known(op) for op in {node.op for node in nodes}):
+        if any(has_own_stream(op) or not is_known(op) for op in census.by_op):
             return False
+        nodes = census.graph.nodes
         if self.target is not None and (any(map(self.target.refuses, nodes)) or _work_on_sizes(nodes)):
             return False
         types = {value.type for node in nodes for value in node.inputs + node.outputs}
-        return not any(map(_is_text, types)) and is_static_graph(graph)
+        return not any(map(_is_text, types)) and census.is_static
 
     def turns(self, nodes: Sequence[Node]) -> list[tuple[Place, list[Node]]]:
         """The nodes in as few turns as their edges allow. Each runs in the first turn of its place that can have it."""

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from graphgear.compiler.findings import source_node
-from graphgear.compiler.nodes import heavy_nodes, is_heavy, is_static_node
+from graphgear.compiler.nodes import Census, is_heavy, is_static_node
 from graphgear.core.analyses import reachable_graphs
-from graphgear.core.graph import Node
+from graphgear.core.graph import Graph, Node
 from graphgear.errors import NotStaticError
 from graphgear.operators.call import AskOnnx, OpCall
 from graphgear.operators.table import operator_of
@@ -31,19 +31,19 @@ class WorkTally:
         self._doubtful: list[Sequence[Node]] = []
         """Nodes that are looked at only if all must be static."""
 
-    def add_block(self, nodes: Sequence[Node], *, is_static: bool) -> int:
+    def add_block(self, block: Census) -> int:
         """Return its multiply-adds. An accelerator takes a block whole, so none of them is static unless all are."""
         before = self.work.static + self.work.dynamic
-        for node in heavy_nodes(nodes):
-            self._count(node, is_static=is_static)
-        if not is_static:
-            self._doubtful.append(nodes)
+        for node in block.heavy_nodes:
+            self._count(node, is_static=block.is_static)
+        if not block.is_static:
+            self._doubtful.append(block.graph.nodes)
         return self.work.static + self.work.dynamic - before
 
-    def add_graph(self, nodes: Sequence[Node]) -> None:
-        for node in heavy_nodes(nodes):
+    def add_graph(self, graph: Graph) -> None:
+        for node in Census(graph).heavy_nodes:
             self._count(node, is_static=is_static_node(node))
-        self._doubtful.append(nodes)
+        self._doubtful.append(graph.nodes)
 
     def require_static(self) -> None:
         """Under masks a light node may run on the host, so only the heavy ones are judged."""
@@ -78,7 +78,7 @@ def tally_of_file(plan: Plan, gears: Sequence[Sequence[Section]]) -> WorkTally:
     variants = [variant.main for sections in gears for section in sections for variant in section.variants.values()]
     for main in dict.fromkeys(variants):
         for graph in reachable_graphs(main):
-            tally.add_graph(graph.nodes)
+            tally.add_graph(graph)
     return tally
 
 
