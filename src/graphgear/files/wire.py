@@ -64,7 +64,8 @@ def sized(field: int, payload: bytes) -> bytes:
 
 
 def text(field: int, string: str) -> bytes:
-    return sized(field, string.encode())
+    payload = string.encode()
+    return header(field, len(payload)) + payload
 
 
 def graph_attribute(name: str, graph: bytes) -> bytes:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import onnx
@@ -180,12 +180,13 @@ class Encoder:
             if op.domain == DOMAIN:
                 raise _not_onnx(f"it holds a {op.name} node")
             self._ops[op] = write_node(op).SerializeToString()
-        inputs, outputs = [names[value] for value in node.arguments], [names[value] for value in node.outputs]
-        extra = {} if notes is NO_NOTES else note_fields(notes)
-        # Protobuf reads two messages in a row as one.
-        return (
-            onnx.NodeProto(name=name or None, input=inputs, output=outputs, **extra).SerializeToString() + self._ops[op]
-        )
+        parts = [wire.text(wire.Node.INPUT, names[value]) for value in node.arguments]
+        parts += [wire.text(wire.Node.OUTPUT, names[value]) for value in node.outputs]
+        if name:
+            parts.append(wire.text(wire.Node.NAME, name))
+        if notes is not NO_NOTES:
+            parts.append(onnx.NodeProto(**note_fields(notes)).SerializeToString())
+        return b"".join(parts) + self._ops[op]  # Protobuf reads two messages in a row as one.
 
     def _node_with_bodies(self, node: Node, name: str, names: _Names) -> bytes:
         parts = [self._node(node, name, names)]
@@ -214,13 +215,18 @@ def _unique_node_names(nodes: list[Node]) -> list[str]:
 
 def _type_field(type_: Type | None) -> bytes:
     """Static tensor types are most of what differs between gears, and building a proto for each is slow."""
-    if not isinstance(type_, TensorType) or not type_.dtype or not type_.shape:
+    if not isinstance(type_, TensorType) or not type_.dtype or not (shape := type_.shape):
         proto = write_type(type_).SerializeToString()
     else:
-        dims = b"".join([wire.sized(wire.Type.DIM, wire.integer(wire.Type.DIM_VALUE, size)) for size in type_.shape])
+        dims = b"".join(map(_dim_field, shape))
         tensor = wire.integer(wire.Type.DTYPE, type_.dtype) + wire.sized(wire.Type.SHAPE, dims)
         proto = wire.sized(wire.Type.TENSOR, tensor)
     return proto and wire.sized(wire.ValueInfo.TYPE, proto)
+
+
+@lru_cache(4096)
+def _dim_field(size: int) -> bytes:
+    return wire.sized(wire.Type.DIM, wire.integer(wire.Type.DIM_VALUE, size))
 
 
 def _not_onnx(reason: str) -> ModelError:

@@ -24,7 +24,10 @@ def is_less(small: Size, large: Size) -> bool:
 
 def differ(one: Size, other: Size) -> bool:
     """Whether the two are unequal for all values of the symbols."""
-    return one != other and (is_less(one, other) or is_less(other, one))
+    if one == other:
+        return False
+    gap = one - other
+    return is_at_most(1, gap) or is_at_most(gap, -1)
 
 
 def _is_never_negative(size: Size, depth: int) -> bool:

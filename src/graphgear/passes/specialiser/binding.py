@@ -1,7 +1,9 @@
 """A gear as a binding of symbols: most nodes keep what the symbolic walk found, with numbers put into their types."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import cache
+from typing import Any
 
 from graphgear.core.graph import Graph, Node, Value
 from graphgear.core.types import TensorType, Type, is_static
@@ -28,7 +30,8 @@ class Settled:
             for axis, size in enumerate(parameter.type.dims or ())
             if isinstance(size, Expr) and size.atom is not None
         }
-        self._types: dict[Node, tuple[Type | None, ...]] = {}
+        self._nodes: defaultdict[tuple[Any, ...], list[Node]] = defaultdict(list)
+        """By the types of their results, of which there are few, as layers repeat."""
         self._requirements: set[Requirement] = set()
         self.foreseen: set[Node] = set()
         """The nodes whose results' sizes the inputs' sizes give, whether they are settled or not."""
@@ -46,7 +49,7 @@ class Settled:
             if outcome is None or not outcome.holds_for_numbers or not data.issuperset(node.outputs):
                 continue
             if node in self.foreseen and all(map(is_plain, given)):
-                self._types[node] = tuple([value.type for value in node.outputs])
+                self._nodes[tuple([value.type for value in node.outputs])].append(node)
                 self._requirements.update(outcome.requirements)
 
     def at(self, shapes: Mapping[str, Sequence[int]]) -> dict[Node, Types]:
@@ -57,13 +60,13 @@ class Settled:
         def number(size: Size) -> Size:
             return substitute(size, values)
 
-        @cache
-        def bound(types: tuple[TensorType, ...]) -> Types:
-            return [TensorType(type_.dtype, tuple(map(number, type_.dims or ()))) for type_ in types]
-
         if not all(requirement.holds(number) for requirement in self._requirements):
             return {}
-        return {node: bound(types) for node, types in self._types.items()}
+        found: dict[Node, Types] = {}
+        for types, nodes in self._nodes.items():
+            bound = [TensorType(type_.dtype, tuple(map(number, type_.dims or ()))) for type_ in types]
+            found |= dict.fromkeys(nodes, bound)
+        return found
 
     def _is_plain(self, type_: Type | None) -> bool:
         """A tensor that is never empty, and whose sizes the inputs' sizes give."""
