@@ -37,23 +37,24 @@ class Failed(Exception):
 
 
 def cpu_seconds(work: Callable[[], object], output_folder: Path | None = None) -> float:
-    """The best of three runs. Nothing that one run made is alive in the next, or is in the output folder.
+    """The best of three runs."""
+    return min(cpu_seconds_once(work, output_folder) for _ in range(3))
+
+
+def cpu_seconds_once(work: Callable[[], object], output_folder: Path | None = None) -> float:
+    """Nothing that an earlier run made is alive, or is in the output folder.
 
     A run that needs graphgear's worker process pays for all of its life, imports included.
     """
-    times = []
-    for _ in range(3):
-        if output_folder is not None:
-            shutil.rmtree(output_folder, ignore_errors=True)
-            output_folder.mkdir()
-        gc.collect()
-        stop_worker()
-        start = _cpu_clock()
-        result = work()
-        stop_worker()  # A child's time is counted once it has ended.
-        times.append(_cpu_clock() - start)
-        del result
-    return min(times)
+    if output_folder is not None:
+        shutil.rmtree(output_folder, ignore_errors=True)
+        output_folder.mkdir()
+    gc.collect()
+    stop_worker()
+    start = _cpu_clock()
+    _kept_until_the_clock_is_read = work()
+    stop_worker()  # A child's time is counted once it has ended.
+    return _cpu_clock() - start
 
 
 def in_turns(*works: Callable[[], object], rounds: int) -> list[float]:

@@ -1,16 +1,19 @@
 """Many nodes, many bytes, many requests, and the time to start."""
 
+import io
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
+from contextlib import redirect_stdout
 from pathlib import Path
 
 import numpy as np
 import onnx
 from onnx import TensorProto, helper
 
-from benchmarks.measuring import Row, cpu_seconds, isolated, peak_bytes
+from benchmarks.measuring import Row, cpu_seconds, cpu_seconds_once, isolated, peak_bytes
 
 _SIDE = 2500
 _LAYER_BYTES = 4 * _SIDE * _SIDE
@@ -19,18 +22,11 @@ _LAYER_BYTES = 4 * _SIDE * _SIDE
 def node_rows() -> list[Row]:
     with tempfile.TemporaryDirectory() as folder:
         paths = [isolated(_write_layers, Path(folder, f"{nodes}.onnx"), nodes) for nodes in (10_000, 100_000)]
-        # In turns, so that a slow spell of the machine falls on both.
-        small, large = np.min([[isolated(_compile_seconds, path) for path in paths] for _ in range(3)], axis=0)
+        by_command, from_python = (isolated(_seconds_by_size, way, *paths) for way in (_by_command, _from_python))
         ours, theirs = isolated(_clone_seconds, paths[1])
     return [
-        Row(
-            "Compiling 100,000 nodes against 10,000",
-            large / small,
-            "x",
-            None,
-            13,
-            f"{large:.2f} s against {small:.2f} s",
-        ),
+        _growth("Compiling 100,000 nodes against 10,000, with the command", *by_command, at_most=13),
+        _growth("The same from Python, where the collector is left as it is", *from_python, at_most=None),
         Row(
             "Cloning 100,000 nodes against onnx-ir",
             theirs / ours,
@@ -130,11 +126,36 @@ def _save(path: Path, nodes: list[onnx.NodeProto], weights: list[TensorProto], w
     return path
 
 
-def _compile_seconds(path: Path) -> float:
+def _growth(what: str, small: float, large: float, at_most: float | None) -> Row:
+    return Row(what, large / small, "x", None, at_most, f"{large:.2f} s against {small:.2f} s")
+
+
+def _seconds_by_size(compile_: Callable[[Path, Path], object], small: Path, large: Path) -> tuple[float, float]:
+    """The mean of each. Ten small runs take turns with a large one, so both meet as many slow spells of the machine.
+
+    The best runs would not compare: a short one can fall wholly in a fast spell, and a long one cannot.
+    """
+    out = small.with_name("out")
+
+    def seconds(path: Path) -> float:
+        return cpu_seconds_once(lambda: compile_(path, out), out)
+
+    seconds(small)  # For the imports.
+    turns = [(np.mean([seconds(small) for _ in range(10)]), seconds(large)) for _ in range(5)]
+    return tuple(np.mean(turns, axis=0))
+
+
+def _by_command(path: Path, out: Path) -> None:
+    from graphgear.cli import graphgear
+
+    with redirect_stdout(io.StringIO()):
+        graphgear(["compile", str(path), "-o", str(out), "--dim", "rows=1,2"], standalone_mode=False)
+
+
+def _from_python(path: Path, out: Path) -> None:
     from graphgear import compile
 
-    out = path.with_name("out")
-    return cpu_seconds(lambda: compile(path, dims={"rows": [1, 2]}).save(out), out)
+    compile(path, dims={"rows": [1, 2]}).save(out)
 
 
 def _clone_seconds(path: Path) -> tuple[float, float]:

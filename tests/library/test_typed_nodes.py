@@ -45,6 +45,14 @@ def test_a_pass_runs_under_the_programs_own_interpreter_settings():
     assert seen == [(sys.getrecursionlimit(), gc.isenabled())]
 
 
+def test_the_command_leaves_the_collector_as_it_found_it(cli):
+    onnx.save(parse("g (float[n] x) => (float[n] y) { y = Neg(x) }"), "m.onnx")
+    before = gc.get_threshold()
+    cli("compile", "m.onnx", "-o", "out", "--dim", "n=2")
+    cli("compile", "m.onnx", "-o", "out", "--dim", "unknown=2", code=2)
+    assert gc.get_threshold() == before
+
+
 def test_calls_nest_deeper_than_pythons_stack_allows(tmp_path):
     depth = 450
     header = '<domain: "lab", opset_import: ["": 18, "lab": 1]>'

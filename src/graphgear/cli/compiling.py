@@ -1,6 +1,9 @@
 """`graphgear compile`: its flags, and the steps that it takes."""
 
+import gc
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -13,6 +16,20 @@ from graphgear.cli.running import DIFFERENT, print_verification
 from graphgear.cli.shape_flags import INPUT_FORMATS
 from graphgear.cli.terminal import PATH, json_option, print_json, progress_bar, say, warn
 from graphgear.errors import UsageError
+
+_NEW_OBJECTS_BETWEEN_COLLECTIONS = 100_000
+_YOUNG_COLLECTIONS_BETWEEN_OLDER = 100
+
+
+@contextmanager
+def _collecting_rarely() -> Iterator[None]:
+    """Python's collector scans a growing graph again and again. Only a command may change that: it owns its process."""
+    usual = gc.get_threshold()
+    gc.set_threshold(_NEW_OBJECTS_BETWEEN_COLLECTIONS, _YOUNG_COLLECTIONS_BETWEEN_OLDER)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
 
 
 # fmt: off
@@ -93,9 +110,10 @@ def compile_command(**given: Any) -> None:
     require_apart(output, inputs)
     sample = read_arrays(flags.sample) if flags.sample else None
     with progress_bar() as progress:
-        compiled = graphgear.compile(model, sample=sample, progress=progress, **compile_arguments(flags, model))
-        progress("writing", 0, 1)
-        written = compiled.save(output)
+        with _collecting_rarely():
+            compiled = graphgear.compile(model, sample=sample, progress=progress, **compile_arguments(flags, model))
+            progress("writing", 0, 1)
+            written = compiled.save(output)
         verification = graphgear.verify(model, output, sample=sample, progress=progress) if flags.verify else None
     if flags.report:
         from graphgear.reports.page import write_report
