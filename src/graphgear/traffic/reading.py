@@ -32,10 +32,10 @@ def read_traffic(path: Path) -> Traffic:
     except UnicodeError as error:
         raise TrafficError(f"{path} is not UTF-8 text", fix='Save it as "CSV UTF-8".') from error
     try:
-        names, sizes, counts = read_table(path, text)
+        names, table = read_table(path, text)
     except csv.Error as error:
         raise TrafficError(f"{path} is not a CSV file: {error}", fix=LAYOUT) from error
-    return _without_derived_columns(_with_inner_sizes_apart(_distinct(names, sizes, counts)))
+    return _without_derived_columns(_with_inner_sizes_apart(_distinct(names, table[:, :-1], table[:, -1])))
 
 
 def _with_inner_sizes_apart(traffic: Traffic) -> Traffic:
