@@ -114,6 +114,16 @@ def test_verify_accepts_what_a_loop_gathers_in_no_trips(cli):
     cli("compile", saved(parse(text, three=3), "m.onnx"), "-o", "out", "--dim", "n=4", "--verify")
 
 
+@pytest.mark.skipif(os.name == "nt", reason="it reads POSIX modes")
+@pytest.mark.parametrize("name", ["out.gears", "out.onnx"])
+def test_an_output_has_the_permissions_of_any_new_file_beside_it(tmp_path, name):
+    (tmp_path / "folder").mkdir()
+    (tmp_path / "file").touch()
+    graphgear.compile(lookup(), dims={"n": [2, 3]}).save(tmp_path / name)
+    for path in [tmp_path / name, *(tmp_path / name).glob("*")]:
+        assert path.stat().st_mode == (tmp_path / ("folder" if path.is_dir() else "file")).stat().st_mode
+
+
 def test_a_name_is_printed_in_a_code_page_that_lacks_its_letters(tmp_path):
     saved(parse('g (float[n] "\u8f93\u5165") => (float[n] y) { y = Neg("\u8f93\u5165") }'), tmp_path / "m.onnx")
     command = [sys.executable, "-m", "graphgear", "inspect", tmp_path / "m.onnx"]

@@ -1,6 +1,7 @@
 """A session leaves the process as it found it, and stands in for onnxruntime's in the clients that people use."""
 
 import gc
+import json
 import subprocess
 import sys
 import textwrap
@@ -77,9 +78,9 @@ def test_closing_or_dropping_a_session_ends_its_threads_without_the_collector(co
 
 
 def test_max_loaded_bounds_the_models_that_are_loaded(tmp_path):
-    apart = onnx.ModelProto.FromString(MODEL.SerializeToString())
-    apart.opset_import[0].version = 10  # Too old to be joined.
-    graphgear.compile(apart, dims={"rows": [1, 2, 3, 4]}).save(tmp_path / "out")
+    graphgear.compile(MODEL, dims={"rows": [1, 2, 3, 4]}).save(tmp_path / "out")
+    plan = json.loads((tmp_path / "out/plan.json").read_text())
+    (tmp_path / "out/plan.json").write_text(json.dumps(plan | {"joined": []}))  # So each block has its own session.
     before, wanted = threads(), {rows: noise(rows, 512) @ noise(512, 512) * 2 for rows in range(1, 5)}
     sessions = [
         graphgear.Session(tmp_path / "out", with_threads(2), max_loaded=2),

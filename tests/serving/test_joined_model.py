@@ -64,7 +64,7 @@ def test_it_is_no_block_and_holds_no_second_copy_of_the_weights(bundle):
     assert_serves(graphgear.Session(bundle))
 
 
-@pytest.mark.parametrize("opset", [11, 18])
+@pytest.mark.parametrize("opset", [7, 9, 10, 11, 18])
 @pytest.mark.parametrize("on_miss", ["error", "mask", "dynamic"])
 def test_any_number_of_gears_and_the_fallback_share_one_session(tmp_path, on_miss, opset):
     model, rows = parse(PRODUCT, opset, **WEIGHTS), range(2, 80, 2)
@@ -132,10 +132,3 @@ def test_a_damaged_entry_is_refused(bundle, damage, message):
     change_plan(bundle, lambda plan: damage(plan["joined"][0]))
     with pytest.raises(graphgear.BundleError, match=message):
         graphgear.Session(bundle)
-
-
-def test_blocks_of_an_opset_whose_if_needs_equal_shapes_are_not_joined(tmp_path):
-    model = parse(PRODUCT, 10, **WEIGHTS)
-    graphgear.compile(model, dims={"rows": [2, 4]}).save(tmp_path / "out")
-    assert "joined" not in plan_of(tmp_path / "out")
-    assert_serves(graphgear.Session(tmp_path / "out"), model)

@@ -13,7 +13,6 @@ from graphgear.compiler.linking import link_sections
 from graphgear.compiler.nodes import Census, is_light
 from graphgear.compiler.overwriting import require_replaceable
 from graphgear.compiler.placement import Placer
-from graphgear.compiler.runtime_quirks import FIRST_OPSET_WITH_UNEQUAL_BRANCHES
 from graphgear.compiler.static_work import WorkTally
 from graphgear.core.graph import Constant, Graph
 from graphgear.core.program import Program
@@ -133,9 +132,9 @@ class _BundleWriter:
         return Data(dtype.name, list(tensor.shape), self.weights.add(tensor))
 
     def join_blocks(self) -> list[Joined]:
-        if self.program.opsets.get("", 0) < FIRST_OPSET_WITH_UNEQUAL_BRANCHES:
+        if "" not in self.program.opsets:  # Then there is no If.
             return []
-        joined = list(join_blocks(self._members, self.weights))
+        joined = list(join_blocks(self._members, self.weights, self.program.opsets[""]))
         self.files |= {entry.file: self._model(graph) for entry, graph in joined}
         return [entry for entry, _ in joined]
 

@@ -13,6 +13,7 @@ import onnx
 from onnx import TensorProto, helper
 
 from graphgear.compiler.nodes import Census
+from graphgear.compiler.runtime_quirks import FIRST_OPSET_WITH_UNEQUAL_BRANCHES
 from graphgear.core.graph import Constant, Graph, Node, Value, element_type
 from graphgear.core.tensor import Tensor
 from graphgear.core.types import TensorType, is_static, numpy_dtype
@@ -42,10 +43,10 @@ def can_be_joined(graph: Graph) -> bool:
     )
 
 
-def join_blocks(members: Sequence[Member], weights: WeightFile) -> Iterator[tuple[Joined, EncodedGraph]]:
+def join_blocks(members: Sequence[Member], weights: WeightFile, opset: int) -> Iterator[tuple[Joined, EncodedGraph]]:
     """One model, unless protobuf cannot hold the blocks in one."""
     for number, group in enumerate(group for group in _within_limit(members) if len(group) > 1):
-        joiner = _Joiner(weights, _own_weights(group))
+        joiner = _Joiner(weights, _own_weights(group), opset)
         branches = [joiner.add(member) for member in group]
         # Not *.onnx, so that a tool which converts each such file of a bundle meets only blocks.
         yield Joined(f"joined-{number}.pb", branches, joiner.branches_read_weights), joiner.encoded()
@@ -72,7 +73,8 @@ def _own_weights(members: Sequence[Member]) -> set[str]:
 class _Joiner:
     """The blocks come from one encoder, so that one name always means the same weight."""
 
-    def __init__(self, weights: WeightFile, own_weights: set[str]) -> None:
+    def __init__(self, weights: WeightFile, own_weights: set[str], opset: int) -> None:
+        self._branches_must_look_alike = opset < FIRST_OPSET_WITH_UNEQUAL_BRANCHES
         self._own_weights = own_weights
         self.branches_read_weights = False
         self._weights = weights
@@ -93,9 +95,15 @@ class _Joiner:
         values = dict(zip(encoded.outputs, graph.outputs))
         outputs = {name: f"{_OURS}/block{block}/output{slot}" for slot, name in enumerate(values)}
         for name, value in values.items():
-            tail.output.append(_info(self._with_hidden_sizes(tail, name, value), value))
-            idle.initializer.append(_zeros(f"{outputs[name]}/nothing", element_type(value), [0] * _rank(value)))
-            idle.output.append(_of_any_size(f"{outputs[name]}/nothing", value))
+            nothing = f"{outputs[name]}/nothing"
+            idle.initializer.append(_zeros(nothing, element_type(value), [0] * _rank(value)))
+            hides_both = self._branches_must_look_alike and _rank(value) > 0
+            # An If allocates a result by the size that onnxruntime infers, which may be wrong where we know none.
+            hides_result = hides_both or not is_static(value.type)
+            tail.output.append(self._with_hidden_sizes(tail, name, value) if hides_result else _info(name, value))
+            idle.output.append(
+                self._with_hidden_sizes(idle, nothing, value) if hides_both else _of_any_size(nothing, value)
+            )
             self._root.output.append(_of_any_size(outputs[name], value))
         busy = [head.SerializeToString(), encoded.nodes, tail.SerializeToString(), self._own(encoded)]
         switch = self._input(f"{_OURS}/run{block}", TensorProto.BOOL, [])
@@ -125,13 +133,11 @@ class _Joiner:
             self._root.initializer.append(_zeros(name, dtype, default_shape))
         return name
 
-    def _with_hidden_sizes(self, branch: onnx.GraphProto, name: str, value: Value) -> str:
-        """An If allocates a result by the size that onnxruntime infers, which may be wrong where we know none."""
-        if is_static(value.type):
-            return name
-        copy_every_size = self._input(f"{_OURS}/zeros{_rank(value)}", TensorProto.INT64, [_rank(value)])
+    def _with_hidden_sizes(self, branch: onnx.GraphProto, name: str, like: Value) -> onnx.ValueInfoProto:
+        """A copy of which inference can tell no size, since the target of its Reshape is an input."""
+        copy_every_size = self._input(f"{_OURS}/zeros{_rank(like)}", TensorProto.INT64, [_rank(like)])
         branch.node.add(op_type="Reshape", input=[name, copy_every_size], output=[f"{_OURS}/hidden/{name}"])
-        return f"{_OURS}/hidden/{name}"
+        return _of_any_size(f"{_OURS}/hidden/{name}", like)
 
     def _own(self, encoded: EncodedGraph) -> bytes:
         """A branch's initializers. The root gets the others."""
