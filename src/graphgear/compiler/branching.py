@@ -9,6 +9,7 @@ from functools import reduce
 
 import numpy as np
 
+from graphgear.compiler.choice import Choice
 from graphgear.compiler.dispatch import Dispatch
 from graphgear.core.graph import Graph, Value, constant
 from graphgear.core.labels import Port
@@ -34,7 +35,7 @@ def add_branches(
         for gear, section in sections.items():
             for sizes, variant in section.variants.items():
                 inner = [inner_gears[gear, name][size] for name, size in zip(section.chosen_by, sizes)]
-                conditions.setdefault(variant.main, []).append(reduce(root.And, inner, dispatch.is_chosen(gear)))
+                conditions.setdefault(variant.main, []).append(reduce(root.And, inner, dispatch.choice.is_chosen(gear)))
                 names.setdefault(variant.main, "_".join([f"gear{gear + 1}", *map(str, sizes)]))
         inputs = {**values, **dispatch.inputs}
         # Small outputs first, as each If that is not chosen copies the one before it.
@@ -44,8 +45,8 @@ def add_branches(
             values |= branch.add(reduce(root.Or, conditions[graph]), inputs, values, opset)
         for gear, section in sections.items():
             for name, found in section.finds.items():
-                position = dispatch.inner_gear(values[name], found.name, found.gears)
-                inner_gears[gear, name] = {size: root.Equal(position, at) for at, size in enumerate(found.gears)}
+                choice = Choice.of_inner_size(root, values[name], found.name, found.gears)
+                inner_gears[gear, name] = {size: choice.is_chosen(index) for index, size in enumerate(found.gears)}
     return values
 
 

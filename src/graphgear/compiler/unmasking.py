@@ -5,6 +5,7 @@ from functools import reduce
 
 from onnx import TensorProto
 
+from graphgear.compiler.choice import checked_inner_size
 from graphgear.compiler.dispatch import BEYOND_ANY_END, Dispatch
 from graphgear.compiler.runtime_quirks import also_failing_on_openvino
 from graphgear.core.graph import Value
@@ -68,7 +69,7 @@ class Unmasking:
 
     def _within_gears(self, size: Value, name: str, largest: int) -> Value:
         b, reason = self._builder, f'the inner size "{name}" is past its largest gear, {largest}'
-        zero = b.Mul(self._dispatch.checked_inner_size(size, name, largest), 0)
+        zero = b.Mul(checked_inner_size(b, size, name, largest), 0)
         return also_failing_on_openvino(b, zero, b.Cast(b.Less(largest, size), to=TensorProto.INT64), reason)
 
     def _checks(self) -> list[Value]:
@@ -86,7 +87,7 @@ class Unmasking:
     def _of_chosen(self, by_gear: Sequence[Size]) -> Value:
         if len(set(by_gear)) == 1:
             return self._nodes.of(by_gear[0])
-        return self._dispatch.for_chosen(self._nodes.vector(by_gear))
+        return self._dispatch.choice.for_chosen(self._nodes.vector(by_gear))
 
     def _size(self, formula: schema.Formula) -> Size:
         return value_of(formula, self._symbols)

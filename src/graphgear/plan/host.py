@@ -3,7 +3,6 @@
 Each takes its inputs by position, None for an absent one, and its attributes by keyword. An empty optional is None.
 """
 
-from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from typing import Any
@@ -12,6 +11,7 @@ import numpy as np
 
 from graphgear.errors import NoGearError, RunError
 from graphgear.plan.data import Array
+from graphgear.plan.routes import VALUE, first_fit, inner_routes
 
 
 class PastLastGear(NoGearError):
@@ -107,9 +107,10 @@ def _content(optional: Any) -> Any:
 
 def choose_gear(size: Array, name: str, gears: Sequence[int]) -> int:
     """The position of the first gear that an inner size fits in."""
-    if size > gears[-1]:
+    route = first_fit(inner_routes(name, gears), {(name, VALUE): int(size)})
+    if route is None:
         raise PastLastGear(name, int(size), gears[-1])
-    return bisect_left(gears, size)
+    return route.gear
 
 
 def _fail(trigger: Any, message: str, node: str, is_check: int = 0) -> None:

@@ -3,6 +3,8 @@
 A request goes to the first route that takes all its sizes. On each padded axis where it is smaller than that gear, the
 inputs are filled up at the end and the outputs are cropped. An axis that has the gear's size is left alone.
 Under masks, each output is cut to the shape that its formulas give, whatever the request.
+
+An inner size chooses among its gears in the same way, by routes that have one place.
 """
 
 import math
@@ -16,8 +18,9 @@ Place = tuple[str, int]
 """An input's name and one of its axes."""
 
 VALUE = -1
-"""In the place of an axis: the value of a switch, which chooses the gear just as a size does."""
+"""In the place of an axis: the value of a switch or of an inner size, which chooses a gear just as a size does."""
 
+_FAR_BELOW_ZERO = -(1 << 30)
 _MAX_GEARS_SHOWN = 16
 
 
@@ -28,6 +31,9 @@ class Route:
     gear: int
     least: dict[Place, int]
     most: dict[Place, int]
+
+    def takes(self, sizes: Mapping[Place, int]) -> bool:
+        return all(self.least[place] <= size <= self.most[place] for place, size in sizes.items())
 
 
 @dataclass(frozen=True)
@@ -63,6 +69,16 @@ def route_table(plan: Plan) -> RouteTable:
     equal_places = [axis.places for axis in padded_axes] + [each.places for each in masked]
     pad_values = plan.padding.values if plan.padding else {}
     return RouteTable(list(routes[0].most), routes, equal_places, padded_axes, pad_values, plan.fallback is not None)
+
+
+def inner_routes(name: str, gears: Sequence[int]) -> list[Route]:
+    """A size that comes out negative takes the first, and is then refused by the requirements of the model."""
+    place = (name, VALUE)
+    return [Route(index, {place: _FAR_BELOW_ZERO}, {place: most}) for index, most in enumerate(gears)]
+
+
+def first_fit(routes: Sequence[Route], sizes: Mapping[Place, int]) -> Route | None:
+    return next((route for route in routes if route.takes(sizes)), None)
 
 
 def sizes_by_place(shapes: Mapping[str, Sequence[int]]) -> dict[Place, int]:

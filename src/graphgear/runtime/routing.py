@@ -12,7 +12,7 @@ from graphgear.plan.data import Array
 from graphgear.plan.formulas import is_met, number_of
 from graphgear.plan.host import choose_gear
 from graphgear.plan.padding import Seams, cropped_size, seams_of
-from graphgear.plan.routes import VALUE, Place, Route, route_table, sizes_by_place
+from graphgear.plan.routes import VALUE, Place, Route, first_fit, route_table, sizes_by_place
 from graphgear.plan.schema import GearMasks, Masking, Plan, Requirement, gear_shapes, show_shapes
 from graphgear.runtime.requests import RequestShapes
 
@@ -53,7 +53,7 @@ class Router:
         sizes |= {(name, VALUE): value for name, value in zip(self._plan.gears[0].switches, switches)}
         if list(sizes) != self.table.places or not self._is_consistent(sizes):
             return None
-        route = next((route for route in self.table.routes if _takes(route, sizes)), None)
+        route = first_fit(self.table.routes, sizes)
         if route is None:
             return self._split(sizes)
         masking, masks = self._plan.masking, self._plan.gears[route.gear].masks
@@ -96,14 +96,10 @@ class Router:
         return None
 
 
-def _takes(route: Route, sizes: Mapping[Place, int]) -> bool:
-    return all(route.least[place] <= size <= route.most[place] for place, size in sizes.items())
-
-
 def _parts(routes: list[Route], places: list[Place], sizes: Mapping[Place, int]) -> list[tuple[int, int]]:
     """Each is as long as a gear takes on one dimension, given the request's sizes on the others."""
     others, size = {place: size for place, size in sizes.items() if place not in places}, sizes[places[0]]
-    length = max((route.most[places[0]] for route in routes if _takes(route, others)), default=0)
+    length = max((route.most[places[0]] for route in routes if route.takes(others)), default=0)
     return [(start, start + length) for start in range(0, size, length)] if 0 < length < size else []
 
 
