@@ -143,6 +143,14 @@ def test_a_result_whose_size_is_not_known_is_not_left_padded(tmp_path):
         MaskedOutputs(tmp_path, model, {"n": 3})
 
 
+@pytest.mark.parametrize("node", ["GlobalAveragePool(x)", "ReduceMean<keepdims = 0>(x)"])
+def test_a_mean_of_more_elements_than_float16_can_count_is_right(tmp_path, node):
+    model = model_of("float[1, 2, h, w] x", f"y = {node}")
+    made = MaskedOutputs(tmp_path, model, {"h": 300, "w": 260})
+    for shape in (1, 1), (299, 7), (300, 260):
+        made.assert_answers({"x": noise(1, 2, *shape) + 3})
+
+
 def test_an_old_node_that_has_no_newer_form_is_named(tmp_path):
     with pytest.raises(UsageError, match=r"(?s)masks need opset 10.*Dropout"):
         MaskedOutputs(tmp_path, model_of("float[n] x", "kept, y = Dropout(x)", 7), {"n": 3})

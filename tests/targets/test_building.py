@@ -31,6 +31,13 @@ SINGULAR = """
         y = Neg(determinant)
     }"""
 
+POOLED = """
+    g (float[1, 1, h, w] x) => (float[1, 2, 1, 1] mean, float[1, 2, 1, 1] peak) {
+        features = Conv(x, w)
+        mean = GlobalAveragePool(features)
+        peak = ReduceMax(features, image)
+    }"""
+
 
 def centred():
     return parse(CENTRED, 18, w=noise(256, 256) / 16, rows=np.int64([0]))
@@ -126,3 +133,22 @@ def test_a_decoder_generates_from_a_state_on_the_emulator(tmp_path):
             "attention_mask": np.ones((1, seen), np.int64),
         }
         np.testing.assert_allclose(state.run(["logits"], feeds)[0], wanted, atol=HALF_PRECISION * np.abs(wanted).max())
+
+
+@pytest.mark.qnn
+@pytest.mark.parametrize(
+    ("gear", "requests"),
+    [((1, 2100), [(1, 2049), (1, 2051)]), ((300, 300), [(299, 257), (1, 1)])],
+    ids=["counts that float16 rounds", "an area that it cannot hold"],
+)
+def test_fillers_and_means_are_right_in_float16(tmp_path, gear, requests):
+    model = parse(POOLED, 18, w=np.float32([1, 0.5]).reshape(2, 1, 1, 1), image=np.int64([2, 3]))
+    bundle = compiled(tmp_path, model, "qnn", dims=dict(zip("hw", gear)), on_miss="mask")
+    blocks = graphgear.build(bundle, tmp_path / "out", separate=True).blocks
+    assert [block.on_cpu for block in blocks if block.verdict == "taken"] == [{}]
+    built = graphgear.Session(tmp_path / "out")
+    for shape in requests:
+        x = np.full((1, 1, *shape), -2, np.float32)
+        x[..., -1, -1] = -0.01  # The maximum shows whether the mask ends at this very element.
+        for found, wanted in zip(built.run(None, {"x": x}), run(model, {"x": x})):
+            np.testing.assert_allclose(found, wanted, rtol=HALF_PRECISION)

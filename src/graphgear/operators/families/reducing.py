@@ -36,6 +36,7 @@ from graphgear.sizes.conditions import at_most
 from graphgear.sizes.expressions import Size, bounds, product
 
 _FIRST_OPSET_WITH_ONE_SOFTMAX_AXIS = 13
+_LARGEST_FLOAT16 = 65504
 
 
 def reduced_axes(call: OpCall) -> list[int]:
@@ -100,6 +101,18 @@ def to_real_mean(m: Masks, mean: Value, buffer: Buffer, axes: Sequence[int]) -> 
     """The mean of the real elements, from that of a buffer with zeros in its padding. A sum could overflow float16."""
     if not m.padded_axes(buffer, axes):
         return mean
+    if len(axes) == 1 or math.prod(buffer.shape[axis] for axis in axes) <= _LARGEST_FLOAT16:
+        return _without_padding_counted(m, mean, buffer, axes)
+    # One axis at a time. In float16, as on an NPU, a mean over so many zeros could vanish, and its factor overflow.
+    value = buffer.value
+    for axis in reversed(axes):
+        value = reduce_buffer(m, "ReduceMean", value, [axis])
+        if m.padded_axes(buffer, [axis]):
+            value = _without_padding_counted(m, value, buffer, [axis])
+    return m.reshape(value, Buffer(mean, ()).shape)
+
+
+def _without_padding_counted(m: Masks, mean: Value, buffer: Buffer, axes: Sequence[int]) -> Value:
     count = m.number(
         maximum(product(buffer.sizes[axis] for axis in axes), 1),
         TensorProto.DOUBLE if buffer.dtype == TensorProto.DOUBLE else TensorProto.FLOAT,
