@@ -75,6 +75,16 @@ def test_an_operator_gives_way_to_others(tmp_path, rewrite, nodes, gone):
     assert gone not in rewritten(tmp_path, rewrite, nodes).operators
 
 
+@pytest.mark.parametrize(("last", "left"), [("y = Neg(swish)", 0), ("y = Add(swish, gate)", 1)])
+def test_a_pattern_of_several_nodes_is_replaced_unless_its_inside_is_read(tmp_path, last, left):
+    @rewrites.replacing(lambda b, x: b.Mul(x, b.Sigmoid(x)))
+    def swish_as_quotient(b, x):
+        return b.Div(x, b.Add(b.Exp(b.Neg(x)), 1))
+
+    made = rewritten(tmp_path, swish_as_quotient, f"gate = Sigmoid(x) swish = Mul(gate, x) {last}")
+    assert [len(nodes_of(made, kind)) for kind in ("Sigmoid", "Mul", "Div")] == [left, left, 1 - left]
+
+
 def test_a_gather_in_another_order_stays(tmp_path):
     assert "GatherND" in rewritten(tmp_path, rewrites.gather_in_order_as_reshape, "y = GatherND(x, swapped)").operators
 

@@ -48,6 +48,7 @@ class Outcome(NamedTuple):
 class Knowledge:
     def __init__(self, opsets: Mapping[str, int], options: FoldOptions, *, may_assume: bool = False) -> None:
         self.may_assume = may_assume
+        self.opsets = opsets
         self.opset = opsets.get("", 0)
         self.options = options
         self.kernels = Kernels(opsets)

@@ -17,6 +17,7 @@ from graphgear.targets.rewrites.gathering import (
     head_swap_as_gather,
     indices_within_bounds,
 )
+from graphgear.targets.rewrites.matching import replacing
 from graphgear.targets.rewrites.ranks import (
     scatter_by_a_list,
     vector_product_as_matrices,
@@ -35,6 +36,7 @@ __all__ = [
     "normalisation_spelled_out",
     "packed_weights_as_floats",
     "reciprocal_as_division",
+    "replacing",
     "reshape_with_plain_sizes",
     "rotary_embedding_spelled_out",
     "scatter_by_a_list",

@@ -2,6 +2,7 @@
 
 from graphgear.core.graph import Node, Value
 from graphgear.core.types import known_elements
+from graphgear.targets.rewrites.matching import replacing
 from graphgear.targets.rewrites.reading import shape_of
 from graphgear.targets.target import Rewriter
 
@@ -18,9 +19,7 @@ def reshape_with_plain_sizes(b: Rewriter, node: Node) -> Value | None:
     return reshaped
 
 
-def nan_test_as_comparison(b: Rewriter, node: Node) -> Value | None:
+@replacing(lambda b, x: b.IsNaN(x))
+def nan_test_as_comparison(b: Rewriter, x: Value) -> Value | None:
     """Only a NaN is not equal to itself."""
-    if node.kind != "IsNaN" or b.knowledge.opset < _FIRST_OPSET_WITH_EQUAL_FLOATS:
-        return None
-    is_nan: Value = b.Not(b.Equal(node.inputs[0], node.inputs[0]))
-    return is_nan
+    return b.Not(b.Equal(x, x)) if b.knowledge.opset >= _FIRST_OPSET_WITH_EQUAL_FLOATS else None

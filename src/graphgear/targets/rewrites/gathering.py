@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from graphgear.core.graph import Constant, Node, Value
+from graphgear.targets.rewrites.matching import replacing
 from graphgear.targets.rewrites.reading import shape_of
 from graphgear.targets.target import Rewriter
 
@@ -36,17 +37,18 @@ def gather_of_the_only_item_as_reshape(b: Rewriter, node: Node) -> Value | None:
     return reshaped
 
 
-def head_swap_as_gather(b: Rewriter, node: Node) -> Value | None:
+@replacing(lambda b, x: b.Transpose(x, perm=[0, 2, 1, 3]))
+def head_swap_as_gather(b: Rewriter, x: Value) -> Value | None:
     """The Transpose that splits or merges attention heads becomes a Gather of rows.
 
     nncase moves such a Transpose across the Reshape beside it, and then aborts or computes wrong values.
     """
-    if node.kind != "Transpose" or node.attrs.get("perm") != (0, 2, 1, 3) or 0 in shape_of(node.output):
+    if 0 in shape_of(x):
         return None
-    batch, outer, inner, width = shape_of(node.inputs[0])
-    rows = b.Reshape(node.inputs[0], b.constant([batch, outer * inner, width]))
+    batch, outer, inner, width = shape_of(x)
+    rows = b.Reshape(x, b.constant([batch, outer * inner, width]))
     order = np.arange(outer * inner).reshape(outer, inner).T.ravel()
-    swapped: Value = b.Reshape(b.Gather(rows, b.constant(order), axis=1), b.constant(shape_of(node.output)))
+    swapped: Value = b.Reshape(b.Gather(rows, b.constant(order), axis=1), b.constant([batch, inner, outer, width]))
     return swapped
 
 
