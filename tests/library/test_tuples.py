@@ -1,5 +1,5 @@
 import numpy as np
-from support.models import assert_same
+from support.models import assert_same, run
 from support.programs import COUNT, VECTOR
 
 import graphgear
@@ -114,3 +114,11 @@ def test_a_flattened_entry_takes_and_gives_leaves():
     passes.flatten_tuples(program, entry=True)
     assert [port.name for port in program.main.ports] == ["y.0", "y.1"]
     assert graphgear.interpret(program, {"x.0": np.float32(1), "x.1": np.float32(2)}) == [2, -1]
+
+
+def test_compile_flattens_an_entry_that_takes_a_tuple(tmp_path):
+    b = ir.Builder()
+    pair = b.parameter("p", PAIR)
+    b.returns(b.Sub(b.get_item(pair, 0), b.get_item(pair, 1)), names=["y"])
+    graphgear.compile(b.program(), [{"p.0": [2], "p.1": [2]}], require_static=True).save(tmp_path / "out.onnx")
+    assert_same(run(tmp_path / "out.onnx", {"p.0": 3 * X, "p.1": X}), [2 * X])

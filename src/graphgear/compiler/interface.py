@@ -6,40 +6,39 @@ from typing import Any
 import numpy as np
 
 from graphgear.compiler.gears import GivenShapes, unknown_input
-from graphgear.core.graph import Constant, Graph, Parameter, Value, constant
+from graphgear.core.graph import Constant, Parameter, constant
+from graphgear.core.program import Program
 from graphgear.core.types import Array, TensorType, numpy_dtype, show_dims
 from graphgear.errors import GearError
-from graphgear.ir.edits import Edit
+from graphgear.ir.clones import specialise
 
 
-def pin_inputs(graph: Graph, pins: Mapping[str, Any], gears: Sequence[GivenShapes]) -> dict[str, Array]:
+def pin_inputs(program: Program, pins: Mapping[str, Any], gears: Sequence[GivenShapes]) -> dict[str, Array]:
     """Replace inputs by values, and return the values as the model's types have them."""
-    inputs = {parameter.name: parameter for parameter in graph.parameters}
+    inputs = {parameter.name: parameter for parameter in program.main.parameters}
     arrays = {}
     for name, value in pins.items():
         if name not in inputs:
-            raise unknown_input(name, graph)
+            raise unknown_input(name, program.main)
         shapes = {tuple(gear[name]) for gear in gears if name in gear}
         if len(shapes) > 1:
             raise GearError(
                 f'the input "{name}" is pinned, yet its shape changes between gears', fix="Do one or the other."
             )
         arrays[name] = _as_input(inputs[name], value, shapes.pop() if shapes else None)
-    _bind(graph, {inputs[name]: constant(array, name=name) for name, array in arrays.items()})
+    _bind(program, {inputs[name]: constant(array, name=name) for name, array in arrays.items()})
     return arrays
 
 
-def freeze_defaults(graph: Graph) -> list[str]:
-    frozen = {parameter: parameter.default for parameter in graph.parameters if isinstance(parameter.default, Constant)}
-    _bind(graph, frozen)
+def freeze_defaults(program: Program) -> list[str]:
+    frozen = {each: each.default for each in program.main.parameters if isinstance(each.default, Constant)}
+    _bind(program, frozen)
     return [parameter.name for parameter in frozen]
 
 
-def _bind(graph: Graph, values: Mapping[Parameter, Value]) -> None:
-    with Edit() as edit:
-        for parameter, value in values.items():
-            edit.replace_uses(parameter, value)
-        edit.set_parameters(graph, [parameter for parameter in graph.parameters if parameter not in values])
+def _bind(program: Program, values: Mapping[Parameter, Constant]) -> None:
+    if values:
+        program.main = specialise(program.main, values).graph
 
 
 def _as_input(parameter: Parameter, value: Any, shape: tuple[int | None, ...] | None) -> Array:

@@ -9,7 +9,7 @@ from graphgear.compiler.gears import GearShapes, resolve_gears
 from graphgear.compiler.options import GearOptions
 from graphgear.compiler.overriding import free_fixed_axes
 from graphgear.compiler.switches import Setting, take_switches
-from graphgear.core.graph import Graph
+from graphgear.core.program import Program
 from graphgear.core.types import Array
 from graphgear.plan.routes import Place
 
@@ -30,14 +30,14 @@ class GearList:
         return any(self.settings)
 
 
-def list_gears(main: Graph, options: GearOptions) -> GearList:
-    pin, rows, settings = take_switches(main, options.pin, options.rows)
-    pins = interface.pin_inputs(main, pin, options.shapes)
-    removed = {*pins, *(interface.freeze_defaults(main) if options.freeze_defaults else ())}
+def list_gears(program: Program, options: GearOptions) -> GearList:
+    pin, rows, settings = take_switches(program.main, options.pin, options.rows)
+    pins = interface.pin_inputs(program, pin, options.shapes)
+    removed = {*pins, *(interface.freeze_defaults(program) if options.freeze_defaults else ())}
     given = [_without(gear, removed) for gear in options.shapes]
-    overridden = free_fixed_axes(main, given, rows) if options.override_shape else {}
+    overridden = free_fixed_axes(program.main, given, rows) if options.override_shape else {}
     return GearList(
-        shapes=resolve_gears(main, given, rows, settings),
+        shapes=resolve_gears(program.main, given, rows, settings),
         settings=settings * len(given),
         pins=pins,
         overridden=overridden,

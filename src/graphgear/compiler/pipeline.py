@@ -83,7 +83,7 @@ def compile(
         choose_outputs(source.main, as_names(outputs))
     if inputs:
         report.new_inputs = choose_inputs(source, as_names(inputs))
-    listed = list_gears(source.main, asked)
+    listed = list_gears(source, asked)
     if listed.has_switches and on_miss == "pad":
         raise UsageError("a pin that differs by gear cannot be combined with padding", fix="Use --on-miss mask.")
     carried = resolve_carry(source.main, carry or {})

@@ -7,7 +7,7 @@ import onnx
 from graphgear.compiler.findings import count_operators, weight_bytes
 from graphgear.core.graph import Constant
 from graphgear.core.program import Program
-from graphgear.core.types import TensorType
+from graphgear.core.types import TensorType, TupleType
 from graphgear.errors import GearError
 from graphgear.ir.clones import clone
 from graphgear.ir.verifier import verify
@@ -15,6 +15,7 @@ from graphgear.onnx_io.loading import load
 from graphgear.passes.dead_code import remove_dead_code
 from graphgear.passes.specialiser import require_inlinable
 from graphgear.passes.tail_calls import loop_tail_calls
+from graphgear.passes.tuples import flatten_tuples
 from graphgear.plan.schema import Report
 
 Model = str | os.PathLike[str] | onnx.ModelProto | Program
@@ -24,7 +25,10 @@ def own_copy(model: Model) -> Program:
     if not isinstance(model, Program):
         return load(model)
     verify(model, types=False)
-    return clone(model)
+    program = clone(model)
+    if any(isinstance(parameter.type, TupleType) for parameter in program.main.parameters):
+        flatten_tuples(program, program.main)  # ONNX has no tuples to be fed.
+    return program
 
 
 def start_report(source: Program) -> Report:

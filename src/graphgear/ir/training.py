@@ -15,11 +15,11 @@ def trains(program: Program | Graph) -> bool:
     A mode that is an input counts as on, unless its default is off.
     """
     if isinstance(program, Graph):
-        return any(map(_node_trains, all_nodes(program)))
+        return any(map(node_trains, all_nodes(program)))
     return bool(onnx.ModelProto.FromString(program.header).training_info) or trains(program.main)
 
 
-def _node_trains(node: Node) -> bool:
+def node_trains(node: Node) -> bool:
     if node.kind == "Dropout" and len(node.inputs) > 2 and (mode := node.inputs[2]) is not ABSENT:
         known = mode.default if isinstance(mode, Parameter) else mode
         return not isinstance(known, Constant) or bool(known.numpy().any())

@@ -10,6 +10,7 @@ from graphgear.core.graph import ABSENT, Constant, Node, Value, constant
 from graphgear.core.program import Program
 from graphgear.core.types import Array
 from graphgear.ir.edits import Edit
+from graphgear.ir.training import node_trains
 from graphgear.operators.table import operator_of
 
 _DEFAULT_EPSILON = float(np.float32(1e-5))
@@ -83,7 +84,7 @@ def _as_affine(node: Node, source: Value, channels: int, rank: int) -> tuple[Arr
     if len(operands) != len(node.inputs) - 1:
         return None
     if node.kind == "BatchNormalization":
-        is_plain = not node.attrs.get("training_mode") and node.attrs.get("spatial", 1) and node.inputs[0] is source
+        is_plain = not node_trains(node) and node.attrs.get("spatial", 1) and node.inputs[0] is source
         if not is_plain or [operand.tensor.shape for operand in operands] != [(channels,)] * 4:
             return None
         gamma, beta, mean, variance = (operand.numpy().astype(float) for operand in operands)

@@ -148,7 +148,7 @@ def _with_overridden_sizes(program: Program, plan: Plan, sample: Mapping[str, An
     """The original cannot run at these gears. Its stand-in is checked against it row by row, as in the compile."""
     gears = [gear_shapes(gear) for gear in plan.gears]
     changed = clone(program)
-    pin_inputs(changed.main, {name: to_array(data) for name, data in plan.pins.items()}, [])
+    pin_inputs(changed, {name: to_array(data) for name, data in plan.pins.items()}, [])
     fixed = free_fixed_axes(changed.main, gears, [])
     unpinned = sample and {name: value for name, value in sample.items() if name not in plan.pins}
     gears = resolve_gears(changed.main, gears, [{}])

@@ -34,6 +34,11 @@ _OLDEST_TARGET_BELOW = 11
 _NEWEST_REVIEWED = 25
 """Up to here a version that has no rule only adds types, inputs or attributes, but for the operators below."""
 _CHANGED_IN_MEANING = frozenset({"Attention", "DFT", "GroupNormalization"})
+_FIRST_OPSET_WITHOUT_EXPERIMENTS = 10
+_EXPERIMENTS = (
+    "Affine", "Crop", "DynamicSlice", "GivenTensorFill", "GRUUnit", "ImageScaler", "ParametricSoftplus", "Scale",
+    "ScaledTanh",
+)  # fmt: skip
 
 
 def convert_opset(program: Program, opset: int) -> None:
@@ -51,6 +56,8 @@ def convert_opset(program: Program, opset: int) -> None:
         if any(value.type is None for node in nodes for value in node.outputs):
             infer_types(program)
         for node in nodes:
+            if source < _FIRST_OPSET_WITHOUT_EXPERIMENTS <= opset and (reason := _why_left_behind(node)):
+                raise _refusal(node, source, opset, reason)
             if not node.op.domain and schema_at(node.kind, source) and next_change(node.kind, source, opset):
                 _convert(edit, node, source, opset)
         edit.assign(program, "opsets", program.opsets | {"": opset})
@@ -84,11 +91,7 @@ def _convert(edit: Edit, node: Node, source: int, target: int) -> None:
         if len(made) == 1 and made[0].kind == node.kind and (fault := result_fault_at(target, node.kind, node.outputs)):
             raise Inexpressible(fault)
     except Inexpressible as reason:
-        raise ModelError(
-            f"{node.op.name} cannot be converted from opset {source} to {target}: {reason}",
-            node=node.describe(),
-            fix="Choose an opset nearer to the model's own, or replace the node first.",
-        ) from None
+        raise _refusal(node, source, target, str(reason)) from None
     if len(made) == 1 and made[0].outputs == list(results) and len(results) == len(node.outputs):
         if (made[0].op, made[0].inputs) != (node.op, node.inputs):
             edit.assign(node, "op", made[0].op)
@@ -96,6 +99,22 @@ def _convert(edit: Edit, node: Node, source: int, target: int) -> None:
         edit.remove(made[0])
     else:
         take_over(edit, [node], made, {old: new for old, new in zip(node.outputs, results) if old.is_used})
+
+
+def _why_left_behind(node: Node) -> str | None:
+    """What runtimes take up to opset 9 only, and onnx's converter does not notice."""
+    if node.kind in _EXPERIMENTS:
+        return "it was withdrawn"
+    has_mask = node.kind == "Dropout" and any(mask.is_used for mask in node.outputs[1:])
+    return "its mask is of booleans there" if has_mask else None
+
+
+def _refusal(node: Node, source: int, target: int, reason: str) -> ModelError:
+    return ModelError(
+        f"{node.op.name} cannot be converted from opset {source} to {target}: {reason}",
+        node=node.describe(),
+        fix="Choose an opset nearer to the model's own, or replace the node first.",
+    )
 
 
 class _Converter(Builder):
