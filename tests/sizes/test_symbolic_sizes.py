@@ -1,12 +1,14 @@
 """What is known of sizes without a gear."""
 
 import json
+from contextlib import suppress
 
 import numpy as np
 import onnx
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
+from support import steps
 from support.models import Outputs, assert_same, noise, operators, parse, run, saved, session
 from support.shape_arithmetic import generate_model
 
@@ -52,6 +54,32 @@ def test_formulas_give_the_real_sizes_at_random_bindings(cli):
     check()
     # The rest is behind a NonZero or float arithmetic, or is too long to keep.
     assert told.count(None) < 0.25 * len(told)
+
+
+def shapes_by_name(program):
+    values = [value for node in program.main.nodes for value in node.outputs if value.name]
+    return {value.name: value.type.shape for value in [*values, *program.main.ports]}
+
+
+@pytest.mark.recent_runtime
+@pytest.mark.dynamic
+@pytest.mark.filterwarnings("ignore::graphgear.GraphgearWarning")
+@given(st.randoms(use_true_random=True))
+def test_a_gear_among_others_has_the_sizes_that_it_has_alone(random):
+    model, inputs = steps.generate_model(random)
+    alone = {}
+    for batch in (1, 2, 3):
+        height = random.choice([1, 2, 6, 7, 12])
+        sizes = {"batch": batch, "h": height, "w": random.choice([height, 1, 6, 13])}
+        shapes = tuple(tuple(sizes.get(size, size) for size in shape) for shape in inputs.values())
+        with suppress(graphgear.ShapeError):
+            alone[shapes] = graphgear.compile(model, [dict(zip(inputs, shapes))])
+    assume(len(alone) > 1)
+    together = graphgear.compile(model, [dict(zip(inputs, shapes)) for shapes in alone])
+    assert together.dynamic.keys() == {node for compiled in alone.values() for node in compiled.dynamic}
+    for program, compiled in zip(together.programs, alone.values(), strict=True):
+        got, wanted = shapes_by_name(program), shapes_by_name(compiled.programs[0])
+        assert all(got[name] == wanted[name] for name in got.keys() & wanted.keys())
 
 
 @given(st.randoms(use_true_random=True))

@@ -8,7 +8,7 @@ from graphgear.core.graph import ABSENT, Graph, Node, Value
 from graphgear.core.op import Op
 from graphgear.core.tensor import Tensor
 from graphgear.core.types import TensorType, is_static
-from graphgear.operators.table import operator_of
+from graphgear.operators.table import has_constant_sizing, operator_of
 
 _MAX_LIGHT_BYTES = 1 << 18
 _MAX_LIGHT_MULTIPLY_ADDS = 1 << 20
@@ -16,7 +16,7 @@ _MAX_LIGHT_MULTIPLY_ADDS = 1 << 20
 
 def is_static_node(node: Node) -> bool:
     """Whether all its shapes are known, and each operand that sets a size is a constant."""
-    return _has_constant_sizing(node) and all(is_static(value.type) for value in values_of(node))
+    return has_constant_sizing(node) and all(is_static(value.type) for value in values_of(node))
 
 
 class Census:
@@ -42,7 +42,7 @@ class Census:
         types = {value.type for node in nodes for value in node.outputs} | {each.type for each in parameters}
         if not all(map(is_static, types)):
             return all(map(is_static_node, reversed(nodes)))  # A size that is open mostly stays so to the end.
-        return all(map(_has_constant_sizing, self.nodes_where(lambda op: operator_of(op).sizing)))
+        return all(map(has_constant_sizing, self.nodes_where(lambda op: operator_of(op).sizing)))
 
 
 def is_heavy(node: Node) -> bool:
@@ -56,11 +56,6 @@ def is_light(graph: Graph, weights: Iterable[Tensor], multiply_adds: int) -> boo
     types = {value.type for node in graph.nodes for value in node.inputs + node.outputs} - {None}
     sizes = [type_.nbytes if isinstance(type_, TensorType) else None for type_ in types]
     return all(size is not None and size <= _MAX_LIGHT_BYTES for size in sizes)
-
-
-def _has_constant_sizing(node: Node) -> bool:
-    inputs = node.inputs
-    return all(inputs[slot].graph is None for slot in operator_of(node.op).sizing if slot < len(inputs))
 
 
 def values_of(node: Node) -> list[Value]:

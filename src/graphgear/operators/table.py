@@ -6,6 +6,7 @@ from functools import lru_cache
 
 import onnx
 
+from graphgear.core.graph import Node
 from graphgear.core.op import Op
 from graphgear.core.types import Type
 from graphgear.operators.families import (
@@ -71,6 +72,12 @@ def effect_of(op: Op, inputs: Sequence[Type | None]) -> Effect:
         return Effect.RANDOM
     is_standard = op.domain in _STANDARD_DOMAINS and _is_defined(op.name, op.domain)
     return Effect.PURE if is_standard and not op.bodies else Effect.OPAQUE
+
+
+def has_constant_sizing(node: Node) -> bool:
+    """Whether each operand that sets a size is a constant."""
+    inputs = node.inputs
+    return all(inputs[slot].graph is None for slot in operator_of(node.op).sizing if slot < len(inputs))
 
 
 def has_own_stream(op: Op) -> bool:

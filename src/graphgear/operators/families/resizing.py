@@ -54,6 +54,7 @@ def _resize(call: OpCall) -> TensorType:
         raise AskKernel
     if scales is not None and attrs.get("coordinate_transformation_mode") == "tf_crop_and_resize":
         raise AskKernel
+    call.holds_for_numbers &= scales is None  # A scaled number may be in dispute.
     axes = resized_axes(call)
     sizes = asked_sizes(call, _SIZES) if scales is None else [_scaled(call.dims()[a], s) for a, s in zip(axes, scales)]
     for axis, size in zip(axes, sizes, strict=True):

@@ -18,6 +18,7 @@ def _stft(call: OpCall) -> TensorType | None:
     """onnx gets some of these sizes wrong, and then they cannot be declared. So numbers are left to the two."""
     if call.types[0].shape is not None:
         return None
+    call.holds_for_numbers = False
     (batch, length, *_), (step,) = call.dims(), call.elements(1)
     (frame,) = call.elements(3) if call.has(3) else call.dims(2)
     if not isinstance(step, int) or step <= 0 or frame is None:
@@ -40,6 +41,7 @@ def _dft(call: OpCall) -> TensorType | None:
     is_one_sided = bool(call.attrs.get("onesided"))
     if call.types[0].shape is not None or (is_one_sided and call.attrs.get("inverse")):
         return None
+    call.holds_for_numbers = False
     dims, axis = call.dims(), dft_axis(call)
     (length,) = call.elements(1) if call.has(1) else (dims[axis],)
     return call.result([*replaced(dims, axis, None if length is None else _bins(length, is_one_sided))[:-1], 2])

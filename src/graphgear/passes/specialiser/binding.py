@@ -7,7 +7,7 @@ from typing import Any
 
 from graphgear.core.graph import Graph, Node, Value
 from graphgear.core.types import TensorType, Type, is_static
-from graphgear.operators.table import operator_of
+from graphgear.operators.table import has_constant_sizing, operator_of
 from graphgear.passes.specialiser.emitter import Emitter
 from graphgear.passes.specialiser.knowledge import Knowledge
 from graphgear.passes.specialiser.walk import Walk, WalkState
@@ -20,7 +20,7 @@ Types = Sequence[Type]
 
 
 class Settled:
-    """The nodes of a symbolic graph that work on data, and that no gear can fold, drop or size differently."""
+    """The nodes of a symbolic graph that work on data, so that no gear can fold them or size them differently."""
 
     def __init__(self, graph: Graph, knowledge: Knowledge) -> None:
         self._places: dict[Atom, tuple[str, int]] = {
@@ -35,6 +35,8 @@ class Settled:
         self._requirements: set[Requirement] = set()
         self.foreseen: set[Node] = set()
         """The nodes whose results' sizes the inputs' sizes give, whether they are settled or not."""
+        self.with_sizing: set[Node] = set()
+        """The settled nodes of which a constant sets the sizes. With numbers they may have a plainer form."""
         is_plain = cache(self._is_plain)
         data: set[Value] = set(graph.parameters)
         for node in graph.nodes:
@@ -45,12 +47,14 @@ class Settled:
                 continue
             data.update(value for value in node.outputs if not _has_elements(value.type))
             given = [value.type for value in node.inputs]
-            outcome = None if operator.sizing else knowledge.outcomes.get((node.op, *given))
+            outcome = knowledge.outcomes.get((node.op, *given))
             if outcome is None or not outcome.holds_for_numbers or not data.issuperset(node.outputs):
                 continue
-            if node in self.foreseen and all(map(is_plain, given)):
+            if node in self.foreseen and all(map(is_plain, given)) and has_constant_sizing(node):
                 self._nodes[tuple([value.type for value in node.outputs])].append(node)
                 self._requirements.update(outcome.requirements)
+                if operator.sizing:
+                    self.with_sizing.add(node)
 
     def at(self, shapes: Mapping[str, Sequence[int]]) -> dict[Node, Types]:
         """Their types at a gear. Empty if one cannot run there, so that the walk finds out why."""
@@ -87,15 +91,28 @@ class BindingWalk(Walk):
         super().__init__(out, state)
         self._settled = settled.at(shapes)
         self._foreseen = settled.foreseen
+        self._with_sizing = settled.with_sizing
 
     def emit(self, node: Node, inputs: list[Value]) -> Sequence[Value]:
         if (types := self._settled.get(node)) is not None:
-            return self.target.append(node.op, inputs, node.label, node.outputs, types).outputs
+            if node not in self._with_sizing:
+                return self.target.append(node.op, inputs, node.label, node.outputs, types).outputs
+            if types[0] != inputs[0].type:  # Otherwise it may do nothing at this gear.
+                return self._in_plainest_form(node, inputs, types)
         results = super().emit(node, inputs)
         # Where onnx and onnxruntime dispute a number, it stays open, and so must all that follows from it.
         if node in self._foreseen and not all(is_static(result.type) for result in results):
             self._settled = {}
         return results
+
+    def _in_plainest_form(self, node: Node, inputs: list[Value], types: Types) -> Sequence[Value]:
+        op, rewrite = node.op, operator_of(node.op).rewrite
+        rewritten = rewrite and rewrite(op, inputs, types[0])
+        if isinstance(rewritten, Value):
+            return [rewritten]
+        if rewritten:
+            op, inputs = rewritten[0], self.out.knowledge.as_values(rewritten[1])
+        return self.target.append(op, inputs, node.label, node.outputs, types).outputs
 
 
 def _has_elements(type_: Type | None) -> bool:

@@ -59,8 +59,7 @@ class Emitter(Builder):
         if operator.rewrite is not None and (rewritten := operator.rewrite(op, inputs, types[0])) is not None:
             if isinstance(rewritten, Value):
                 return [rewritten]
-            simpler = [self.knowledge.vector(item) if isinstance(item, tuple) else item for item in rewritten[1]]
-            return self.apply(rewritten[0], simpler, label, like)
+            return self.apply(rewritten[0], self.knowledge.as_values(rewritten[1]), label, like)
         for value in inputs:
             if value.graph is not None and value not in self._unfolded:
                 break

@@ -17,6 +17,7 @@ from graphgear.operators.call import AskOnnx, OpCall
 from graphgear.operators.folding import fold, may_fold
 from graphgear.operators.inference import Inference
 from graphgear.operators.kernels import Kernels
+from graphgear.operators.record import Operand
 from graphgear.operators.table import Effect, effect_of, operator_of
 from graphgear.passes.specialiser.symbols import is_complete
 from graphgear.passes.specialiser.unfolded import Unfolded
@@ -117,6 +118,9 @@ class Knowledge:
 
     def vector(self, numbers: tuple[int, ...]) -> Constant:
         return self.of_elements(TensorType(TensorProto.INT64, (len(numbers),), numbers))
+
+    def as_values(self, operands: Sequence[Operand]) -> list[Value]:
+        return [self.vector(operand) if isinstance(operand, tuple) else operand for operand in operands]
 
     def _may_store(self, op: Op, inputs: Sequence[Value], types: Sequence[Type]) -> bool:
         """What comes of a quantised weight stays a computation, unless it is a few integers such as sizes."""
