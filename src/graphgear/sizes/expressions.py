@@ -7,7 +7,7 @@ multiplied out. `sizes.arithmetic` makes and simplifies those.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from operator import attrgetter
 from typing import Final, Literal, TypeAlias
 from weakref import WeakValueDictionary
@@ -29,7 +29,7 @@ class TooComplex(ArithmeticError):
 class Atom:
     """Its value lies between `low` and `high`, both included. A symbol has no operands, and its text is its name."""
 
-    __slots__ = ("__weakref__", "high", "kind", "length", "low", "operands", "text")
+    __slots__ = ("__weakref__", "example", "high", "kind", "length", "low", "operands", "text")
 
     def __init__(self, kind: AtomKind, operands: tuple[Size, ...], text: str, low: int, high: int) -> None:
         self.kind = kind
@@ -38,12 +38,13 @@ class Atom:
         self.low = low
         self.high = high
         self.length: int = 1 + sum(operand.length for operand in operands if isinstance(operand, Expr))
+        self.example: int = _ON_NUMBERS[kind](*map(example_of, operands)) if operands else high
 
 
 class Expr:
     """A size that is not a number. `+`, `-` and `*` work on it, and its value lies between `low` and `high`."""
 
-    __slots__ = ("__weakref__", "_symbols", "high", "length", "low", "terms")
+    __slots__ = ("__weakref__", "_symbols", "example", "high", "length", "low", "terms")
 
     def __init__(self, terms: dict[Monomial, int], low: int, high: int) -> None:
         self.terms: Mapping[Monomial, int] = terms
@@ -52,6 +53,8 @@ class Expr:
         self.high = high
         self.length: int = sum([atom.length for monomial in terms for atom in monomial])
         """How many atoms it takes to write it down."""
+        self.example: int = sum([math.prod(map(_EXAMPLE, monomial), start=c) for monomial, c in terms.items()])
+        """Its value where each symbol is at its largest. One example is enough to refute a claim about all values."""
         self._symbols: frozenset[Atom] | None = None
 
     def __add__(self, other: Size) -> Size:
@@ -107,6 +110,13 @@ class Expr:
 Size: TypeAlias = int | Expr
 
 _ATOM_ORDER = attrgetter("text", "low", "high")
+_EXAMPLE = attrgetter("example")
+_ON_NUMBERS: Mapping[AtomKind, Callable[[int, int], int]] = {
+    "//": lambda dividend, divisor: dividend // (divisor or 1),
+    "%": lambda dividend, divisor: dividend % (divisor or 1),
+    "min": min,
+    "max": max,
+}
 _ATOMS: WeakValueDictionary[object, Atom] = WeakValueDictionary()
 _EXPRESSIONS: WeakValueDictionary[object, Expr] = WeakValueDictionary()
 
@@ -145,6 +155,10 @@ def terms_of(size: Size) -> Mapping[Monomial, int]:
 
 def bounds(size: Size) -> tuple[int, int]:
     return (size.low, size.high) if isinstance(size, Expr) else (size, size)
+
+
+def example_of(size: Size) -> int:
+    return size.example if isinstance(size, Expr) else size
 
 
 def product(sizes: Iterable[Size]) -> Size:

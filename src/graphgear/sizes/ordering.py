@@ -1,6 +1,6 @@
 """What can be proved about the order of two sizes. False always means "not proved"."""
 
-from graphgear.sizes.expressions import Atom, Expr, Size, bounds, polynomial
+from graphgear.sizes.expressions import Atom, Expr, Size, bounds, example_of, polynomial
 
 _DEPTH = 4
 
@@ -12,6 +12,8 @@ def is_at_most(small: Size, large: Size) -> bool:
     (small_low, small_high), (large_low, large_high) = bounds(small), bounds(large)
     if small_high <= large_low or small_low > large_high:
         return small_high <= large_low
+    if example_of(small) > example_of(large):
+        return False
     gap = large - small
     return gap >= 0 if isinstance(gap, int) else _is_never_negative(gap, _DEPTH)
 
@@ -24,16 +26,14 @@ def is_less(small: Size, large: Size) -> bool:
 
 def differ(one: Size, other: Size) -> bool:
     """Whether the two are unequal for all values of the symbols."""
-    if one == other:
-        return False
-    gap = one - other
-    return is_at_most(1, gap) or is_at_most(gap, -1)
+    first, second = example_of(one), example_of(other)
+    return first != second and is_at_most(1, one - other if first > second else other - one)
 
 
 def _is_never_negative(size: Size, depth: int) -> bool:
     """Bounds alone miss that `n - min(n, 4)` is never negative. So one atom at a time gives way to its operands."""
     low, high = bounds(size)
-    if low >= 0 or high < 0 or depth == 0:
+    if low >= 0 or high < 0 or depth == 0 or example_of(size) < 0:
         return low >= 0
     assert isinstance(size, Expr)
     compound = [monomial[0] for monomial in size.terms if len(monomial) == 1 and _can_be_opened(monomial[0])]
