@@ -6,10 +6,9 @@ import math
 import os
 import struct
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO, Self
+from typing import Self
 
 import numpy as np
 import numpy.typing as npt
@@ -47,22 +46,19 @@ class SourceFile:
         status = path.stat()
         return cls(path.resolve(), status.st_size, status.st_mtime_ns)
 
-    @contextmanager
-    def open(self) -> Iterator[BinaryIO]:
-        """It is checked before and after it is read, as an export may rewrite it meanwhile."""
+    def read(self, start: int, stop: int) -> Iterator[bytes]:
+        """The bytes in chunks. The file is checked after each, as an export may rewrite it at any time."""
         try:
             file = io.FileIO(self.path)
         except OSError as error:
             raise ModelError(f"cannot read weights from {self.path}: {error.strerror}", fix=_KEEP_FILES) from error
         with file:
-            self._require_unchanged(file)
-            yield file
-            self._require_unchanged(file)
-
-    def _require_unchanged(self, file: BinaryIO) -> None:
-        status = os.fstat(file.fileno())
-        if (status.st_size, status.st_mtime_ns) != (self.size, self.modified_ns):
-            raise ModelError(f"{self.path} has changed since the model was loaded", fix=_KEEP_FILES)
+            file.seek(start)
+            for at in range(start, stop, _CHUNK_BYTES):
+                chunk, status = file.read(min(_CHUNK_BYTES, stop - at)), os.fstat(file.fileno())
+                if (status.st_size, status.st_mtime_ns) != (self.size, self.modified_ns):
+                    raise ModelError(f"{self.path} has changed since the model was loaded", fix=_KEEP_FILES)
+                yield chunk
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,15 +68,10 @@ class FileSlice:
     length: int
 
     def chunks(self) -> Iterator[bytes]:
-        with self.file.open() as file:
-            file.seek(self.offset)
-            for done in range(0, self.length, _CHUNK_BYTES):
-                yield file.read(min(_CHUNK_BYTES, self.length - done))
+        return self.file.read(self.offset, self.offset + self.length)
 
     def head(self, size: int) -> bytes:
-        with self.file.open() as file:
-            file.seek(self.offset)
-            return file.read(min(size, self.length))
+        return b"".join(self.file.read(self.offset, self.offset + min(size, self.length)))
 
 
 class Tensor:
@@ -125,11 +116,8 @@ class Tensor:
     def chunks(self) -> Iterator[bytes]:
         """The raw bytes, in pieces small enough to stream."""
         if isinstance(self.data, FileSlice):
-            yield from self.data.chunks()
-        elif isinstance(self.data, tuple):
-            yield repr(self.data).encode()
-        else:
-            yield self.data
+            return self.data.chunks()
+        return iter([repr(self.data).encode() if isinstance(self.data, tuple) else self.data])
 
     def tobytes(self) -> bytes:
         return self.data if isinstance(self.data, bytes) else b"".join(self.chunks())

@@ -18,6 +18,12 @@ from graphgear.operators.table import is_known
 
 _REQUIRED = onnx.defs.OpSchema.FormalParameterOption.Single
 _TAKES_ANY_ATTRIBUTE = ("LayerNormalization",)
+_PLAIN_KINDS = {
+    int: AttributeProto.INT,
+    float: AttributeProto.FLOAT,
+    str: AttributeProto.STRING,
+    Tensor: AttributeProto.TENSOR,
+}
 _DEFINED_DOMAINS = frozenset(onnx.defs.C.schema_version_map())
 
 
@@ -142,8 +148,10 @@ def _definition(name: str, domain: str, version: int) -> _Definition | None:
 
 
 def _attribute_kind(value: Any) -> int:
-    if isinstance(value, Tensor):  # Writing it would read it.
-        return AttributeProto.TENSOR
+    if type(value) in _PLAIN_KINDS:
+        return _PLAIN_KINDS[type(value)]
+    if isinstance(value, tuple) and set(map(type, value)) <= {int}:
+        return AttributeProto.INTS
     try:
         return write_attribute("attribute", value).type
     except (TypeError, ValueError):  # A list of mixed kinds.
