@@ -8,6 +8,7 @@ from support.blocks import obstacles
 from support.masking import MaskedOutputs, NaNPadded
 from support.models import assert_same, noise, parse
 
+import graphgear
 from graphgear.errors import MaskError, UsageError
 
 
@@ -78,6 +79,16 @@ CORNERS = {
     "a stated output shape": model_of(
         "float[n, 1, 3] x", "y = ConvTranspose<strides=[2], output_shape=[7]>(x, w)", w=noise(1, 2, 3)
     ),
+    "a dilated convolution whose pads are wider than its kernel": model_of(
+        SIGNAL, "y = Conv<dilations=[4], pads=[4,4]>(x, w)", w=noise(2, 2, 3)
+    ),
+    "a convolution whose last windows see only pads": model_of(
+        SIGNAL, "y = Conv<dilations=[2], pads=[0,6]>(x, w)", w=noise(2, 2, 2)
+    ),
+    "many rows that are reversed": model_of(
+        "float[3, 250, n, 1] x", "y = Slice(x, last, first, axis, last)", last=ints(-1), first=ints(-99), axis=ints(2)
+    ),
+    "many rows whose axes merge": model_of("float[100, n, n] x", "y = Flatten(x)"),
     "a kernel that moves": model_of("float[1, 1, 6] x, float[2, 1, n] w", "y = Conv<strides=[2], pads=[1,0]>(x, w)"),
     "a transposed kernel that moves": model_of(SIGNAL + ", float[2, 1, n] w", "y = ConvTranspose<strides=[2]>(x, w)"),
     "a sum over an empty axis": model_of("float[n, 0] x", "y = ReduceSum(x, axes)", axes=ints(1)),
@@ -117,6 +128,12 @@ CORNERS = {
 @pytest.mark.parametrize("name", CORNERS)
 def test_a_corner(tmp_path, name):
     assert_like_the_original(tmp_path, CORNERS[name], n=7)
+
+
+def test_a_dilated_convolution_pads_its_image_without_copying_it():
+    model = CORNERS["a dilated convolution whose pads are wider than its kernel"]
+    (program,) = graphgear.compile(model, dims={"n": 7}, on_miss="mask").programs
+    assert not program.main.find("Concat")
 
 
 @pytest.mark.parametrize(

@@ -82,8 +82,9 @@ def under_windows(call: MaskCall, m: Masks, slides: Sequence[Window], filler: fl
         least, most = m.domain.extremes(before)
         span = (max(m.bound(count), 1) - 1) * window.stride + reach
         missing = span - most - image.shape[axis]
-        # A pool takes no pad that is as wide as its window.
-        if least != most or most < 0 or missing >= m.bound(window.width):
+        # A pool takes no pad that is as wide as its window, however far the window is dilated.
+        too_wide = reach if "Conv" in call.op.name else m.bound(window.width)
+        if least != most or most < 0 or missing >= too_wide:
             image = m.shifted(image, axis, before, span, filler)._replace(sizes=replaced(image.sizes, axis, span))
             befores.append(0)
             afters.append(0)

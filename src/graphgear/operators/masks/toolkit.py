@@ -21,6 +21,7 @@ from graphgear.sizes.expressions import Atom, Expr, Size, symbol, symbols_in
 
 _FIRST_OPSET_WITH_SLICE_INPUTS = 10
 _FIRST_OPSET_WITH_RANGE = 11
+_MAX_SINGLY_GATHERED = 4096
 _WIDE_FLOATS = (TensorProto.FLOAT, TensorProto.DOUBLE)
 # onnxruntime's Where takes few integer types.
 _NARROW_INTEGERS = (TensorProto.INT8, TensorProto.INT16, TensorProto.UINT16, TensorProto.UINT32, TensorProto.UINT64)
@@ -219,9 +220,7 @@ class Masks:
         last = buffer.shape[axis] - 1
         indices = self.for_positions(length or self.bound(size), lambda position: clamp(source(position), 0, last))
         kept = buffer.holding_only([other for other in buffer.axes if other != axis])
-        return kept._replace(
-            value=self.b.Gather(buffer.value, indices, axis=axis), sizes=replaced(kept.sizes, axis, size)
-        )
+        return kept._replace(value=self._gather(buffer, indices, axis), sizes=replaced(kept.sizes, axis, size))
 
     def shifted(self, buffer: Buffer, axis: int, before: Size, length: int, filler: float | Value) -> Buffer:
         """`length` elements of an axis: `before` fillers, the real elements, and fillers. A negative count cuts."""
@@ -253,6 +252,17 @@ class Masks:
                 else:
                     buffer = self.fitted(buffer, replaced(buffer.sizes, axis, wanted))
         return buffer
+
+    def _gather(self, buffer: Buffer, indices: Value, axis: int) -> Value:
+        """A Gather on the last axis copies element by element. Transposed, a large one copies whole rows instead."""
+        b, shape, (count,) = self.b, buffer.shape, Buffer(indices, ()).shape
+        rows, is_last = math.prod(shape[:axis]), math.prod(shape[axis + 1 :]) == 1
+        if is_last and rows > 1 and rows * count > _MAX_SINGLY_GATHERED:
+            columns = b.Transpose(self.reshape(buffer.value, [rows, shape[axis]]), perm=[1, 0])
+            taken = b.Transpose(b.Gather(columns, indices, axis=0), perm=[1, 0])
+            return self.reshape(taken, replaced(shape, axis, count))
+        gathered: Value = b.Gather(buffer.value, indices, axis=axis)
+        return gathered
 
     def _repeated_if_single(self, buffer: Buffer, axis: int, wanted: Size) -> Buffer:
         own, length = buffer.sizes[axis], buffer.shape[axis]
