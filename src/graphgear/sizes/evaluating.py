@@ -17,6 +17,8 @@ _OPERATIONS: dict[str, Callable[[Any, Any], Any]] = {
 
 def evaluate(size: Size, values: Mapping[Atom, Any]) -> Any:
     """`values` holds an array of int64 for each symbol. The arrays broadcast. A division by 0 gives 0."""
+    if isinstance(size, int):
+        return np.int64(size)
     known = dict(values)
 
     def of_atom(atom: Atom) -> Any:

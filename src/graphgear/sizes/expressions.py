@@ -82,7 +82,7 @@ class Expr:
         return self * -1
 
     def __sub__(self, other: Size) -> Size:
-        return self + -other
+        return 0 if other is self else self + -other
 
     def __rsub__(self, other: Size) -> Size:
         return -self + other

@@ -89,7 +89,8 @@ def under_windows(call: MaskCall, m: Masks, slides: Sequence[Window], filler: fl
             befores.append(0)
             afters.append(0)
             continue
-        if m.domain.is_possible(at_most(size + before + 1, (count - 1) * window.stride + reach)):
+        overhang = (count * window.stride - size) + (reach - window.stride - before)  # Of the last real window.
+        if m.domain.is_possible(at_most(1, overhang)):
             seen.append(axis)
         befores.append(most)
         afters.append(after if isinstance(after, int) and 0 <= after - missing < window.stride else max(missing, 0))

@@ -50,7 +50,9 @@ class Masks:
 
     def bound(self, size: Size) -> int:
         """The size of the axis that holds an axis of this real size."""
-        if not isinstance(size, int | Expr) or not self.domain.covers(size):
+        if isinstance(size, int):
+            return max(size, 0)
+        if not isinstance(size, Expr) or not self.domain.covers(size):
             raise NoMaskRule("data decides one of its sizes")
         return max(self.domain.extremes(size)[1], 0)
 
