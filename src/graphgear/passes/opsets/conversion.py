@@ -13,6 +13,7 @@ from graphgear.core.program import DEFAULT_OPSET, Program
 from graphgear.core.types import without_symbols
 from graphgear.errors import ModelError, UsageError
 from graphgear.ir.builder import Builder
+from graphgear.ir.copier import BodyCopier, ValueMap
 from graphgear.ir.edits import Edit
 from graphgear.ir.replacing import take_over
 from graphgear.ir.typed import result_types
@@ -180,20 +181,8 @@ class _Converter(Builder):
 
     def _follow(self, body: Graph, op: Op, inputs: list[Value]) -> list[Value]:
         """Add the nodes of a graph that stands for `op`, and has neither its absent inputs nor its omitted results."""
-        results = iter(self._copy(body, [value for value in inputs if value is not ABSENT]))
+        results = iter(_ConvertingCopier(self).inline(body, [value for value in inputs if value is not ABSENT]))
         return [ABSENT if slot in op.omitted else next(results) for slot in range(op.results)]
-
-    def _copy(self, body: Graph, arguments: Sequence[Value]) -> list[Value]:
-        values: dict[Value, Value] = dict(zip(body.parameters, arguments))
-        for node in body.nodes:
-            inputs = [values.get(value, value) for value in node.inputs]
-            if node.op.bodies:
-                raise Inexpressible(f"its definition needs the operator {node.op.name}")
-            if inputs and isinstance(inputs[0], Graph):
-                values.update(zip(node.outputs, self._copy(inputs[0], inputs[1:])))
-            else:
-                values.update(zip(node.outputs, self.apply(node.op, inputs)))
-        return [values.get(value, value) for value in body.outputs]
 
     def _add(self, op: Op, inputs: list[Value]) -> Sequence[Value]:
         if fault := fault_at(self._target, op, inputs):
@@ -203,3 +192,22 @@ class _Converter(Builder):
             value.type = type_
         self.made.append(node)
         return node.outputs
+
+
+class _ConvertingCopier(BodyCopier):
+    """Hands each node of a body to a converter, and inlines the functions that the body calls."""
+
+    def __init__(self, converter: _Converter) -> None:
+        super().__init__(converter.graph, ValueMap(lambda value: value))
+        self._converter = converter
+
+    def inline(self, body: Graph, arguments: Sequence[Value]) -> list[Value]:
+        self.values.update(zip(body.parameters, arguments))
+        return self.copy_body(body)
+
+    def emit(self, node: Node, inputs: list[Value]) -> Sequence[Value]:
+        if node.op.bodies:
+            raise Inexpressible(f"its definition needs the operator {node.op.name}")
+        if inputs and isinstance(inputs[0], Graph):
+            return _ConvertingCopier(self._converter).inline(inputs[0], inputs[1:])
+        return self._converter.apply(node.op, inputs)
