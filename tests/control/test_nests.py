@@ -6,7 +6,7 @@ from random import Random
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.models import Outputs, assert_same, noise, session
 from support.nests import generate_nest
@@ -14,6 +14,7 @@ from support.nests import generate_nest
 import graphgear
 from graphgear import ir, passes
 
+pytestmark = pytest.mark.sweep
 randoms = st.randoms(use_true_random=True)
 REQUESTS = [
     {"x": noise(rows, 2, seed=seed), "y": noise(rows, 2, seed=seed + 9), "n": np.array(trips)}
@@ -41,6 +42,7 @@ def test_both_outputs_keep_the_results(random, unroll_limit):
 
 
 @given(randoms)
+@settings(max_examples=settings.default.max_examples // 3)  # Each takes most of a second.
 @pytest.mark.dynamic("If", "Loop")
 def test_a_lowered_program_still_compiles(random):
     model = generate_nest(random)

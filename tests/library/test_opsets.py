@@ -22,6 +22,7 @@ def converted(model, opset, path):
     return path
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(("opset", "least"), [(11, 0.6), (13, 0.7), (19, 0.8), (23, 0.9)])
 def test_onnxs_node_cases_keep_their_results_or_are_refused(tmp_path, opset, least):
     faults, kept, tried = [], 0, 0

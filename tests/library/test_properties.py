@@ -14,6 +14,7 @@ from support.programs import FEEDS, generate_program
 import graphgear
 from graphgear import ir, passes
 
+pytestmark = pytest.mark.sweep
 randoms = st.randoms(use_true_random=True)
 
 

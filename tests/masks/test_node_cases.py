@@ -49,6 +49,7 @@ def refusal(trial, folder):
 
 @pytest.mark.dynamic
 @pytest.mark.filterwarnings("ignore::graphgear.GraphgearWarning")
+@pytest.mark.sweep
 def test_no_trial_is_wrong_and_95_in_100_are_served(tmp_path):
     chosen = random.Random(0).sample(cases(), round(len(cases()) * SHARE))
     count, wrong, unserved = 0, [], []

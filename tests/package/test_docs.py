@@ -21,6 +21,7 @@ def with_examples(page):
     return [pytest.param(page, id=page.name, marks=marks)] * runs
 
 
+@pytest.mark.sweep
 @pytest.mark.skipif(not shutil.which("bash"), reason="needs bash")
 @pytest.mark.parametrize("page", [case for page in PAGES for case in with_examples(page)])
 def test_the_examples_run(page, tmp_path, monkeypatch, public, unavailable):

@@ -144,13 +144,13 @@ def test_minilm_pads_its_length_and_magika_its_batch(public, tmp_path):
 
 @pytest.mark.public
 @pytest.mark.parametrize(
-    ("name", "message"),
+    ("name", "gears", "message"),
     [
-        ("minilm_int8", '"sequence_length".*"last_hidden_state".*DynamicQuantizeLinear'),
-        ("ocr_detect", "DynamicDimension"),
-        ("ocr_recognise", "DynamicDimension.1.*Conv"),
+        ("minilm_int8", MODELS["minilm"].gears[1:3], '"sequence_length".*"last_hidden_state".*DynamicQuantizeLinear'),
+        ("ocr_detect", [{"x": (1, 3, 96, 96)}, {"x": (1, 3, 64, 64)}], "DynamicDimension"),
+        ("ocr_recognise", [{"x": (1, 3, 48, 160)}, {"x": (1, 3, 48, 80)}], "DynamicDimension.1.*Conv"),
     ],
 )
-def test_int8_minilm_and_the_ocr_sizes_are_refused(public, name, message):
+def test_int8_minilm_and_the_ocr_sizes_are_refused(public, name, gears, message):
     with pytest.raises(graphgear.PaddingError, match=message):
-        graphgear.compile(public(name), MODELS[name].gears, on_miss="pad")
+        graphgear.compile(public(name), gears, on_miss="pad")

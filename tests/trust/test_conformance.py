@@ -13,6 +13,8 @@ import graphgear
 ROOT = Path(__file__).parents[2]
 SHARDS = 8
 
+pytestmark = pytest.mark.sweep
+
 
 def with_free_dimensions(model, feeds):
     for info in (*model.graph.input, *model.graph.output):
