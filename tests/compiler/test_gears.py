@@ -126,6 +126,16 @@ def test_a_pin_removes_the_input_and_the_branch_it_decides(tmp_path):
     assert [port.name for port in outputs.sessions[0].get_inputs()] == ["x"]
 
 
+def test_a_pin_reaches_an_output_and_a_branch_that_captures_it(tmp_path):
+    model = parse("""g (float[N] x, float[1] gain, bool c) => (float[N] y, float[1] gain) {
+        y = If(c) <then_branch = t () => (a) { a = Mul(x, gain) }, else_branch = e () => (b) { b = Add(x, gain) }>
+    }""")
+    requests = [{"x": noise(2), "c": np.array(choice)} for choice in (True, False)]
+    outputs = Outputs(tmp_path, model, *requests, pin={"gain": np.float32([3])})
+    for compiled in outputs.sessions:
+        assert_same(compiled.run(None, requests[0]), [3 * noise(2), np.float32([3])])
+
+
 def test_a_program_that_is_passed_in_is_not_changed():
     program = graphgear.load(layer())
     before = graphgear.ir.to_text(program)

@@ -11,6 +11,7 @@ from graphgear.core.program import Program
 from graphgear.core.types import Array, TensorType, numpy_dtype, show_dims
 from graphgear.errors import GearError
 from graphgear.ir.clones import specialise
+from graphgear.ir.edits import Edit
 
 
 def pin_inputs(program: Program, pins: Mapping[str, Any], gears: Sequence[GivenShapes]) -> dict[str, Array]:
@@ -37,8 +38,16 @@ def freeze_defaults(program: Program) -> list[str]:
 
 
 def _bind(program: Program, values: Mapping[Parameter, Constant]) -> None:
-    if values:
-        program.main = specialise(program.main, values).graph
+    main = program.main
+    if not values:
+        return
+    if main.is_used:  # A recursive call passes arguments of its own, so it needs the graph as it is.
+        program.main = specialise(main, values).graph
+        return
+    with Edit() as edit:
+        for parameter, value in values.items():
+            edit.replace_uses(parameter, value)
+        edit.set_parameters(main, [parameter for parameter in main.parameters if parameter not in values])
 
 
 def _as_input(parameter: Parameter, value: Any, shape: tuple[int | None, ...] | None) -> Array:
