@@ -42,7 +42,7 @@ def test_both_outputs_keep_the_results(random, unroll_limit):
 
 
 @given(randoms)
-@settings(max_examples=settings.default.max_examples // 3)  # Each takes most of a second.
+@settings(max_examples=settings.default.max_examples // 3)  # A deep nest takes seconds.
 @pytest.mark.dynamic("If", "Loop")
 def test_a_lowered_program_still_compiles(random):
     model = generate_nest(random)

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from functools import cache, partial
 
 from onnx import TensorProto
 
@@ -26,7 +26,9 @@ class Findings:
         self._static: set[Type | None] = set()
 
     def add_gear(self, index: int, graphs: Sequence[Graph]) -> None:
-        for parameter in graphs[0].parameters:
+        main = graphs[0]
+        deciders = cache(partial(Deciders, main))  # Most gears never ask, and one with loops may ask often.
+        for parameter in main.parameters:
             if parameter.is_used and not is_static(parameter.type):
                 self._add(index, f'the input "{parameter.name}"', parameter, lambda: _NO_TENSOR)
         for graph in graphs:
@@ -39,7 +41,7 @@ class Findings:
                     continue
                 for value in node.outputs:
                     if value.type not in self._static and self._is_open(value) and _is_first_cause(node, value):
-                        self._add(index, source_node(node), value, partial(_cause, node, value, graphs[0]))
+                        self._add(index, source_node(node), value, partial(_cause, node, value, main, deciders))
 
     def warnings(self) -> list[str]:
         """One for each node, with the shapes of the first gear at which it fails."""
@@ -119,10 +121,10 @@ def _is_short(type_: TensorType) -> bool:
     return is_tracked(type_._replace(dtype=TensorProto.INT64))
 
 
-def _cause(node: Node, value: Value, main: Graph) -> str:
+def _cause(node: Node, value: Value, main: Graph, deciders: Callable[[], Deciders]) -> str:
     operator = operator_of(node.op)
     if node.kind in ("If", "Loop", "Scan", "SequenceMap"):
-        return _control_cause(node, value, is_data=not Deciders(main).is_decided_by_shapes(node))
+        return _control_cause(node, value, is_data=not deciders().is_decided_by_shapes(node))
     if not is_known(node.op) or node.op.bodies:
         return f"graphgear does not know the shapes of the operator {node.kind}"
     sizing = [source for slot, source in enumerate(node.inputs) if operator.sized_by_data or slot in operator.sizing]
