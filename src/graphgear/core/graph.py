@@ -294,10 +294,12 @@ class Graph(Value):
     ) -> Node:
         """Add a node after all others. Its results are named and typed as those in `like`, unless `types` is given."""
         node = Node(op, inputs, self, label)
+        like = like or [ABSENT] * op.results
         if len(like) == 1:
-            node.outputs = [Value(like[0].name, types[0] if types else like[0].type, self, node, like[0].layout)]
+            old = like[0]
+            node.outputs.append(Value(old.name, types[0] if types else old.type, self, node, old.layout))
         else:
-            node.outputs = [Value(old.name, old.type, self, node, old.layout) for old in like or [ABSENT] * op.results]
+            node.outputs += [Value(old.name, old.type, self, node, old.layout) for old in like]
             for value, type_ in zip(node.outputs, types):
                 value.type = type_
         self._members[node] = None

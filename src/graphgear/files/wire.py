@@ -80,7 +80,8 @@ def fields(data: bytes | mmap, start: int, end: int) -> Iterator[tuple[int, int,
         tag, payload = (data[start], start + 1) if data[start] < 128 else read_varint(data, start, end)
         kind = tag & 7
         if kind == _SIZED:
-            size, payload = read_varint(data, payload, end)
+            is_short = payload < end and data[payload] < 128
+            size, payload = (data[payload], payload + 1) if is_short else read_varint(data, payload, end)
             stop = payload + size
         elif kind == _VARINT:
             stop = read_varint(data, payload, end)[1]

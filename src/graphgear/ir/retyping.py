@@ -30,7 +30,7 @@ def may_differ(old: Value, new: Value) -> bool:
     if old is ABSENT or new is ABSENT or isinstance(new, Graph):
         return old is not new
     was, now = old.type, new.type
-    if was is None or now is None:
+    if was is None or now is None or was == now:
         return False
     if contradicts(was, now):
         return True

@@ -25,6 +25,7 @@ _INLINE_BYTES = 128
 # Runtimes read shapes, axes and split sizes while they load, and look for them only inline.
 _INLINE_INDEX_BYTES = 2048
 _OLDEST_IR = 4
+_BUFFER_BYTES = 1 << 16  # So that small tensors share a system call.
 
 
 class WeightFile:
@@ -95,14 +96,14 @@ def model_pieces(fields: bytes, graph: EncodedGraph, weights: WeightFile | None 
 
 
 def write_pieces(path: Path, pieces: Pieces) -> int:
-    with path.open("wb") as file:
+    with path.open("wb", buffering=_BUFFER_BYTES) as file:
         file.writelines(_chunks(pieces))
     return size_of(pieces)
 
 
 def write_with_checksum(path: Path, pieces: Pieces) -> str:
     checksum = new_checksum()
-    with path.open("wb") as file:
+    with path.open("wb", buffering=_BUFFER_BYTES) as file:
         for chunk in _chunks(pieces):
             checksum.update(chunk)
             file.write(chunk)

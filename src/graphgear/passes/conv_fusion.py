@@ -28,7 +28,7 @@ def fuse_into_conv(program: Program) -> bool:
         return False
     reads = Counter([value for node in nodes for value in node.inputs])
     budget, changed = WEIGHT_REWRITE_BYTES, False
-    with Edit() as edit:
+    with _Fusing() as edit:
         for conv in convs:
             weight, bias = conv.inputs[1], (conv.inputs[2:] or [ABSENT])[0]
             if not isinstance(weight, Constant) or not (bias is ABSENT or isinstance(bias, Constant)):
@@ -45,7 +45,20 @@ def fuse_into_conv(program: Program) -> bool:
     return changed
 
 
-def _fuse(edit: Edit, conv: Node, weight: Constant, bias: Value, may_scale: bool) -> bool:
+class _Fusing(Edit):
+    def absorb(self, conv: Node, weight: Constant, bias: Constant, followers: list[Node]) -> None:
+        """Let a convolution give its last follower's result. No type changes, so none is inferred again."""
+        result = followers[-1].output
+        self._rewire(conv, [conv.inputs[0], weight, bias])
+        for user in result.users:
+            self._rewire(user, [conv.output if value is result else value for value in user.inputs])
+        self._assign(conv.output, "name", result.name)
+        self.record_origin(conv, followers, "fuse_into_conv")
+        for follower in followers:
+            self._detach(follower)
+
+
+def _fuse(edit: _Fusing, conv: Node, weight: Constant, bias: Value, may_scale: bool) -> bool:
     shape, groups = weight.tensor.shape, conv.attrs.get("group", 1)
     channels = shape[0] if conv.kind == "Conv" else shape[1] * groups
     followers: list[Node] = []
@@ -67,12 +80,7 @@ def _fuse(edit: Edit, conv: Node, weight: Constant, bias: Value, may_scale: bool
     if not all(np.isfinite(array).all() for array in arrays):
         return False
     new_weight = weight if scale is None else constant(arrays[1], name=weight.name)
-    edit.set_inputs(conv, [conv.inputs[0], new_weight, constant(arrays[0], name=bias.name or f"{weight.name}_bias")])
-    edit.replace_uses(last.output, conv.output)
-    edit.assign(conv.output, "name", last.output.name)
-    edit.record_origin(conv, followers, "fuse_into_conv")
-    for follower in reversed(followers):
-        edit.remove(follower)
+    edit.absorb(conv, new_weight, constant(arrays[0], name=bias.name or f"{weight.name}_bias"), followers)
     return True
 
 

@@ -13,7 +13,6 @@ from graphgear.sizes.expressions import (
     application,
     bounds,
     polynomial,
-    product,
     terms_of,
 )
 from graphgear.sizes.ordering import differ, is_at_most
@@ -103,7 +102,10 @@ def substitute(size: Size, values: Mapping[Atom, Size]) -> Size:
         return size
     total: Size = 0
     for monomial, coefficient in size.terms.items():
-        total += coefficient * product(_substituted(atom, values) for atom in monomial)
+        term: Size = coefficient
+        for atom in monomial:
+            term *= _substituted(atom, values)
+        total += term
     return total
 
 
@@ -118,7 +120,8 @@ OPERATIONS: Mapping[str, Callable[[Size, Size], Size]] = {
 def _substituted(atom: Atom, values: Mapping[Atom, Size]) -> Size:
     if atom.kind == "symbol":
         return values[atom] if atom in values else polynomial({(atom,): 1})
-    return OPERATIONS[atom.kind](*(substitute(operand, values) for operand in atom.operands))
+    left, right = atom.operands
+    return OPERATIONS[atom.kind](substitute(left, values), substitute(right, values))
 
 
 def _extreme(kind: AtomKind, choose: Callable[[int, int], int], one: Size, other: Size) -> Size:

@@ -162,7 +162,25 @@ def example_of(size: Size) -> int:
 
 
 def product(sizes: Iterable[Size]) -> Size:
-    return math.prod(sizes)
+    """The numbers are multiplied first, as each step with an expression makes a new one."""
+    number, expressions = 1, []
+    for size in sizes:
+        if isinstance(size, Expr):
+            expressions.append(size)
+        else:
+            number *= size
+    return math.prod(expressions) * number
+
+
+def have_equal_products(one: Iterable[Size], other: Iterable[Size]) -> bool:
+    """Factors that both have need not be multiplied out."""
+    only_one, only_other = [], list(other)
+    for size in one:
+        if size in only_other:
+            only_other.remove(size)
+        else:
+            only_one.append(size)
+    return product(only_one) == product(only_other)
 
 
 def symbols_in(size: Size) -> frozenset[Atom]:

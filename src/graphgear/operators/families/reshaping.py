@@ -13,7 +13,7 @@ from graphgear.operators.masks.toolkit import Masks
 from graphgear.operators.record import FIRST, Operator, Rewritten, TypeRule
 from graphgear.sizes.arithmetic import floor_div, remainder
 from graphgear.sizes.conditions import at_most, equal
-from graphgear.sizes.expressions import Size, product
+from graphgear.sizes.expressions import Size, have_equal_products, product
 from graphgear.sizes.ordering import differ, is_at_most
 
 _RESHAPE = Op("Reshape")
@@ -118,7 +118,7 @@ def _is_sure_to_run(source: Value, result: TensorType) -> bool:
         return True  # A constant shape is checked as it was.
     before: Any = source.type.dims if isinstance(source.type, TensorType) else None
     after: Any = result.dims
-    return before is not None and after is not None and None not in after and product(before) == product(after)
+    return before is not None and after is not None and None not in after and have_equal_products(before, after)
 
 
 def _constant_target(source: Value, result: TensorType) -> tuple[int, ...] | None:

@@ -112,9 +112,10 @@ class Knowledge:
         return first
 
     def of_elements(self, type_: TensorType, name: str = "") -> Constant:
-        if type_ not in self._by_type:
-            self._by_type[type_] = self.intern(Constant(Tensor.of_elements(type_), name))
-        return self._by_type[type_]
+        found = self._by_type.get(type_)
+        if found is None:
+            found = self._by_type[type_] = self.intern(Constant(Tensor.of_elements(type_), name))
+        return found
 
     def vector(self, numbers: tuple[int, ...]) -> Constant:
         return self.of_elements(TensorType(TensorProto.INT64, (len(numbers),), numbers))
