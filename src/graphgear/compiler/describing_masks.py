@@ -2,13 +2,13 @@
 
 import shlex
 from collections.abc import Sequence
+from functools import cache, partial
 
 from graphgear.compiler.findings import source_node
 from graphgear.compiler.gears import GearShapes
 from graphgear.compiler.masking import AnalysedGear, Bounds, independent_rows
 from graphgear.compiler.nodes import is_heavy
 from graphgear.core.analyses import all_nodes
-from graphgear.core.graph import ABSENT
 from graphgear.core.types import is_static
 from graphgear.passes.masking.analysis import Symbolic, symbols_of
 from graphgear.passes.masking.state import buffer_type
@@ -83,9 +83,10 @@ def heavy_and_dynamic(gears: Sequence[AnalysedGear]) -> list[Dynamic]:
     """What is light may run on the host. So only a heavy node that is not static is a finding, once for each cause."""
     found: dict[str, Dynamic] = {}
     for index, (symbolic, masked) in enumerate(gears):
+        held_as = cache(partial(buffer_type, domain=masked.domain))
         for node in filter(is_heavy, all_nodes(symbolic.program.main)):
             for value in (*node.arguments, *node.outputs):
-                if value is not ABSENT and value.is_used and not is_static(buffer_type(value.type, masked.domain)):
+                if value.is_used and not is_static(held_as(value.type)):
                     cause = _why_unbounded(symbolic, symbols_of(value.type) - masked.domain.values.keys())
                     entry = found.setdefault(cause, Dynamic(source_node(node), cause, str(value.type), []))
                     entry.gears += [] if index in entry.gears else [index]

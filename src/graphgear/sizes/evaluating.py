@@ -1,11 +1,12 @@
 """The value of a size at many bindings of its symbols at once."""
 
 from collections.abc import Callable, Mapping
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
-from graphgear.sizes.expressions import Atom, Size, terms_of
+from graphgear.sizes.expressions import Atom, Monomial, Size
 
 _OPERATIONS: dict[str, Callable[[Any, Any], Any]] = {
     "//": np.floor_divide,
@@ -17,8 +18,6 @@ _OPERATIONS: dict[str, Callable[[Any, Any], Any]] = {
 
 def evaluate(size: Size, values: Mapping[Atom, Any]) -> Any:
     """`values` holds an array of int64 for each symbol. The arrays broadcast. A division by 0 gives 0."""
-    if isinstance(size, int):
-        return np.int64(size)
     known = dict(values)
 
     def of_atom(atom: Atom) -> Any:
@@ -27,13 +26,16 @@ def evaluate(size: Size, values: Mapping[Atom, Any]) -> Any:
         return known[atom]
 
     def of_size(part: Size) -> Any:
-        total = np.int64(0)
-        for monomial, coefficient in terms_of(part).items():
-            term = np.int64(coefficient)
-            for atom in monomial:
-                term = term * of_atom(atom)
-            total = total + term
-        return total
+        if isinstance(part, int):
+            return np.int64(part)
+        return reduce(np.add, map(of_term, part.terms.items()))
+
+    def of_term(term: tuple[Monomial, int]) -> Any:
+        monomial, coefficient = term
+        factors = list(map(of_atom, monomial))
+        if coefficient != 1 or not factors:
+            factors.append(np.int64(coefficient))
+        return reduce(np.multiply, factors)
 
     with np.errstate(divide="ignore"):
         return of_size(size)

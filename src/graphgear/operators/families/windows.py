@@ -8,9 +8,7 @@ from graphgear.core.op import Op
 from graphgear.core.types import Type
 from graphgear.operators.call import replaced
 from graphgear.operators.masks.buffers import Buffer
-from graphgear.operators.masks.call import (
-    MaskCall,
-)
+from graphgear.operators.masks.call import MaskCall
 from graphgear.operators.masks.toolkit import Masks
 from graphgear.operators.record import Rewritten
 from graphgear.sizes.arithmetic import floor_div, maximum
@@ -94,4 +92,11 @@ def under_windows(call: MaskCall, m: Masks, slides: Sequence[Window], filler: fl
             seen.append(axis)
         befores.append(most)
         afters.append(after if isinstance(after, int) and 0 <= after - missing < window.stride else max(missing, 0))
-    return m.fill(image, seen, filler), call.op.with_attrs(auto_pad=None, ceil_mode=None, pads=befores + afters)
+    return m.fill(image, seen, filler), _with_pads(call.op, (*befores, *afters))
+
+
+def _with_pads(op: Op, pads: tuple[int, ...]) -> Op:
+    """These pads alone decide where its windows lie."""
+    if op.attrs.get("pads") == pads and auto_pad(op) == "NOTSET" and not op.attrs.get("ceil_mode"):
+        return op
+    return op.with_attrs(auto_pad=None, ceil_mode=None, pads=pads)

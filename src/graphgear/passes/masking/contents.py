@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import numpy as np
+from onnx import TensorProto
 
 from graphgear.core.graph import Constant, Node, Value
 from graphgear.core.types import TensorType, Type, bit_width, numpy_dtype
@@ -12,6 +13,7 @@ from graphgear.operators.masks.call import MaskCall
 from graphgear.operators.table import operator_of
 
 _FLOATS = "fV"  # numpy's kinds for its own floats, and for those that it lacks.
+_NO_FLOATS = {code for code in TensorProto.DataType.values() if code and numpy_dtype(code).kind not in _FLOATS}
 
 
 class ResultContent(NamedTuple):
@@ -78,7 +80,7 @@ class Contents:
 
 
 def is_always_finite(type_: Type | None) -> bool:
-    return isinstance(type_, TensorType) and bool(type_.dtype) and numpy_dtype(type_.dtype).kind not in _FLOATS
+    return isinstance(type_, TensorType) and type_.dtype in _NO_FLOATS
 
 
 def _ask_rule(node: Node, content_of: Callable[[Value], Content]) -> Content:

@@ -39,6 +39,7 @@ class Masker:
         self.masks.may_fill_more = not state.goes_on
         self._moves: dict[Type | None, bool] = {}
         self._buffer_type = cache(partial(buffer_type, domain=state.domain))
+        self._is_bounded = cache(lambda type_: is_static(self._buffer_type(type_)))
 
     def copy(self, nodes: Sequence[Node]) -> None:
         pointwise = self.state.symbolic.pointwise
@@ -88,7 +89,7 @@ class Masker:
 
     def has_buffer(self, type_: Type | None) -> bool:
         """Whether a value of this type is held in a static buffer. Any other is held at its real size."""
-        if not is_static(self._buffer_type(type_)):
+        if not self._is_bounded(type_):
             return False
         inner = self.state.symbolic.inner
         return not inner or not any(map(self.is_unmeasured, symbols_of(type_, with_elements=False)))
@@ -175,7 +176,7 @@ class Masker:
         operator, call = operator_of(node.op), MaskCall(node, self.out, self.buffer_of, self.state.contents.of)
         finds_its_size = operator.sized_by_data and operator.mask is not None
         for value in (*self._operands(node), *(value for value in node.outputs if value.is_used)):
-            is_found = finds_its_size and value.producer is node and is_static(self._buffer_type(value.type))
+            is_found = finds_its_size and value.producer is node and self._is_bounded(value.type)
             if not is_found and not self.has_buffer(value.type):
                 has_no_rule = operator.mask is None and node.kind not in self.state.own
                 raise NoMaskRule("" if has_no_rule else "the shape of an operand or of its result is not known")
