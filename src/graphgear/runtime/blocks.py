@@ -1,7 +1,7 @@
 """Running a bundle's blocks: each in a model of its own, or as a branch of a joined one."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -34,7 +34,7 @@ class Blocks:
         self._homes: list[_Home] = []
         self.place_blocks()
 
-    def run(self, index: int, inputs: Sequence[Any], options: Any) -> list[Any]:
+    def run(self, index: int, inputs: Iterable[Any], options: Any) -> list[Any]:
         loaded = self.load(index)
         _, names, outputs, switches = self._homes[index]
         return loaded.run(outputs, dict(zip(names, inputs), **switches), options)

@@ -5,14 +5,14 @@ from typing import Any, Protocol
 from graphgear.base.wording import one_line
 from graphgear.errors import BundleError, GraphgearError, RunError, UsageError
 from graphgear.plan.reading import shown
-from graphgear.plan.schema import code_inputs
+from graphgear.plan.schema import Code, code_inputs
 from graphgear.runtime.backends.contract import Backend, Loaded, ModelFile
 from graphgear.runtime.backends.on_openvino import OpenVino
 from graphgear.runtime.blocks import Blocks
 from graphgear.runtime.compiled_files import CompiledFiles
 from graphgear.runtime.models import LoadedModels
 from graphgear.runtime.serving import RunGear
-from graphgear.runtime.trampoline import Trampoline
+from graphgear.runtime.trampoline import Trampoline, only_block
 
 
 class Opened(Protocol):
@@ -45,11 +45,13 @@ class _Bundle:
         self._blocks = blocks
         names = code_inputs(plan)
 
-        def opened(trampoline: Trampoline) -> RunGear:
+        def opened(code: Code) -> RunGear:
+            if (block := only_block(code)) is not None:
+                return lambda feeds, options: blocks.run(block, map(feeds.get, names), options)
+            trampoline = Trampoline(code, files, blocks, max_trips)
             return lambda feeds, options: trampoline([feeds.get(name) for name in names], options)
 
-        codes = [gear.code for gear in (*plan.gears, plan.fallback) if gear and gear.code]
-        self.gears = [opened(Trampoline(code, files, blocks, max_trips)) for code in codes]
+        self.gears = [opened(gear.code) for gear in (*plan.gears, plan.fallback) if gear and gear.code]
 
     def load_all(self) -> None:
         for index in range(len(self._plan.blocks)):

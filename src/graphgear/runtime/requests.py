@@ -35,6 +35,8 @@ class Interface:
 
     def checked(self, given: Mapping[str, Any], later: frozenset[str] = frozenset()) -> dict[str, Any]:
         """The feeds as arrays, with the defaults. Those in `later` may be missing, and None counts as missing."""
+        if self._is_ready(given):
+            return dict(given)
         given = {name: value for name, value in given.items() if value is not None}
         dtypes, feeds = self.dtypes, {**self._defaults, **given}
         required = self._required - later if later else self._required
@@ -65,6 +67,14 @@ class Interface:
     def require_outputs(self, names: Sequence[str]) -> None:
         if unknown := [name for name in names if name not in self.outputs]:
             raise RunError(f'there is no output "{unknown[0]}"', fix=f"The outputs are: {list_names(self.outputs)}.")
+
+    def _is_ready(self, given: Mapping[str, Any]) -> bool:
+        """Whether it has each input as an array of the right type, as most requests do."""
+        for name, dtype in self.dtypes.items():
+            value = given.get(name)
+            if type(value) is not np.ndarray or value.dtype is not dtype:
+                return False
+        return len(given) == len(self.dtypes)
 
 
 def _numpy_dtype(name: str) -> np.dtype[Any] | None:

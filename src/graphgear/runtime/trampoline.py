@@ -53,6 +53,15 @@ class Trampoline:
                 slots[slot] = value
 
 
+def only_block(code: Code) -> int | None:
+    """The block, if the code does nothing but pass its inputs to one and return its results. Most gears' code does."""
+    entry = code.segments[0]
+    if len(entry.steps) != 1 or not isinstance(entry.exit, Return):
+        return None
+    (step,) = entry.steps
+    return step.block if step.inputs == entry.parameters and step.outputs == entry.exit.values else None
+
+
 def _run(step: Step, index: int, blocks: Blocks) -> _Action:
     sources, targets = _input_slots(step), step.outputs
 
