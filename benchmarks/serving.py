@@ -3,19 +3,21 @@
 import os
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
-from statistics import geometric_mean
-from typing import Any
+from statistics import geometric_mean, median
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from benchmarks.corpus import MODELS
 from benchmarks.measuring import Row, isolated
 
-_ROUNDS = 4
-_RUNS = 6
+_TURNS = 12
+_RUNS_IN_A_TURN = 3
+_SECONDS_UNTIL_THREADS_REST = 0.1
+_THREADS = {"no options": None, "the caller's options": os.cpu_count()}
 _TRIPS = 200_000
 _LOOP = """<ir_version: 10, opset_import: ["": 18]>
 count (float[4] x, int64 n) => (float[4] y) {
@@ -39,41 +41,100 @@ branching (float[batch, 4096] x) => (float[batch, 4096] y) <float zero = {0}, in
 }"""
 
 
+class _Pair(NamedTuple):
+    bundle: Path
+    original: Path
+    gears: list[Any]
+
+
 def session_rows() -> list[Row]:
     rows = []
-    for name in ("minilm", "ocr_detect"):
-        for label, (ours, theirs) in _compare(MODELS[name].path(), MODELS[name].gears, _ROUNDS).items():
-            latency = geometric_mean(ours[1:] / theirs[1:])
-            rows.append(_memory_row(f"a session on eight gears, {name}, {label}", ours, theirs, 1.1))
-            rows.append(Row(f"Latency of that session, {name}, {label}", latency, "x", None, 1.03))
-    lengths = [dict.fromkeys(MODELS["minilm"].gears[0], (1, length)) for length in range(17, 513, 5)]
-    for label, (ours, theirs) in _compare(MODELS["minilm"].path(), lengths, 1, runs=0).items():
-        rows.append(_memory_row(f"{len(lengths)} warm gears of minilm, {label}", ours, theirs, 3.5))
-    with tempfile.TemporaryDirectory() as folder:
-        _write_branching_model(model := Path(folder, "branching.onnx"))
+    with tempfile.TemporaryDirectory() as scratch:
+        for name in ("minilm", "ocr_detect"):
+            pair = _compiled(MODELS[name].path(), MODELS[name].gears, Path(scratch, name))
+            rows += _memory_rows(f"a session on eight gears, {name}", pair, 1.1)
+            for label, threads in _THREADS.items():
+                latency = isolated(_latency_ratio, pair, threads)
+                rows.append(Row(f"Latency of that session, {name}, {label}", latency, "x", None, 1.03))
+        lengths = [dict.fromkeys(MODELS["minilm"].gears[0], (1, length)) for length in range(17, 513, 5)]
+        pair = _compiled(MODELS["minilm"].path(), lengths, Path(scratch, "lengths"))
+        rows += _memory_rows(f"{len(lengths)} warm gears of minilm", pair, 3.5)
+        _write_branching_model(model := Path(scratch, "branching.onnx"))
         batches = [{"x": (batch, _WIDTH)} for batch in range(1, 26)]
-        for label, (ours, theirs) in _compare(model, batches, 1, runs=0).items():
-            rows.append(_memory_row(f"{len(batches)} gears with an If and a Loop, {label}", ours, theirs, 1.3))
+        pair = _compiled(model, batches, Path(scratch, "batches"))
+        rows += _memory_rows(f"{len(batches)} gears with an If and a Loop", pair, 1.3)
     return rows
 
 
-def _memory_row(what: str, ours: Any, theirs: Any, at_most: float) -> Row:
-    detail = f"{ours[0] / 1e6:.0f} MB against {theirs[0] / 1e6:.0f} MB"
-    return Row(f"Memory (PSS) of {what}", ours[0] / theirs[0], "x", None, at_most, detail)
-
-
-def _compare(model: Path, gears: list[Any], rounds: int, runs: int = _RUNS) -> dict[str, Any]:
-    """For each kind of options, the figures of a session on the gears and of a dynamic one."""
+def _compiled(model: Path, gears: list[Any], bundle: Path) -> _Pair:
     import graphgear
 
-    figures = {}
-    with tempfile.TemporaryDirectory() as folder:
-        graphgear.compile(model, gears).save(folder)
-        for label, threads in (("no options", None), ("the caller's options", os.cpu_count())):
-            # In turns, so that a slow spell of the machine falls on both.
-            turns = [[isolated(_serve, path, gears, threads, runs) for path in (folder, model)] for _ in range(rounds)]
-            figures[label] = np.min(turns, axis=0)
-    return figures
+    graphgear.compile(model, gears).save(bundle)
+    return _Pair(bundle, model, gears)
+
+
+def _memory_rows(what: str, pair: _Pair, at_most: float) -> Iterator[Row]:
+    for label, threads in _THREADS.items():
+        ours, theirs = (isolated(_added_memory, path, pair.gears, threads) for path in (pair.bundle, pair.original))
+        detail = f"{ours / 1e6:.0f} MB against {theirs / 1e6:.0f} MB"
+        yield Row(f"Memory (PSS) of {what}, {label}", ours / theirs, "x", None, at_most, detail)
+
+
+def _added_memory(path: Path, gears: list[Any], threads: int | None) -> int:
+    """What a session adds to the process with all gears warm."""
+    import psutil
+
+    open_warm, requests = _opener(threads), _requests(gears)
+    before = psutil.Process().memory_full_info().pss
+    _kept_until_the_memory_is_read = open_warm(path, requests)
+    return psutil.Process().memory_full_info().pss - before
+
+
+def _latency_ratio(pair: _Pair, threads: int | None) -> float:
+    """The machine's speed drifts by far more than the difference, so each ratio is of runs that are moments apart."""
+    open_warm, requests = _opener(threads), _requests(pair.gears)
+    ours, theirs = open_warm(pair.bundle, requests), open_warm(pair.original, requests)
+
+    def seconds(session: Any, feeds: dict[str, Any]) -> float:
+        time.sleep(_SECONDS_UNTIL_THREADS_REST)  # The other session's threads spin for a while after its last run.
+        return _best_wall_time(partial(session.run, None, feeds), _RUNS_IN_A_TURN)
+
+    def ratio(feeds: dict[str, Any]) -> float:
+        return median(seconds(ours, feeds) / seconds(theirs, feeds) for _ in range(_TURNS))
+
+    return geometric_mean(map(ratio, requests))
+
+
+def _opener(threads: int | None) -> Callable[[Path, list[Any]], Any]:
+    """The libraries are imported now, so that they do not count as a session's memory."""
+    import onnxruntime
+
+    from graphgear import Session
+
+    def open_warm(path: Path, requests: list[Any]) -> Any:
+        options = None
+        if threads is not None:
+            options = onnxruntime.SessionOptions()
+            options.intra_op_num_threads = threads
+        session = (Session if path.is_dir() else onnxruntime.InferenceSession)(path, options)
+        if isinstance(session, Session):
+            session.warm_up()
+        for feeds in requests * 2:
+            session.run(None, feeds)
+        return session
+
+    return open_warm
+
+
+def _requests(gears: list[Any]) -> list[dict[str, Any]]:
+    random = np.random.default_rng(0)
+    return [
+        {
+            port: random.random(shape, np.float32) if port == "x" else np.ones(shape, np.int64)
+            for port, shape in gear.items()
+        }
+        for gear in gears
+    ]
 
 
 def _write_branching_model(path: Path) -> None:
@@ -90,35 +151,6 @@ def trip_rows() -> list[Row]:
     trip, bare = isolated(_trip_and_bare_run)
     detail = f"{trip * 1e6:.1f} us against {bare * 1e6:.1f} us"
     return [Row(f"A trip of a loop of {_TRIPS:,}, against a bare session.run", trip / bare, "x", None, 4, detail)]
-
-
-def _serve(path: str | Path, gears: list[Any], threads: int | None, runs: int) -> list[float]:
-    """What the session adds to the process with all gears warm, and then each gear's best latency."""
-    import onnxruntime
-    import psutil
-
-    from graphgear import Session
-
-    random = np.random.default_rng(0)
-    requests = [
-        {
-            port: random.random(shape, np.float32) if port == "x" else np.ones(shape, np.int64)
-            for port, shape in gear.items()
-        }
-        for gear in gears
-    ]
-    options = None
-    if threads is not None:
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = threads
-    before = psutil.Process().memory_full_info().pss
-    session = (Session if Path(path).is_dir() else onnxruntime.InferenceSession)(path, options)
-    if isinstance(session, Session):
-        session.warm_up()
-    for feeds in requests * 2:
-        session.run(None, feeds)
-    memory = psutil.Process().memory_full_info().pss - before
-    return [memory, *(_best_wall_time(partial(session.run, None, feeds), runs) for feeds in requests if runs)]
 
 
 def _trip_and_bare_run() -> tuple[float, float]:
