@@ -117,6 +117,18 @@ def test_session_and_verify_run_a_build_on_the_emulator(cli):
 
 
 @pytest.mark.qnn
+def test_a_batch_of_columns_is_convolved_as_lines(tmp_path):
+    text = "g (float[n, 32, 128, 1] x) => (y) { column = Conv(x, w) y = Squeeze(column, last) }"
+    model = parse(text, w=noise(64, 32, 5, 1) / 16, last=np.int64([3]))
+    bundle = compiled(tmp_path, model, "qnn", dims={"n": 4})
+    (convolution,) = graphgear.load(bundle / "block-000.onnx").main.find("Conv")
+    assert convolution.inputs[1].tensor.shape == (64, 32, 5)
+    (block,) = graphgear.build(bundle, tmp_path / "out").blocks
+    assert not block.on_cpu
+    assert block.largest_error < HALF_PRECISION
+
+
+@pytest.mark.qnn
 def test_a_decoder_generates_from_a_state_on_the_emulator(tmp_path):
     model, steps = genai_decoder(layers=1), [3, 1, 1]
     gears = [

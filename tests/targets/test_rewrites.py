@@ -99,6 +99,26 @@ def test_a_vector_is_multiplied_as_a_matrix(tmp_path):
     assert node.inputs[1].type.dims == (4, 1)
 
 
+@pytest.mark.parametrize(
+    ("attributes", "kernel", "rank"),
+    [
+        ("group = 1", (6, 4, 3, 1), 3),
+        ("pads = [2, 0, 1, 0], strides = [2, 3], dilations = [2, 1], kernel_shape = [3, 1]", (6, 4, 3, 1), 3),
+        ('auto_pad = "SAME_LOWER", strides = [2, 1], group = 2', (6, 2, 4, 1), 3),
+        ("pads = [0, 1, 0, 0], strides = [1, 2]", (6, 4, 3, 1), 4),
+        ("pads = [0, 1, 0, 1]", (6, 4, 3, 3), 4),
+        ('auto_pad = "SAME_UPPER"', (6, 4, 3, 3), 4),
+    ],
+)
+def test_a_convolution_of_a_column_loses_an_axis_unless_it_sees_pads_there(tmp_path, attributes, kernel, rank):
+    text = f"g (float[n, 4, 9, 1] x) => (y) {{ y = Conv<{attributes}>(x, kernel, bias) }}"
+    model = parse(text, kernel=noise(*kernel), bias=noise(6))
+    target = Target("mine", rewrites=[rewrites.column_convolution_in_one_dimension])
+    made = Outputs(tmp_path, model, {"x": noise(1, 4, 9, 1)}, {"x": noise(3, 4, 9, 1)}, tolerance=1e-5, target=target)
+    assert len(nodes_of(made, "Conv")[0].output.type.dims) == rank
+    assert (tmp_path / "out.gears/weights.bin").stat().st_size == noise(*kernel).nbytes
+
+
 @pytest.mark.parametrize("rewrite", [rewrites.scatter_by_a_list, rewrites.indices_within_bounds])
 def test_a_scatter_writes_the_same_rows(tmp_path, rewrite):
     feeds = {"at": np.array([[[1, -1], [0, 2]]]), "rows": noise(1, 2, 4, seed=1)}

@@ -19,12 +19,14 @@ from graphgear.targets.rewrites.gathering import (
 )
 from graphgear.targets.rewrites.matching import replacing
 from graphgear.targets.rewrites.ranks import (
+    column_convolution_in_one_dimension,
     scatter_by_a_list,
     vector_product_as_matrices,
 )
 
 __all__ = [
     "CONTRIBUTED_SPELLED_OUT",
+    "column_convolution_in_one_dimension",
     "gather_in_order_as_reshape",
     "gather_of_the_only_item_as_reshape",
     "gelu_spelled_out",

@@ -1,6 +1,7 @@
 """The same work on tensors of another rank."""
 
-from graphgear.core.graph import Node, Value
+from graphgear.core.graph import Constant, Node, Value
+from graphgear.core.tensor import Tensor
 from graphgear.targets.rewrites.reading import shape_of
 from graphgear.targets.target import Rewriter
 
@@ -16,6 +17,29 @@ def vector_product_as_matrices(b: Rewriter, node: Node) -> Value | None:
     right = b.along("Unsqueeze", right, 1) if len(shape_of(right)) == 1 else right
     product: Value = b.Reshape(b.MatMul(left, right), b.constant(shape_of(node.output)))
     return product
+
+
+def column_convolution_in_one_dimension(b: Rewriter, node: Node) -> Value | None:
+    """A Conv over an image that is one pixel wide, as TensorFlow's Conv1D is exported, loses that axis.
+
+    With a batch of more than two and a Squeeze after it, QNN takes minutes to compile the column.
+    """
+    if node.kind != "Conv" or not isinstance(node.inputs[1], Constant):
+        return None
+    image, weight, bias = node.inputs[0], node.inputs[1], node.inputs[2:]
+    if shape_of(image)[3:] != (1,) or shape_of(weight)[3:] != (1,) or 0 in shape_of(image):
+        return None
+    top, left, bottom, right = node.attrs.get("pads", (0, 0, 0, 0))
+    if left or right:
+        return None
+    attrs = {name: node.attrs[name][:1] for name in ("dilations", "kernel_shape", "strides") if name in node.attrs}
+    op = node.op.with_attrs(**attrs, pads=(top, bottom) if "pads" in node.attrs else None)
+    line = b.Reshape(image, b.constant(shape_of(image)[:3]))
+    # The same bytes under another shape, so that they are neither read nor stored twice.
+    kernel = Constant(Tensor(weight.tensor.dtype, shape_of(weight)[:3], weight.tensor.data), weight.name)
+    convolved = b.apply(op, [line, kernel, *bias], b.label)[0]
+    column: Value = b.Reshape(convolved, b.constant(shape_of(node.output)))
+    return column
 
 
 def scatter_by_a_list(b: Rewriter, node: Node) -> Value | None:
