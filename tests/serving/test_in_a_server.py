@@ -152,6 +152,14 @@ def test_it_takes_the_arguments_and_offers_the_getters_that_clients_use(compiled
         ours.io_binding()
 
 
+def test_a_binding_can_be_made_as_optimum_does_but_not_run(compiled):
+    ours = graphgear.Session(compiled)
+    binding = ort.IOBinding(ours)
+    assert_same(ours.run(None, FEEDS), run(MODEL, FEEDS), 1e-4)
+    with pytest.raises(graphgear.UsageError, match="does not offer run_with_iobinding"):
+        ours.run_with_iobinding(binding)
+
+
 @pytest.mark.parametrize("backend", ["onnxruntime", "openvino"])
 def test_one_file_may_be_given_as_bytes(tmp_path, backend):
     graphgear.compile(MODEL, dims={"rows": [2, 4]}).save(tmp_path / "out.onnx")

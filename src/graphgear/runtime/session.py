@@ -168,6 +168,14 @@ class Session:
         self._opened.move_to(self._backend_for(providers, provider_options))
 
     @property
+    def _sess(self) -> Any:
+        """optimum makes an `IOBinding` of each session, which takes this. On a CPU it never uses the binding."""
+        loaded = self._opened.load_main()
+        if loaded is None or loaded.session is None:
+            raise AttributeError("_sess")
+        return loaded.session._sess
+
+    @property
     def gears(self) -> list[dict[str, tuple[int, ...]]]:
         """The input shapes of each gear."""
         return deepcopy(self._server.router.gears)

@@ -71,13 +71,13 @@ class _Recorder:
         self._random = random.Random(0)
 
     def load(self, model: ModelFile) -> Loaded:
-        (run, providers), (old, new) = self._runtime.load(model), self._blocks[model.source]
+        loaded, (old, new) = self._runtime.load(model), self._blocks[model.source]
 
         def recorded(names: Sequence[str], feeds: dict[str, Any], options: Any) -> list[Any]:
             self._offer(new, [feeds.get(name) for name in old.inputs])
-            return run(names, feeds, options)
+            return loaded.run(names, feeds, options)
 
-        return Loaded(recorded, providers)
+        return loaded._replace(run=recorded)
 
     def _offer(self, block: Block, values: list[Any]) -> None:
         earlier = self._runs[block.file]

@@ -24,6 +24,8 @@ class Loaded(NamedTuple):
     run: Runner
     providers: dict[str, dict[str, str]]
     """What really runs it, in order, each with its options."""
+    session: Any = None
+    """onnxruntime's `InferenceSession`, if that runs it."""
 
 
 class Backend(Protocol):

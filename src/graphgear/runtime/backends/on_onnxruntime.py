@@ -53,7 +53,7 @@ class OnnxRuntime:
         self._warn_of_fallback(session.get_providers())
         given = session.get_provider_options()
         session.copied_files = copy  # Set last, so that they are deleted only after the session has unmapped them.
-        return Loaded(session.run, {name: given.get(name, {}) for name in session.get_providers()})
+        return Loaded(session.run, {name: given.get(name, {}) for name in session.get_providers()}, session)
 
     def _own_options(self, model: ModelFile) -> Any:
         options = self._ort.SessionOptions()
