@@ -1,8 +1,9 @@
 """What specialising a gear left open, traced to the user's nodes."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
+from itertools import filterfalse
 
 from onnx import TensorProto
 
@@ -10,7 +11,7 @@ from graphgear.compiler.deciders import Deciders
 from graphgear.core.analyses import needed_nodes
 from graphgear.core.graph import ABSENT, Constant, Graph, Node, Value
 from graphgear.core.op import FAIL, Op
-from graphgear.core.types import TensorType, Type, is_static, is_tracked
+from graphgear.core.types import TensorType, is_static, is_tracked
 from graphgear.operators.table import Effect, effect_of, is_known, operator_of
 from graphgear.plan.schema import Dynamic
 
@@ -23,7 +24,6 @@ class Findings:
         self.dynamic: dict[str, Dynamic] = {}
         self.branches: dict[str, None] = {}
         self._failures: dict[str, dict[int, str]] = {}
-        self._static: set[Type | None] = set()
 
     def add_gear(self, index: int, graphs: Sequence[Graph]) -> None:
         main = graphs[0]
@@ -32,16 +32,19 @@ class Findings:
             if parameter.is_used and not is_static(parameter.type):
                 self._add(index, f'the input "{parameter.name}"', parameter, lambda: _NO_TENSOR)
         for graph in graphs:
-            for node in graph.nodes:
+            nodes = graph.nodes
+            types = {value.type for node in nodes for value in node.outputs}
+            open_types = set(filterfalse(is_static, types))
+            for node in nodes:
                 if node.op.bodies:
                     self.branches[node.label.source_name] = None
                 if node.op.kind == FAIL:
                     if not node.attrs.get("is_check"):  # A check of the real sizes fails only for some requests.
                         self._failures.setdefault(node.attrs["node"], {})[index] = node.attrs["message"]
-                    continue
-                for value in node.outputs:
-                    if value.type not in self._static and self._is_open(value) and _is_first_cause(node, value):
-                        self._add(index, source_node(node), value, partial(_cause, node, value, main, deciders))
+                elif open_types:
+                    for value in node.outputs:
+                        if value.type in open_types and _is_first_cause(node, value):
+                            self._add(index, source_node(node), value, partial(_cause, node, value, main, deciders))
 
     def warnings(self) -> list[str]:
         """One for each node, with the shapes of the first gear at which it fails."""
@@ -54,11 +57,6 @@ class Findings:
                 f"{messages[first]}, at {node}"
             )
         return lines
-
-    def _is_open(self, value: Value) -> bool:
-        if is_static(value.type):
-            self._static.add(value.type)
-        return value.type not in self._static
 
     def _add(self, index: int, name: str, value: Value, cause: Callable[[], str]) -> None:
         if name not in self.dynamic:
@@ -77,7 +75,7 @@ def count_operators(graphs: Sequence[Graph]) -> dict[str, int]:
 
 
 def by_operator(op_counts: Mapping[Op, int]) -> dict[str, int]:
-    counts: Counter[str] = Counter()
+    counts: defaultdict[str, int] = defaultdict(int)
     for op, count in op_counts.items():
         counts[op.kind.removeprefix("graphgear.")] += count
     return dict(sorted(counts.items()))

@@ -5,7 +5,7 @@ its root. The branches are the blocks' nodes as they were already encoded, so no
 """
 
 import math
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -82,12 +82,13 @@ class _Joiner:
         self._inputs: set[str] = set()
         self._nodes: list[bytes] = []
         self._shared: dict[str, Tensor] = {}
+        self._idle_branches: dict[object, bytes] = {}
         self._seen: set[str] = set()
         self._domains: set[str] = set()
 
     def add(self, member: Member) -> JoinedBlock:
         block, graph, encoded = member.block, member.census.graph, member.encoded
-        head, tail, idle = onnx.GraphProto(name=_OURS), onnx.GraphProto(), onnx.GraphProto(name=_OURS)
+        head, tail = onnx.GraphProto(name=_OURS), onnx.GraphProto()
         inputs = self._shared_inputs(graph.parameters)
         for shared, name, parameter in zip(inputs, encoded.inputs, graph.parameters):
             head.node.add(op_type="Identity", input=[shared], output=[name])
@@ -95,20 +96,18 @@ class _Joiner:
         values = dict(zip(encoded.outputs, graph.outputs))
         outputs = {name: f"{_OURS}/block{block}/output{slot}" for slot, name in enumerate(values)}
         for name, value in values.items():
-            nothing = f"{outputs[name]}/nothing"
-            idle.initializer.append(_zeros(nothing, element_type(value), [0] * _rank(value)))
-            hides_both = self._branches_must_look_alike and _rank(value) > 0
             # An If allocates a result by the size that onnxruntime infers, which may be wrong where we know none.
-            hides_result = hides_both or not is_static(value.type)
-            tail.output.append(self._with_hidden_sizes(tail, name, value) if hides_result else _info(name, value))
-            idle.output.append(
-                self._with_hidden_sizes(idle, nothing, value) if hides_both else _of_any_size(nothing, value)
-            )
+            is_hidden = self._hides_in_both_branches(value) or not is_static(value.type)
+            tail.output.append(self._with_hidden_sizes(tail, name, value) if is_hidden else _info(name, value))
             self._root.output.append(_of_any_size(outputs[name], value))
         busy = [head.SerializeToString(), encoded.nodes, tail.SerializeToString(), self._own(encoded)]
         switch = self._input(f"{_OURS}/run{block}", TensorProto.BOOL, [])
-        node = helper.make_node("If", [switch], list(outputs.values()), else_branch=idle).SerializeToString()
-        self._nodes.append(wire.sized(wire.Graph.NODE, node + wire.graph_attribute("then_branch", b"".join(busy))))
+        node = [
+            onnx.NodeProto(op_type="If", input=[switch], output=outputs.values()).SerializeToString(),
+            wire.graph_attribute("else_branch", self._idle_branch(list(values.values()))),
+            wire.graph_attribute("then_branch", b"".join(busy)),
+        ]
+        self._nodes.append(wire.sized(wire.Graph.NODE, b"".join(node)))
         self._domains |= encoded.domains
         return JoinedBlock(block, switch, inputs, [outputs[name] for name in encoded.outputs])
 
@@ -116,9 +115,26 @@ class _Joiner:
         fields = b"".join([*self._nodes, self._root.SerializeToString()])
         return EncodedGraph(fields, self._shared, [], [], self._domains)
 
+    def _idle_branch(self, results: list[Value]) -> bytes:
+        """It gives empty tensors, and so is the same for most blocks."""
+        kinds = tuple([(element_type(value), _rank(value)) for value in results])
+        if kinds not in self._idle_branches:
+            idle = onnx.GraphProto(name=_OURS)
+            for slot, value in enumerate(results):
+                name, is_hidden = f"{_OURS}/nothing{slot}", self._hides_in_both_branches(value)
+                idle.initializer.append(_zeros(name, element_type(value), [0] * _rank(value)))
+                idle.output.append(
+                    self._with_hidden_sizes(idle, name, value) if is_hidden else _of_any_size(name, value)
+                )
+            self._idle_branches[kinds] = idle.SerializeToString()
+        return self._idle_branches[kinds]
+
+    def _hides_in_both_branches(self, result: Value) -> bool:
+        return self._branches_must_look_alike and _rank(result) > 0
+
     def _shared_inputs(self, parameters: Sequence[Value]) -> list[str]:
         """Blocks share inputs that have one element type and rank."""
-        taken: Counter[tuple[int, int]] = Counter()
+        taken: defaultdict[tuple[int, int], int] = defaultdict(int)
         names = []
         for dtype, rank in [(element_type(parameter), _rank(parameter)) for parameter in parameters]:
             names.append(self._input(f"{_OURS}/input/{dtype}/{rank}/{taken[dtype, rank]}", dtype, [0] * rank))

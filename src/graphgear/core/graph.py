@@ -3,7 +3,7 @@
 Read them freely. Build a new graph with `Builder` or `Graph.append`, and change an existing one through `Edit`.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import count, islice
 from operator import attrgetter
 from typing import Any, Final, NamedTuple
@@ -107,6 +107,11 @@ def without_trailing_gaps(inputs: Sequence[Value]) -> list[Value]:
     while kept and kept[-1] is ABSENT:
         kept.pop()
     return kept
+
+
+def are_all_read(nodes: Iterable["Node"]) -> bool:
+    """Whether the first result of each node is used, which shows at little cost that none is dead."""
+    return all(node.outputs and node.outputs[0]._users for node in nodes)
 
 
 def element_type(value: Value) -> int:

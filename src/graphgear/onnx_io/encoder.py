@@ -10,7 +10,7 @@ import onnx
 
 from graphgear.base.stack import may_nest_deeply
 from graphgear.core.graph import ABSENT, Constant, Graph, Node, Value
-from graphgear.core.labels import NO_NOTES, Notes
+from graphgear.core.labels import NO_NOTES, Label, Notes
 from graphgear.core.naming import NamePool
 from graphgear.core.op import DOMAIN, Op
 from graphgear.core.protos import note_fields, write_node, write_tensor, write_type
@@ -93,6 +93,8 @@ class Encoder:
         self._nodes: dict[object, bytes] = {}
         self._info_headers = _Serialised(partial(wire.header, wire.Graph.VALUE_INFO))
         self._type_fields = _Serialised(_type_field)
+        self._last_labels: list[Label] = []
+        self._last_node_names: list[str] = []
         self._name_fields = _Serialised(partial(wire.text, wire.ValueInfo.NAME))
 
     def encode(self, graph: Graph, *, is_interface: bool = True, with_defaults: bool = True) -> EncodedGraph:
@@ -163,7 +165,7 @@ class Encoder:
     def _encode_nodes(self, nodes: list[Node], names: _Names) -> list[bytes]:
         names.domains.update([node.op.domain for node in nodes])
         parts, name_of, known = [], names.__getitem__, self._nodes
-        for node, name in zip(nodes, _unique_node_names(nodes)):
+        for node, name in zip(nodes, self._node_names(nodes)):
             if node.op.bodies:
                 parts.append(self._node_with_bodies(node, name, names))
                 continue
@@ -173,6 +175,13 @@ class Encoder:
                 field = known[key] = wire.sized(wire.Graph.NODE, self._node(node, name, names))
             parts.append(field)
         return parts
+
+    def _node_names(self, nodes: list[Node]) -> list[str]:
+        """A gear mostly has the labels of the one before it."""
+        labels = [node.label for node in nodes]
+        if labels != self._last_labels:
+            self._last_labels, self._last_node_names = labels, _unique_names(labels)
+        return self._last_node_names
 
     def _node(self, node: Node, name: str, names: _Names) -> bytes:
         op, notes = node.op, node.label.notes
@@ -206,8 +215,7 @@ class Encoder:
         return wire.sized(field, self._name_fields[name] + self._type_fields[type_] + extra)
 
 
-def _unique_node_names(nodes: list[Node]) -> list[str]:
-    labels = [node.label for node in nodes]
+def _unique_names(labels: list[Label]) -> list[str]:
     wanted = [f"{label.scope}/{label.name}" if label.scope and label.name else label.name for label in labels]
     unique = iter(NamePool().fresh_for_all(list(filter(None, wanted))))
     return [name and next(unique) for name in wanted]

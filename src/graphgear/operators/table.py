@@ -77,7 +77,8 @@ def effect_of(op: Op, inputs: Sequence[Type | None]) -> Effect:
 def has_constant_sizing(node: Node) -> bool:
     """Whether each operand that sets a size is a constant."""
     inputs = node.inputs
-    return all(inputs[slot].graph is None for slot in operator_of(node.op).sizing if slot < len(inputs))
+    sizing = operator_of(node.op).sizing
+    return not sizing or all(inputs[slot].graph is None for slot in sizing if slot < len(inputs))
 
 
 def has_own_stream(op: Op) -> bool:

@@ -1,6 +1,6 @@
 """Dropping what no output needs."""
 
-from graphgear.core.graph import Graph
+from graphgear.core.graph import Graph, are_all_read
 from graphgear.core.program import Program
 from graphgear.ir.edits import Edit
 
@@ -9,6 +9,8 @@ def remove_dead_code(program: Program) -> bool:
     """Remove each node that nothing reads and no control edge keeps. Return whether anything changed."""
     changed = False
     with Edit(program) as edit:
+        if not program.main.may_read_graphs and are_all_read(program.main.nodes):
+            return False
         # A body may hold the last use of an outer value, so it is swept when its node is reached.
         sweeps, seen = [reversed(program.main.nodes)], {program.main}
         while sweeps:

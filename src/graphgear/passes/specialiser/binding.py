@@ -38,20 +38,23 @@ class Settled:
         self.with_sizing: set[Node] = set()
         """The settled nodes of which a constant sets the sizes. With numbers they may have a plainer form."""
         is_plain = cache(self._is_plain)
+        are_plain = cache(lambda types: all(map(is_plain, types)))
         data: set[Value] = set(graph.parameters)
         for node in graph.nodes:
             operator = operator_of(node.op)
-            if all(is_plain(value.type) for value in node.outputs):
+            types = tuple([value.type for value in node.outputs])
+            if is_foreseen := are_plain(types):
                 self.foreseen.add(node)
             if data.isdisjoint(node.inputs) or operator.reads_only_shape or node.op.bodies:
                 continue
-            data.update(value for value in node.outputs if not _has_elements(value.type))
-            given = [value.type for value in node.inputs]
+            results = [value for value in node.outputs if not _has_elements(value.type)]
+            data.update(results)
+            given = tuple([value.type for value in node.inputs])
             outcome = knowledge.outcomes.get((node.op, *given))
-            if outcome is None or not outcome.holds_for_numbers or not data.issuperset(node.outputs):
+            if outcome is None or not outcome.holds_for_numbers or results != node.outputs:
                 continue
-            if node in self.foreseen and all(map(is_plain, given)) and has_constant_sizing(node):
-                self._nodes[tuple([value.type for value in node.outputs])].append(node)
+            if is_foreseen and are_plain(given) and has_constant_sizing(node):
+                self._nodes[types].append(node)
                 self._requirements.update(outcome.requirements)
                 if operator.sizing:
                     self.with_sizing.add(node)
