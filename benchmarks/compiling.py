@@ -9,7 +9,7 @@ from benchmarks.measuring import Failed, Row, cpu_seconds, isolated
 from benchmarks.peers import PEERS, prepare
 
 _OURS = {"graphgear": ".gears", "graphgear, one file": ".onnx"}
-_MORE_ROUNDS = 2
+_MORE_ROUNDS = 6
 _PEER_GEARS = 2
 _PEER_TIMEOUT = 60
 

@@ -14,7 +14,8 @@ import numpy as np
 from benchmarks.corpus import MODELS
 from benchmarks.measuring import Row, isolated
 
-_TURNS = 12
+_PROCESSES = 3  # A ratio moves by a few percent from one process to the next.
+_TURNS = 6
 _RUNS_IN_A_TURN = 3
 _SECONDS_UNTIL_THREADS_REST = 0.1
 _THREADS = {"no options": None, "the caller's options": os.cpu_count()}
@@ -54,7 +55,7 @@ def session_rows() -> list[Row]:
             pair = _compiled(MODELS[name].path(), MODELS[name].gears, Path(scratch, name))
             rows += _memory_rows(f"a session on eight gears, {name}", pair, 1.1)
             for label, threads in _THREADS.items():
-                latency = isolated(_latency_ratio, pair, threads)
+                latency = median(isolated(_latency_ratio, pair, threads) for _ in range(_PROCESSES))
                 rows.append(Row(f"Latency of that session, {name}, {label}", latency, "x", None, 1.03))
         lengths = [dict.fromkeys(MODELS["minilm"].gears[0], (1, length)) for length in range(17, 513, 5)]
         pair = _compiled(MODELS["minilm"].path(), lengths, Path(scratch, "lengths"))
