@@ -7,6 +7,7 @@ import sys
 import tempfile
 import venv
 import zipfile
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -30,7 +31,10 @@ class PublicModel:
         if not local.exists():
             local.parent.mkdir(parents=True, exist_ok=True)
             with tempfile.TemporaryDirectory(dir=local.parent) as scratch:
-                self._download(Path(scratch)).replace(local)
+                downloaded = self._download(Path(scratch))
+                # Test workers may download at the same time. A rename would replace a file that one is reading.
+                with suppress(FileExistsError):
+                    local.hardlink_to(downloaded)
         return local
 
     def _download(self, scratch: Path) -> Path:

@@ -36,7 +36,8 @@ def rapidocr(unavailable, monkeypatch):
         with tempfile.TemporaryDirectory(dir=home.parent) as scratch:
             if subprocess.run([*pip, "--only-binary=:all:", "--target", Path(scratch, "package"), wheel]).returncode:
                 unavailable(f"{wheel} cannot be downloaded")
-            Path(scratch, "package").replace(home)
+            if not home.exists():  # Another test worker may have been quicker.
+                Path(scratch, "package").replace(home)
     monkeypatch.syspath_prepend(home)
     import rapidocr_onnxruntime
 
