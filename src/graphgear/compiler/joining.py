@@ -80,7 +80,7 @@ class _Joiner:
         self._weights = weights
         self._root = onnx.GraphProto(name=_OURS)
         self._inputs: set[str] = set()
-        self._nodes: list[bytes] = []
+        self._nodes: wire.Parts = []
         self._shared: dict[str, Tensor] = {}
         self._idle_branches: dict[object, bytes] = {}
         self._seen: set[str] = set()
@@ -100,14 +100,14 @@ class _Joiner:
             is_hidden = self._hides_in_both_branches(value) or not is_static(value.type)
             tail.output.append(self._with_hidden_sizes(tail, name, value) if is_hidden else _info(name, value))
             self._root.output.append(_of_any_size(outputs[name], value))
-        busy = [head.SerializeToString(), encoded.nodes, tail.SerializeToString(), self._own(encoded)]
+        busy: wire.Parts = [head.SerializeToString(), encoded.nodes, tail.SerializeToString(), self._own(encoded)]
         switch = self._input(f"{_OURS}/run{block}", TensorProto.BOOL, [])
-        node = [
+        node: wire.Parts = [
             onnx.NodeProto(op_type="If", input=[switch], output=outputs.values()).SerializeToString(),
-            wire.graph_attribute("else_branch", self._idle_branch(list(values.values()))),
-            wire.graph_attribute("then_branch", b"".join(busy)),
+            *wire.graph_attribute("else_branch", [self._idle_branch(list(values.values()))]),
+            *wire.graph_attribute("then_branch", busy),
         ]
-        self._nodes.append(wire.sized(wire.Graph.NODE, b"".join(node)))
+        self._nodes += wire.nested(wire.Graph.NODE, node)
         self._domains |= encoded.domains
         return JoinedBlock(block, switch, inputs, [outputs[name] for name in encoded.outputs])
 

@@ -8,6 +8,9 @@ from collections.abc import Iterator
 from functools import lru_cache
 from mmap import mmap
 
+Parts = list[bytes | memoryview]
+"""Serialised fields that are yet to be joined."""
+
 _VARINT, _FIXED64, _SIZED, _FIXED32 = 0, 1, 2, 5
 _ONE_BYTE = [bytes([number]) for number in range(128)]
 
@@ -68,10 +71,15 @@ def text(field: int, string: str) -> bytes:
     return header(field, len(payload)) + payload
 
 
-def graph_attribute(name: str, graph: bytes) -> bytes:
+def nested(field: int, message: Parts) -> Parts:
+    """As `sized`, but a large message is not copied at each level of nesting."""
+    return [header(field, sum(map(len, message))), *message]
+
+
+def graph_attribute(name: str, graph: Parts) -> Parts:
     """A node's field that holds a serialised subgraph."""
     kind = integer(Attribute.TYPE, Attribute.TYPE_GRAPH)
-    return sized(Node.ATTRIBUTE, text(Attribute.NAME, name) + sized(Attribute.GRAPH, graph) + kind)
+    return nested(Node.ATTRIBUTE, [text(Attribute.NAME, name), *nested(Attribute.GRAPH, graph), kind])
 
 
 def fields(data: bytes | mmap, start: int, end: int) -> Iterator[tuple[int, int, int, int]]:

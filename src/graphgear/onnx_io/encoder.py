@@ -36,9 +36,9 @@ class EncodedGraph:
     """Of the values of the top graph, and of the constants that it reads."""
 
     @property
-    def nodes(self) -> bytes:
+    def nodes(self) -> memoryview:
         """The fields of its nodes, which come first."""
-        return self.fields[: self.node_bytes]
+        return memoryview(self.fields)[: self.node_bytes]
 
 
 class _Names(dict[Value, str]):
@@ -94,7 +94,7 @@ class Encoder:
         self._info_headers = _Serialised(partial(wire.header, wire.Graph.VALUE_INFO))
         self._type_fields = _Serialised(_type_field)
         self._last_labels: list[Label] = []
-        self._last_node_names: list[str] = []
+        self._last_label_fields: list[bytes] = []
         self._name_fields = _Serialised(partial(wire.text, wire.ValueInfo.NAME))
 
     def encode(self, graph: Graph, *, is_interface: bool = True, with_defaults: bool = True) -> EncodedGraph:
@@ -165,45 +165,42 @@ class Encoder:
     def _encode_nodes(self, nodes: list[Node], names: _Names) -> list[bytes]:
         names.domains.update([node.op.domain for node in nodes])
         parts, name_of, known = [], names.__getitem__, self._nodes
-        for node, name in zip(nodes, self._node_names(nodes)):
+        for node, label in zip(nodes, self._label_fields(nodes)):
             if node.op.bodies:
-                parts.append(self._node_with_bodies(node, name, names))
+                parts.append(self._node_with_bodies(node, label, names))
                 continue
-            key = (node.op, name, node.label.notes, *map(name_of, node.inputs + node.outputs))
+            key = (node.op, label, *map(name_of, node.inputs + node.outputs))
             field = known.get(key)
             if field is None:
-                field = known[key] = wire.sized(wire.Graph.NODE, self._node(node, name, names))
+                field = known[key] = wire.sized(wire.Graph.NODE, self._node(node, label, names))
             parts.append(field)
         return parts
 
-    def _node_names(self, nodes: list[Node]) -> list[str]:
-        """A gear mostly has the labels of the one before it."""
+    def _label_fields(self, nodes: list[Node]) -> list[bytes]:
+        """Each node's name and notes. A gear mostly has the labels of the one before it."""
         labels = [node.label for node in nodes]
         if labels != self._last_labels:
-            self._last_labels, self._last_node_names = labels, _unique_names(labels)
-        return self._last_node_names
+            self._last_labels = labels
+            self._last_label_fields = list(map(_name_and_notes, _unique_names(labels), labels))
+        return self._last_label_fields
 
-    def _node(self, node: Node, name: str, names: _Names) -> bytes:
-        op, notes = node.op, node.label.notes
+    def _node(self, node: Node, label: bytes, names: _Names) -> bytes:
+        op = node.op
         if op not in self._ops:
             if op.domain == DOMAIN:
                 raise _not_onnx(f"it holds a {op.name} node")
             self._ops[op] = write_node(op).SerializeToString()
         parts = [wire.text(wire.Node.INPUT, names[value]) for value in node.arguments]
         parts += [wire.text(wire.Node.OUTPUT, names[value]) for value in node.outputs]
-        if name:
-            parts.append(wire.text(wire.Node.NAME, name))
-        if notes is not NO_NOTES:
-            parts.append(onnx.NodeProto(**note_fields(notes)).SerializeToString())
-        return b"".join(parts) + self._ops[op]  # Protobuf reads two messages in a row as one.
+        return b"".join([*parts, label, self._ops[op]])  # Protobuf reads two messages in a row as one.
 
-    def _node_with_bodies(self, node: Node, name: str, names: _Names) -> bytes:
-        parts = [self._node(node, name, names)]
+    def _node_with_bodies(self, node: Node, label: bytes, names: _Names) -> bytes:
+        parts: wire.Parts = [self._node(node, label, names)]
         for role, body in zip(node.op.bodies, node.bodies):
             if not isinstance(body, Graph):
                 raise _not_onnx(f"the {role} of {node.describe()} is a computed function")
-            parts.append(wire.graph_attribute(role, self._body(body, _Names(self, names))))
-        return wire.sized(wire.Graph.NODE, b"".join(parts))
+            parts += wire.graph_attribute(role, [self._body(body, _Names(self, names))])
+        return b"".join(wire.nested(wire.Graph.NODE, parts))
 
     def _body(self, body: Graph, names: _Names) -> bytes:
         fields, _, _ = self._graph(body, names, is_interface=False)
@@ -219,6 +216,13 @@ def _unique_names(labels: list[Label]) -> list[str]:
     wanted = [f"{label.scope}/{label.name}" if label.scope and label.name else label.name for label in labels]
     unique = iter(NamePool().fresh_for_all(list(filter(None, wanted))))
     return [name and next(unique) for name in wanted]
+
+
+def _name_and_notes(name: str, label: Label) -> bytes:
+    fields = wire.text(wire.Node.NAME, name) if name else b""
+    if label.notes is not NO_NOTES:
+        fields += onnx.NodeProto(**note_fields(label.notes)).SerializeToString()
+    return fields
 
 
 def _type_field(type_: Type | None) -> bytes:

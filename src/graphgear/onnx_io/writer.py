@@ -1,8 +1,12 @@
 """Writing encoded graphs to files, with their weights streamed from wherever they lie."""
 
 import hashlib
+import os
+import sys
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 import onnx
 from onnx import TensorProto
@@ -26,6 +30,7 @@ _INLINE_BYTES = 128
 _INLINE_INDEX_BYTES = 2048
 _OLDEST_IR = 4
 _BUFFER_BYTES = 1 << 16  # So that small tensors share a system call.
+_MIN_RESERVED_BYTES = 1 << 18
 
 
 class WeightFile:
@@ -52,8 +57,7 @@ class WeightFile:
     def initializers(self, tensors: Mapping[str, Tensor]) -> bytes:
         """The graph's fields for tensors. Each refers to this file, unless it is small."""
         known = self._fields
-        known |= {name: self._initializer(name, tensor) for name, tensor in tensors.items() if name not in known}
-        return b"".join(map(known.__getitem__, tensors))
+        return b"".join([known.get(name) or self._initializer(name, tensor) for name, tensor in tensors.items()])
 
     def _initializer(self, name: str, tensor: Tensor) -> bytes:
         if is_kept_inline(tensor):
@@ -64,7 +68,8 @@ class WeightFile:
             )
             for key, value in (("location", self.name), ("offset", self.add(tensor)), ("length", tensor.nbytes)):
                 proto.external_data.add(key=key, value=str(value))
-        return wire.sized(wire.Graph.INITIALIZER, proto.SerializeToString())
+        field = self._fields[name] = wire.sized(wire.Graph.INITIALIZER, proto.SerializeToString())
+        return field
 
 
 def is_kept_inline(tensor: Tensor) -> bool:
@@ -96,14 +101,15 @@ def model_pieces(fields: bytes, graph: EncodedGraph, weights: WeightFile | None 
 
 
 def write_pieces(path: Path, pieces: Pieces) -> int:
-    with path.open("wb", buffering=_BUFFER_BYTES) as file:
+    size = size_of(pieces)
+    with _new_file(path, size) as file:
         file.writelines(_chunks(pieces))
-    return size_of(pieces)
+    return size
 
 
 def write_with_checksum(path: Path, pieces: Pieces) -> str:
     checksum = new_checksum()
-    with path.open("wb", buffering=_BUFFER_BYTES) as file:
+    with _new_file(path, size_of(pieces)) as file:
         for chunk in _chunks(pieces):
             checksum.update(chunk)
             file.write(chunk)
@@ -146,6 +152,16 @@ def _inline_initializer(name: str, tensor: Tensor) -> Pieces:
 
 def size_of(pieces: Pieces) -> int:
     return sum([len(piece) if isinstance(piece, bytes) else piece.nbytes for piece in pieces])
+
+
+@contextmanager
+def _new_file(path: Path, size: int) -> Iterator[BinaryIO]:
+    with path.open("wb", buffering=_BUFFER_BYTES) as file:
+        # Reserving a large file's space at once is quicker than growing it. If the disk is full, writing says so.
+        if sys.platform == "linux" and size > _MIN_RESERVED_BYTES:
+            with suppress(OSError):
+                os.posix_fallocate(file.fileno(), 0, size)
+        yield file
 
 
 def _chunks(pieces: Pieces) -> Iterator[bytes]:
