@@ -302,7 +302,7 @@ class Graph(Value):
         like = like or [ABSENT] * op.results
         if len(like) == 1:
             old = like[0]
-            node.outputs.append(Value(old.name, types[0] if types else old.type, self, node, old.layout))
+            node.outputs = [Value(old.name, types[0] if types else old.type, self, node, old.layout)]
         else:
             node.outputs += [Value(old.name, old.type, self, node, old.layout) for old in like]
             for value, type_ in zip(node.outputs, types):

@@ -39,9 +39,10 @@ class BodyCopier:
 
     def copy(self, nodes: Iterable[Node]) -> None:
         values, emit = self.values, self.emit
-        lookup = values.__getitem__
         for node in nodes:
-            inputs = list(map(lookup, node.inputs))
+            inputs = []  # For so few, a loop is quicker than a comprehension.
+            for value in node.inputs:
+                inputs.append(values[value])
             is_plain = node.outputs and not node.after and not node.before
             outputs = emit(node, inputs) if is_plain else self._emit_in_order(node, inputs)
             if len(outputs) == 1:

@@ -73,6 +73,12 @@ class _Names(dict[str, Value]):
             raise _UndefinedName(name)
         return self.outer[name]
 
+    def define(self, name: str, value: Value) -> None:
+        if name in self:
+            raise ModelError(f'the name "{name}" is defined twice', fix="Export the model again.")
+        if name:
+            self[name] = value
+
 
 class _Importer:
     def __init__(self, model: onnx.ModelProto, files: WeightFiles) -> None:
@@ -178,39 +184,36 @@ class _Importer:
                 attributes = _resolved(attributes, given)
             is_literal = op_type == "Constant" and outputs and len(attributes) == 1 and not _domain(proto.domain)
             if is_literal and (literal := self._literal(attributes[0], outputs[0], graph, within)):
-                results: Sequence[Value] = (literal,)
+                names.define(outputs[0], literal)
+                continue
+            name = proto.name
+            origin = Origin((name or next(filter(None, outputs), ""),), "", within)
+            inputs = []
+            for read in proto.input[:]:
+                inputs.append(names[read])
+            if op_type in self.function_names and (function := self._callee(proto)):
+                op, inputs = self._call(function, attributes, inputs, len(outputs))
             else:
-                name = proto.name
-                origin = Origin((name or next(filter(None, outputs), ""),), "", within)
-                label = Label(name, origin, "", read_notes(proto))
-                inputs = [names[name] for name in proto.input[:]]
-                if op_type in self.function_names and (function := self._callee(proto)):
-                    op, inputs = self._call(function, attributes, inputs, len(outputs))
-                else:
-                    op = self._op(proto, attributes, inputs, outputs)
-                    for role in op.bodies:
-                        body = next(attribute.g for attribute in attributes if attribute.name == role)
-                        place = f'the {role} of {op_type} "{origin.names[0]}"'
-                        inputs.append(self._graph(body, graph, names, place, given))
-                node = graph.append(op, inputs, label)
-                if op.bodies and (fault := body_fault(node, self.opsets.get("", 0))):
-                    raise _malformed(proto, fault)
-                results = node.outputs
-                for value, output in zip(results, outputs):
-                    value.name = output
-            for value, output in zip(results, outputs):
-                if output in names:
-                    raise ModelError(f'the name "{output}" is defined twice', fix="Export the model again.")
-                if output:
-                    names[output] = value
+                op = self._op(proto, attributes, inputs, outputs)
+                for role in op.bodies:
+                    body = next(attribute.g for attribute in attributes if attribute.name == role)
+                    place = f'the {role} of {op_type} "{origin.names[0]}"'
+                    inputs.append(self._graph(body, graph, names, place, given))
+            node = graph.append(op, inputs, Label(name, origin, "", read_notes(proto)))
+            if op.bodies and (fault := body_fault(node, self.opsets.get("", 0))):
+                raise _malformed(proto, fault)
+            for value, output in zip(node.outputs, outputs):
+                value.name = output
+                names.define(output, value)
 
     def _op(
         self, proto: onnx.NodeProto, attributes: list[AttributeProto], inputs: list[Value], outputs: list[str]
     ) -> Op:
         omitted = tuple([slot for slot, name in enumerate(outputs) if not name]) if "" in outputs else ()
-        spelled = [a.name if a.type == AttributeProto.GRAPH else a.SerializeToString() for a in attributes]
         arity = tuple([value is ABSENT for value in inputs]) if ABSENT in inputs else len(inputs)
-        key = (proto.op_type, proto.domain, arity, len(outputs), omitted, *spelled)
+        key: tuple[object, ...] = (proto.op_type, proto.domain, arity, len(outputs), omitted)
+        for attribute in attributes:
+            key += (attribute.name if attribute.type == AttributeProto.GRAPH else attribute.SerializeToString(),)
         op = self.ops.get(key)
         if op is None:
             domain = _domain(proto.domain)

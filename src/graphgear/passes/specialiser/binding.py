@@ -72,7 +72,8 @@ class Settled:
         found: dict[Node, Types] = {}
         for types, nodes in self._nodes.items():
             bound = [TensorType(type_.dtype, tuple(map(number, type_.dims or ()))) for type_ in types]
-            found |= dict.fromkeys(nodes, bound)
+            for node in nodes:
+                found[node] = bound
         return found
 
     def _is_plain(self, type_: Type | None) -> bool:
