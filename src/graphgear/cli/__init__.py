@@ -1,5 +1,7 @@
 """The command line. Each command imports what it needs when it runs, so that `--help` is quick."""
 
+import atexit
+import gc
 import io
 import os
 import sys
@@ -51,6 +53,7 @@ def graphgear() -> None:
 
 
 def main() -> None:
+    atexit.register(gc.freeze)  # Or Python frees a large graph node by node, just before the process ends.
     if isinstance(sys.stdout, io.TextIOWrapper):  # Redirected on Windows, it has a code page that lacks most letters.
         sys.stdout.reconfigure(errors="backslashreplace")
     with warnings.catch_warnings():

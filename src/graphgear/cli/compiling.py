@@ -29,6 +29,9 @@ def _collecting_rarely() -> Iterator[None]:
     try:
         yield
     finally:
+        # This pair moves all objects to the oldest generation, or the usual thresholds would scan them at once.
+        gc.freeze()
+        gc.unfreeze()
         gc.set_threshold(*usual)
 
 
