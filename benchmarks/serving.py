@@ -14,7 +14,7 @@ import numpy as np
 from benchmarks.corpus import MODELS
 from benchmarks.measuring import Row, isolated
 
-_PROCESSES = 3  # A ratio moves by a few percent from one process to the next.
+_PROCESSES = 9  # A ratio moves by about two percent from one process to the next.
 _TURNS = 6
 _RUNS_IN_A_TURN = 3
 _SECONDS_UNTIL_THREADS_REST = 0.1
