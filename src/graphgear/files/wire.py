@@ -24,7 +24,7 @@ class Graph:
 
 
 class Node:
-    INPUT, OUTPUT, NAME, OP_TYPE, ATTRIBUTE = 1, 2, 3, 4, 5
+    OUTPUT, NAME, OP_TYPE, ATTRIBUTE = 2, 3, 4, 5
 
 
 class Attribute:

@@ -69,7 +69,7 @@ class _Names(dict[Value, str]):
 
 
 class _Serialised(dict[Any, bytes]):
-    """Serialises each thing when it is first looked up. A lookup takes half the time of one in `functools.cache`."""
+    """Serialises each thing when it is first looked up. A lookup is quicker than one in `functools.cache`."""
 
     def __init__(self, serialise: Callable[[Any], bytes]) -> None:
         self.serialise = serialise
