@@ -36,7 +36,7 @@ def openvino_module() -> Any:
         import openvino
     except ImportError as error:
         raise UsageError(
-            "the openvino backend is not installed", fix="Run `pip install openvino`, or install graphgear[openvino]."
+            "the openvino backend is not installed", fix="Run `pip install 'openvino>=2026.2'`."
         ) from error
     finally:
         if earlier is None:

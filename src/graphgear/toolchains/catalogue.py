@@ -22,7 +22,7 @@ TOOLCHAINS = {
         "QNN",
         "qualcomm",
         ("sm8650", "sm8750", "sm8550", "sm8450", "sc8380xp"),
-        "Run `pip install 'graphgear[qnn]'`.",
+        "Run `pip install 'onnxruntime-qnn>=2.7'`.",
         shares_a_binary=True,
     ),
     "rknn": Toolchain(

@@ -85,7 +85,9 @@ def _provider() -> tuple[list[Any], dict[str, str]]:
     try:
         import onnxruntime_qnn as qnn
     except ImportError as error:
-        raise UsageError("Qualcomm's provider is not installed", fix="Run `pip install 'graphgear[qnn]'`.") from error
+        raise UsageError(
+            "Qualcomm's provider is not installed", fix="Run `pip install 'onnxruntime-qnn>=2.7'`."
+        ) from error
     if all(device.ep_name != _PROVIDER for device in ort.get_ep_devices()):
         ort.register_execution_provider_library(_PROVIDER, qnn.get_library_path())
     devices = [device for device in ort.get_ep_devices() if device.ep_name == _PROVIDER]
