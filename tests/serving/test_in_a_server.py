@@ -146,7 +146,9 @@ def test_it_takes_the_arguments_and_offers_the_getters_that_clients_use(compiled
     assert ours.get_provider_options() == theirs.get_provider_options()
     feeds = FEEDS | {"gain": None, "speaker": None}
     assert_same(ours.run(None, feeds), theirs.run(None, feeds), 1e-4)
-    assert graphgear.Session(compiled, None, ["CPU"], "openvino").get_providers() == ["CPU"]
+    assert graphgear.Session(compiled, None, ["CPU"], backend="openvino").get_providers() == ["CPU"]
+    with pytest.raises(graphgear.UsageError, match="chosen by keyword"):
+        graphgear.Session(compiled, None, None, "openvino")
     assert not hasattr(ours, "io_binding")
     with pytest.raises(graphgear.UsageError, match="does not offer io_binding"):
         ours.io_binding()

@@ -47,9 +47,9 @@ class _NotOffered(UsageError, AttributeError):
 class Session:
     """Runs a bundle or a compiled .onnx file, choosing the gear by each request's shapes. Safe from several threads.
 
-    It takes the arguments of `onnxruntime.InferenceSession`, and a backend's name may stand fourth in place of
-    `provider_options`. With `backend="openvino"`, `providers` names the device. `max_trips` makes a bundle's loop an
-    error once it has made that many trips. `max_loaded` bounds the models that are loaded at a time.
+    It takes the arguments of `onnxruntime.InferenceSession`. With `backend="openvino"`, `providers` names the device.
+    `max_trips` makes a bundle's loop an error once it has made that many trips. `max_loaded` bounds the models that
+    are loaded at a time.
     """
 
     def __init__(
@@ -57,15 +57,13 @@ class Session:
         path: str | os.PathLike[str] | bytes,
         sess_options: Any = None,
         providers: Sequence[Any] | None = None,
-        provider_options: Sequence[Mapping[str, Any]] | str | None = None,
+        provider_options: Sequence[Mapping[str, Any]] | None = None,
         *,
         backend: str | Backend = "onnxruntime",
         disabled_optimizers: Collection[str] | None = None,
         max_trips: int | None = None,
         max_loaded: int | None = None,
     ) -> None:
-        if isinstance(provider_options, str):
-            backend, provider_options = provider_options, None
         if max_loaded is not None and max_loaded < 1:
             raise UsageError("max_loaded must be at least 1")
         self._files = files = CompiledFiles(path if isinstance(path, bytes) else Path(path).expanduser().absolute())

@@ -26,6 +26,11 @@ def make_backend(
 def _named(
     name: str, sess_options: Any, providers: Sequence[Any] | None, provider_options: Any, disabled: Collection[str]
 ) -> Backend:
+    if isinstance(provider_options, str):  # onnxruntime ignores it if there are no providers.
+        raise UsageError(
+            "provider_options is a text, and must be a list with a dict for each provider",
+            fix='A backend is chosen by keyword, as in backend="openvino".',
+        )
     if name == "onnxruntime":
         return OnnxRuntime(sess_options, providers, provider_options, disabled)
     if name != "openvino":
