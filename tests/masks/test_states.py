@@ -194,6 +194,67 @@ def test_a_switch_chooses_the_gear_and_a_placeholder_keeps_what_was_carried(tmp_
         assert results == [-source.max(), -source.min(), -source.min()]
 
 
+def test_the_fallback_keeps_what_was_carried_past_a_placeholder(tmp_path):
+    dims = {"b": 1, "m": 5, "is_later": [False, True]}
+    compiled = graphgear.compile(parse(MERGED, 13), dims=dims, on_miss="dynamic", carry={"next_memory": "memory"})
+    compiled.save(tmp_path / "out")
+    state, source = graphgear.Session(tmp_path / "out").new_state(), noise(1, 3)
+    results = [state.run(["y"], {"source": source, "is_later": [step > 0]})[0].item() for step in range(3)]
+    assert results == [-source.max(), -source.min(), -source.min()]
+
+
+def assert_steps_as_by_hand(state, model, carry, steps, first):
+    """`first` is what the original is fed for the carried inputs at the first step."""
+    original, carried = session(model), first
+    for feeds in steps:
+        wanted = original.run(None, feeds | carried)
+        assert_same(state.run(None, feeds), wanted, 1e-6)
+        carried = {carry[port.name]: value for port, value in zip(model.graph.output, wanted) if port.name in carry}
+
+
+@pytest.mark.parametrize("on_miss", ["error", "mask"])
+@pytest.mark.parametrize("name", ["out.gears", "out.onnx"])
+def test_a_value_that_a_step_empties_is_carried_empty(tmp_path, on_miss, name):
+    """As a placeholder is, it is an empty constant in the branch that a switch chooses. But its input can take it."""
+    model = parse("""
+        g (float[n] x, float[p] queue, bool[1] flush) => (float[?] all, float[?] waiting) {
+            all = Concat<axis = 0>(queue, x)
+            waiting = If(flush) <then_branch = t () => (float[0] none) { none = Constant<value = float[0] {}>() },
+                                 else_branch = e () => (float[?] kept) { kept = Identity(all) }>
+        }""")
+    carry, dims = {"waiting": "queue"}, {"n": 2, "p": [0, 2], "flush": [False, True]}
+    graphgear.compile(model, dims=dims, on_miss=on_miss, carry=carry).save(tmp_path / name)
+    steps = [{"x": noise(2, seed=step), "flush": np.array([step % 2 == 1])} for step in range(4)]
+    assert_steps_as_by_hand(graphgear.Session(tmp_path / name).new_state(), model, carry, steps, {"queue": noise(0)})
+
+
+def test_an_empty_result_that_no_gear_takes_is_refused_and_not_passed_over(tmp_path):
+    """Its input shares a name with one that is fed, but it is computed, and so no placeholder."""
+    text = "g (float[n] x, float[n] old) => (float[n] y, float[?] rest) { y = Add(x, old) rest = Slice(y, two, nine) }"
+    graphgear.compile(parse(text, two=[2], nine=[9]), dims={"n": 2}, carry={"rest": "old"}).save(tmp_path / "out")
+    state = graphgear.Session(tmp_path / "out").new_state()
+    state.run(["y"], {"x": noise(2)})
+    with pytest.raises(graphgear.NoGearError, match=re.escape("old=[0]")):
+        state.run(["y"], {"x": noise(2)})
+
+
+@pytest.mark.parametrize("on_miss", ["error", "mask"])
+@pytest.mark.parametrize("name", ["out.gears", "out.onnx"])
+def test_a_state_starts_from_a_default_where_there_is_one(tmp_path, on_miss, name):
+    text = """g (float[n] x, float[past] old, float[1] sum) => (float[1] y, float[total] new, float[1] next) {
+        new = Concat<axis = 0>(old, x)
+        y = ReduceSum(new)
+        next = Add(sum, y)
+    }"""
+    model, carry = parse(text, old=np.float32([10, 20])), {"new": "old", "next": "sum"}
+    gears = [{"x": [2], "old": [past]} for past in (2, 4, 6)]
+    graphgear.compile(model, gears, on_miss=on_miss, carry=carry).save(tmp_path / name)
+    state, steps = graphgear.Session(tmp_path / name).new_state(), [{"x": noise(2, seed=step)} for step in range(3)]
+    for start in ({}, {}, {"old": np.float32([1, 2])}, {"sum": np.float32([5])}):
+        state.reset(start)
+        assert_steps_as_by_hand(state, model, carry, steps, {"sum": np.float32([0])} | start)
+
+
 @pytest.mark.parametrize("name", ["out.gears", "out.onnx"])
 def test_a_pin_with_several_values_gives_a_gear_for_each(tmp_path, name):
     model = parse("g (int64[1] n) => (float[?] y) { y = ConstantOfShape<value = float[1] {1}>(n) }")

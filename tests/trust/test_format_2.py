@@ -1,6 +1,6 @@
 """What was written as format 2 keeps running, and is refused if it is damaged.
 
-The files are never written again. model.onnxtxt says what they compute.
+The files are never written again. The .onnxtxt files say what they compute.
 """
 
 import json
@@ -72,6 +72,17 @@ def test_inner_sizes_still_choose_their_gears(name):
         assert_same(run({"x": x, "count": np.array([count])}), wanted, 1e-6)
     with pytest.raises(Exception, match="largest gear"):
         run({"x": x, "count": np.array([9])})
+
+
+def test_a_stored_placeholder_still_keeps_what_was_carried():
+    state, source = graphgear.Session(FIXTURES / "states/merged").new_state(), np.float32([[1, 2, 3]])
+    results = [state.run(["y"], {"source": source, "is_later": [step > 0]})[0].item() for step in range(3)]
+    assert results == [-3, -1, -1]
+
+
+def test_a_stored_plan_that_calls_a_real_output_a_placeholder_is_not_believed():
+    state = graphgear.Session(FIXTURES / "states/pairs").new_state()
+    assert [state.run(["paired"], {"x": [step]})[0].tolist() for step in range(4)] == [[], [0, 1], [], [2, 3]]
 
 
 def masks(plan):

@@ -69,7 +69,7 @@ def describe_plan(source: Program, listed: GearList, made: MadeGears, carry: Map
         described[-1] if made.on_miss == "dynamic" else None,
         masking=describe_masking(masks.bounds, masks.gears) if masks else None,
     )
-    describe_carry(plan, carry)
+    describe_carry(plan, source.main, carry)
     return plan
 
 

@@ -66,6 +66,7 @@ def read_plan(path: Path | bytes) -> Plan:
         fault = f"its plan cannot be read: {error}"
     if fault is not None:
         raise damaged(path, fault)
+    _drop_false_placeholders(plan)
     return plan
 
 
@@ -98,6 +99,26 @@ def plan_text(path: Path | bytes) -> bytes | None:
         ) from error
     except ValueError:
         return None
+
+
+def _drop_false_placeholders(plan: Plan) -> None:
+    """A stored plan may list an output that is empty on an axis that only carried inputs have. That one is real."""
+    inputs = {each.output: each.input for each in plan.carry}
+    carried = set(inputs.values())
+    own = {
+        place for each in plan.dimensions if all(name in carried for name, _ in each.places) for place in each.places
+    }
+    for port in plan.inputs:
+        if port.overridable:  # Its axes belong to no dimension.
+            own |= {(port.name, axis) for axis, size in enumerate(port.dims or ()) if not isinstance(size, int)}
+    for gear in plan.gears:
+        real = {
+            output
+            for output, name in inputs.items()
+            for axis, size in enumerate(gear.outputs[output].shape or ())
+            if size == 0 and (name, axis) in own
+        }
+        gear.placeholders = [output for output in gear.placeholders if output not in real]
 
 
 def _faults(plan: Plan, path: Path | bytes) -> Iterator[str]:
@@ -133,6 +154,8 @@ def _carry_faults(plan: Plan, ranks: dict[str, int]) -> Iterator[str]:
     for gear in plan.gears:
         if list(gear.switches) != list(plan.gears[0].switches) or not gear.switches.keys() <= ranks.keys():
             yield "a gear's switches do not match the plan's inputs"
+        if not carry.keys() <= gear.outputs.keys():
+            yield "a gear lacks an output that is carried"
         appends = gear.masks.appends if gear.masks else {}
         if any(axis >= ranks.get(carry.get(output, ""), 0) for output, axis in appends.items()):
             yield "a gear appends to something that is not carried"

@@ -116,7 +116,7 @@ class Session:
         return [outputs[interface.outputs.index(name)] for name in output_names]
 
     def new_state(self, start: Mapping[str, Any] | None = None) -> State:
-        """A state that feeds the carried outputs back. `start` gives first values, and the others start as zeros."""
+        """A state that feeds the carried outputs back. What `start` does not give is its default, or zeros."""
         return State(self._server, start or {})
 
     def stream(

@@ -1,6 +1,6 @@
 """`State`, which feeds a step's carried outputs to the next step."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -45,6 +45,7 @@ class State:
         self._server = server
         self._inputs = {each.output: each.input for each in server.plan.carry}
         self._carried = frozenset(self._inputs.values())
+        self._overridable = {port.name for port in server.plan.inputs if port.overridable} & self._carried
         self._held: dict[str, _Held] = {}
         self.reset(start)
 
@@ -60,13 +61,14 @@ class State:
         feeds = server.interface.checked(input_feed, self._carried)
         held = self._held | _copies({name: feeds[name] for name in self._carried if input_feed.get(name) is not None})
         if len(held) < len(self._carried):
-            held = self._first_values(feeds, held) | held
+            held |= self._first_values(feeds, held)
         outputs = self._step(feeds, held, run_options)
         self._held = held
-        return [held[self._inputs[name]].value.copy() if name in self._inputs else outputs[name] for name in names]
+        carried = {output: held[name] for output, name in self._inputs.items() if name in held}
+        return [carried[name].value.copy() if name in carried else outputs[name] for name in names]
 
     def reset(self, start: Mapping[str, Any] | None = None) -> None:
-        """Start again, from the given values of some carried inputs and from zeros for the others."""
+        """Start again, from the given values of some carried inputs. The others take their defaults, or zeros."""
         if unknown := (start or {}).keys() - self._carried:
             raise UsageError(f'"{min(unknown)}" is no carried input', fix=f"One that is: {min(self._carried)}.")
         self._held = _copies(self._server.interface.as_arrays(start or {}))
@@ -81,12 +83,13 @@ class State:
         server = self._server
         request = feeds | {name: each.value for name, each in held.items()}
         shapes = server.interface.shapes_of(request)
-        choice = server.router.choose(shapes, server.interface.switches_of(feeds))
+        switches = server.interface.switches_of(feeds)
+        choice = server.router.choose(shapes, switches)
         if choice is None and not server.router.table.has_fallback:
             self._require_room(held)
         if not isinstance(choice, Padded):
             outputs = dict(zip(server.interface.outputs, server.answer(request, options)))
-            held.update({name: _Held(outputs[output], outputs[output].shape) for output, name in self._inputs.items()})
+            self._carry(outputs, held, {}, self._placeholders_for(switches))
             return outputs
         if server.plan.masking is not None and not server.takes_real_sizes:
             held.update({name: each.within(server.router.gears[choice.gear][name]) for name, each in held.items()})
@@ -94,13 +97,28 @@ class State:
         with server.counting(shapes) as visit:
             server.choose(feeds, shapes, visit)
             outputs = server.run_padded(request, choice, options, visit)
-        appended, placeholders = server.appended(choice.gear), server.plan.gears[choice.gear].placeholders
+        self._carry(outputs, held, server.appended(choice.gear), server.plan.gears[choice.gear].placeholders)
+        return outputs
+
+    def _carry(
+        self,
+        outputs: dict[str, Any],
+        held: dict[str, _Held],
+        appended: Mapping[str, int],
+        placeholders: Collection[str],
+    ) -> None:
         for output, name in self._inputs.items():
             if output in appended:
                 held[name] = self._extended(name, held[name], outputs[output], appended[output])
             elif output not in placeholders:
                 held[name] = _Held(outputs[output], outputs[output].shape)
-        return outputs
+
+    def _placeholders_for(self, switches: tuple[int, ...]) -> set[str]:
+        """Where no one gear serves a step, those that all gears with its switches have."""
+        alike = [
+            set(gear.placeholders) for gear in self._server.plan.gears if tuple(gear.switches.values()) == switches
+        ]
+        return set.intersection(*alike) if alike else set()
 
     def _extended(self, name: str, held: _Held, rows: Array, axis: int) -> _Held:
         start, length = held.shape[axis], held.shape[axis] + rows.shape[axis]
@@ -113,11 +131,17 @@ class State:
         return longer
 
     def _first_values(self, feeds: Mapping[str, Any], held: Mapping[str, _Held]) -> dict[str, _Held]:
-        """Zeros. A size that the request does not settle is the least that a gear takes, which for a cache is 0."""
-        interface, router = self._server.interface, self._server.router
-        known = {**feeds, **{name: each.value for name, each in held.items()}}
+        """Of the inputs that are not held. One file keeps its defaults to itself, and those are left unfed."""
         missing = self._carried - held.keys()
-        given = sizes_by_place({name: known[name].shape for name in router.names if name in known.keys() - missing})
+        defaults = {name: feeds[name] for name in missing & self._overridable if name in feeds}
+        known = {**feeds, **{name: each.value for name, each in held.items()}}
+        return _copies(defaults | self._first_zeros(known, missing - self._overridable))
+
+    def _first_zeros(self, known: dict[str, Any], missing: Collection[str]) -> dict[str, Array]:
+        """A size that the request does not settle is the least that a gear takes, which for a cache is 0."""
+        interface, router = self._server.interface, self._server.router
+        shapes = zip(router.names, interface.shapes_of(known))
+        given = sizes_by_place({name: shape for name, shape in shapes if name not in missing})
         settled: dict[Place, int] = {}
         for dimension in self._server.plan.dimensions:
             for place in given.keys() & dimension.places:
@@ -129,10 +153,10 @@ class State:
             return {name: _zeros(shape, interface.dtypes[name]) for name, shape in shapes.items()}
 
         def is_served(zeros: dict[str, Array]) -> bool:
-            return router.choose(interface.shapes_of(known | zeros), interface.switches_of(feeds)) is not None
+            return router.choose(interface.shapes_of(known | zeros), interface.switches_of(known)) is not None
 
         candidates = sorted(map(zeros_for, router.table.routes), key=lambda zeros: sum(z.size for z in zeros.values()))
-        return _copies(next((zeros for zeros in candidates if is_served(zeros)), candidates[0]))
+        return next((zeros for zeros in candidates if is_served(zeros)), candidates[0])
 
     def _require_room(self, held: Mapping[str, _Held]) -> None:
         router = self._server.router
