@@ -8,6 +8,7 @@ from graphgear.core.types import Type
 from graphgear.errors import EditError
 from graphgear.ir.edits import Edit
 from graphgear.ir.history import unrecorded
+from graphgear.ir.readers import local_readers
 
 
 class ValueMap(dict[Value, Value]):
@@ -31,6 +32,8 @@ class BodyCopier:
         self.values = values
         self.scope = scope
         self._stand_ins: dict[Node, list[Node]] = {}
+        self._inherited: dict[Node, list[Node]] = {}
+        """For a reader of a node that vanished, the copies that it has to wait for in that node's place."""
 
     def emit(self, node: Node, inputs: list[Value]) -> Sequence[Value]:
         """Append whatever takes the node's place, and return what takes the place of its results."""
@@ -38,12 +41,12 @@ class BodyCopier:
         return self.target.append(node.op, inputs, label, node.outputs).outputs
 
     def copy(self, nodes: Iterable[Node]) -> None:
-        values, emit = self.values, self.emit
+        values, emit, inherited = self.values, self.emit, self._inherited
         for node in nodes:
             inputs = []  # For so few, a loop is quicker than a comprehension.
             for value in node.inputs:
                 inputs.append(values[value])
-            is_plain = node.outputs and not node.after and not node.before
+            is_plain = node.outputs and not node.after and not node.before and node not in inherited
             outputs = emit(node, inputs) if is_plain else self._emit_in_order(node, inputs)
             if len(outputs) == 1:
                 values[node.outputs[0]] = outputs[0]
@@ -125,10 +128,15 @@ class BodyCopier:
         emitted = target.added_since(start)
         earlier = self._follow(node, emitted)
         self._stand_ins[node] = emitted or earlier + [value.producer for value in outputs if value.producer]
+        for old, new in zip(node.outputs, outputs):
+            if earlier and new.producer not in emitted:
+                for reader in local_readers(old):
+                    self._inherited.setdefault(reader, []).extend(earlier)
         return outputs
 
     def _follow(self, node: Node, copies: list[Node]) -> list[Node]:
-        earlier = list(dict.fromkeys(new for old in node.after for new in self._stand_ins.get(old, ())))
+        own = [new for old in node.after for new in self._stand_ins.get(old, ())]
+        earlier = list(dict.fromkeys(own + self._inherited.get(node, [])))
         for first in earlier:
             for then in copies:
                 if first.graph is then.graph:

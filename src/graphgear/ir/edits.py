@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from graphgear.core.analyses import reachable_graphs, unused_graphs
+from graphgear.core.analyses import unused_graphs
 from graphgear.core.graph import ABSENT, DEFAULT, RETURN, Graph, Node, Parameter, Value
 from graphgear.core.labels import NO_LABEL, Label, Notes, Origin, Port
 from graphgear.core.naming import NamePool
@@ -14,6 +14,7 @@ from graphgear.core.op import Op
 from graphgear.core.types import TensorType, Type, dtype_code
 from graphgear.errors import EditError
 from graphgear.ir.arguments import require_kind
+from graphgear.ir.readers import nodes_that_run
 from graphgear.ir.retyping import Earlier, Retyping, is_stale
 from graphgear.ir.transaction import Transaction, atomic
 from graphgear.ir.typed import append_typed
@@ -122,7 +123,7 @@ class Edit(Transaction):
             self.replace_uses(_at(node.outputs, output, node), _at(node.inputs, slot, node))
         self.remove(node)
         for reader in dict.fromkeys(later):
-            for then in self._in_graph(reader, node.graph):
+            for then in nodes_that_run(reader, node.graph):
                 for first in earlier:
                     if not any(value.producer is first for value in reader.inputs):
                         self._set_control(first, then, present=True)
@@ -349,16 +350,6 @@ class Edit(Transaction):
         node.output.type, node.output.layout = node.output.type or type_, layout
         self.set_input(user, slot, node.output)
         return node
-
-    def _in_graph(self, reader: Node, graph: Graph) -> list[Node]:
-        """The nodes of `graph` that run `reader`: itself, or those that use the closure that it is in."""
-        if reader.graph is graph:
-            return [] if reader.op is DEFAULT else [reader]
-        return [
-            node
-            for node in (*graph.nodes, graph.result)
-            if any(isinstance(v, Graph) and reader.graph in reachable_graphs(v) for v in node.inputs)
-        ]
 
 
 def _mapped_inputs(old: Node, new: Node, slots: Mapping[int, int]) -> list[Value]:

@@ -9,6 +9,8 @@ from graphgear.errors import LimitError
 from graphgear.ir.clones import inline
 from graphgear.ir.edits import Edit
 from graphgear.ir.lifting import lift
+from graphgear.ir.readers import local_readers
+from graphgear.ir.replacing import replace_in_order
 from graphgear.passes.specialiser import require_inlinable
 
 
@@ -52,15 +54,27 @@ def _callee(call: Node, recursive: dict[Graph, bool]) -> Graph | None:
 
 
 def _inline(edit: Edit, call: Node, callee: Graph, bound: list[Value]) -> None:
-    graph, start = call.graph, call.graph.node_count
+    graph, start, closures = call.graph, call.graph.node_count, _closures_of(call)
+    for closure in closures:
+        if closure.graph is graph:  # The call waited for whatever its closure did.
+            edit.copy_control_edges(closure, call, outgoing=False)
     scope = "/".join(filter(None, (call.scope, call.label.source_name)))
     outputs = inline(callee, graph, bound + call.inputs[1:], scope=scope)
-    for node in graph.added_since(start):
-        edit.copy_control_edges(call, node)
-    for old, new in zip(call.outputs, outputs):
-        edit.replace_uses(old, new)
-    edit.isolate(call, {})
-    closure = call.inputs[0].producer
-    while closure is not None and closure.kind == PARTIAL and not closure.output.is_used and not closure.before:
+    body = graph.added_since(start)
+    for effect in [node for node in body if graph.result in node.before]:  # The callee ran these before it returned.
+        for reader in [reader for value in call.outputs for reader in local_readers(value)]:
+            edit.add_control_edge(effect, reader)
+    replace_in_order(edit, [call], body, dict(zip(call.outputs, outputs)))
+    for closure in closures:
+        if closure.output.is_used or closure.before or (closure.after and closure.graph is not graph):
+            break
         edit.remove(closure)
-        closure = closure.inputs[0].producer
+
+
+def _closures_of(call: Node) -> list[Node]:
+    """The `Partial` nodes that make the function which is called, from the last to the first."""
+    closures, node = [], call.inputs[0].producer
+    while node is not None and node.kind == PARTIAL:
+        closures.append(node)
+        node = node.inputs[0].producer
+    return closures

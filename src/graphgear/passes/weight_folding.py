@@ -56,6 +56,7 @@ def _is_foldable(node: Node, cone: dict[Node, None], options: FoldOptions) -> bo
     is_sized = all(isinstance(value.type, TensorType) and value.type.nbytes is not None for value in node.outputs)
     return (
         is_sized
+        and not node.after  # A constant cannot wait.
         and sum(map(_nbytes, node.outputs)) <= max(sum(map(_nbytes, node.inputs)), options.fold_limit)
         and node.op.name not in options.no_fold
         and effect_of(node.op, types) is Effect.PURE
