@@ -1,6 +1,7 @@
 import signal
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -68,6 +69,63 @@ def test_no_other_command_overwrites_its_inputs(cli, source):
     cli("run", "out", "in.npz", "-o", "in.npz", code=2)
     cli("report", "out", "-o", "out/plan.json", code=2)
     assert contents(Path()) == before
+
+
+@pytest.mark.parametrize("part", ["plan.json", "weights.bin", "block-000.onnx"])
+@pytest.mark.parametrize("folder", ["out", "other", "link"])
+def test_no_single_file_is_written_over_a_part_of_any_bundle(source, folder, part):
+    compiled = graphgear.compile(source, dims={"N": 1})
+    for name in ("out", "other"):
+        compiled.save(name)
+    Path("link").symlink_to("other")
+    before, program = contents(Path()), graphgear.load(source)
+    for write in (
+        graphgear.Session("out").write_traffic,
+        partial(graphgear.save, program),
+        partial(graphgear.dump, program),
+        compiled.save,
+    ):
+        with pytest.raises(graphgear.OutputError):
+            write(f"{folder}/{part}")
+    assert contents(Path()) == before
+
+
+def test_traffic_replaces_earlier_traffic_but_not_the_sessions_own_file(source, monkeypatch):
+    monkeypatch.setenv("HOME", str(Path.cwd()))
+    for name in ("out", "out.onnx"):
+        graphgear.compile(source, dims={"N": 1}).save(name)
+    session = graphgear.Session("out.onnx")
+    with pytest.raises(graphgear.OutputError, match="would overwrite"):
+        session.write_traffic("out.onnx")
+    for requests in (1, 2):
+        session.run(None, {"x": noise(1, 256)})
+        session.write_traffic("~/out/traffic.csv")
+        assert Path("out/traffic.csv").read_text() == f"N,count\n1,{requests}\n"
+
+
+@pytest.mark.parametrize(("name", "clashes"), [("y.0", True), ("y.1.npy", True), ("y.2", False)])
+def test_run_saves_every_array_or_none(cli, name, clashes):
+    text = "g (float[4] x) => (seq(float[2]) y, float[4] z) { y = SplitToSequence(x, two) z = Neg(x) }"
+    model = parse(text, two=np.array(2))
+    model.graph.output[1].name = model.graph.node[1].output[0] = name
+    graphgear.compile(model).save("out")
+    np.savez("in.npz", x=np.float32([1, 2, 3, 4]))
+    printed = cli("run", "out", "in.npz", "-o", "out.npz", code=2 if clashes else 0)
+    if clashes:
+        assert f'"{name}"' in printed.err
+        assert not Path("out.npz").exists()
+    else:
+        saved = {key: array.tolist() for key, array in np.load("out.npz").items()}
+        assert saved == {"y.0": [1, 2], "y.1": [3, 4], "y.2": [-1, -2, -3, -4]}
+
+
+def test_run_tells_an_input_from_another_whose_name_adds_the_suffix_of_an_array_file(cli):
+    model = parse("g (float[1] x, float[1] z) => (float[1] y) { y = Sub(x, z) }")
+    model.graph.input[1].name = model.graph.node[0].input[1] = "x.npy"
+    graphgear.compile(model).save("out")
+    np.savez("in.npz", **{"x": np.float32([5]), "x.npy": np.float32([2])})
+    cli("run", "out", "in.npz", "-o", "out.npz")
+    assert np.load("out.npz")["y"].tolist() == [3]
 
 
 def test_weights_that_change_between_compile_and_save_are_noticed(source):

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from graphgear.errors import UsageError
+from graphgear.files.npz import read_npz, write_npz
 from graphgear.files.staging import staged
 from graphgear.plan.data import Array
 
@@ -29,21 +30,18 @@ def read_array(path: Path) -> Array:
 
 def write_arrays(path: Path, values: Mapping[str, Any], keep: Iterable[Path]) -> None:
     """A sequence's items are saved as NAME.0, NAME.1 and so on."""
-    arrays: dict[str, Any] = {}
+    arrays: list[tuple[str, Array]] = []
     for name, value in values.items():
-        items = (
-            {f"{name}.{index}": item for index, item in enumerate(value)} if isinstance(value, list) else {name: value}
-        )
-        arrays |= {key: item for key, item in items.items() if item is not None}
-    # Not numpy.savez, which takes names as keywords and so has some that it cannot save.
-    with staged(path, keep=keep) as draft, zipfile.ZipFile(draft, "w") as archive:
-        for name, array in arrays.items():
-            if not isinstance(array, np.ndarray):
+        items = [(f"{name}.{i}", item) for i, item in enumerate(value)] if isinstance(value, list) else [(name, value)]
+        for key, item in items:
+            if isinstance(item, np.ndarray):
+                arrays.append((key, item))
+            elif item is not None:
                 raise UsageError(
-                    f'the output "{name}" is no tensor, so .npz cannot hold it', fix="Use graphgear.Session."
+                    f'the output "{key}" is no tensor, so .npz cannot hold it', fix="Use graphgear.Session."
                 )
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
-                np.save(file, array.astype(str) if array.dtype.hasobject else array, allow_pickle=False)
+    with staged(path, keep=keep) as draft:
+        write_npz(draft, arrays)
 
 
 def _read(path: Path) -> Array | dict[str, Array]:
@@ -51,7 +49,7 @@ def _read(path: Path) -> Array | dict[str, Array]:
     try:
         with path.expanduser().open("rb") as file:
             loaded = np.load(file, allow_pickle=False)
-            return loaded if isinstance(loaded, np.ndarray) else dict(loaded)
+        return loaded if isinstance(loaded, np.ndarray) else read_npz(path.expanduser())
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}", fix=fix) from error
     except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:

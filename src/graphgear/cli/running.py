@@ -57,6 +57,7 @@ def run_command(
       graphgear run model.gears inputs.npz -o outputs.npz
     """
     from graphgear.cli.array_files import read_arrays, write_arrays
+    from graphgear.files.outputs import compiled_paths
 
     session = graphgear.Session(compiled, providers=list(provider) or None, backend=backend, max_trips=max_trips)
     source = inputs or named_inputs
@@ -66,7 +67,7 @@ def run_command(
     results = session.run(None, read_arrays(source) if source else {})
     values = {port.name: value for port, value in zip(session.get_outputs(), results)}
     if output is not None:
-        write_arrays(output, values, keep=[compiled, *compiled.glob("*"), *filter(None, [source])])
+        write_arrays(output, values, keep=[*compiled_paths(compiled), *filter(None, [source])])
     described = [
         {"name": port.name, "type": port.type, "shape": list(value.shape) if hasattr(value, "shape") else None}
         for port, value in zip(session.get_outputs(), results)

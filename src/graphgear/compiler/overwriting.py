@@ -2,25 +2,10 @@
 
 from pathlib import Path
 
-import msgspec
-
 from graphgear.errors import OutputError
-from graphgear.plan.schema import PLAN_FILE, WEIGHTS_FILE
+from graphgear.files.outputs import bundle_files
 
 _MADE_BY_FILE_BROWSERS = {".DS_Store", "Thumbs.db"}
-
-
-class _NamedFile(msgspec.Struct):
-    file: str
-
-
-class _EarlierPlan(msgspec.Struct):
-    """What marks a bundle of any format."""
-
-    format: int
-    gears: list[msgspec.Raw]
-    blocks: list[_NamedFile] = []
-    joined: list[_NamedFile] = []
 
 
 def require_replaceable(target: Path) -> None:
@@ -33,10 +18,7 @@ def require_replaceable(target: Path) -> None:
     present = {entry.name for entry in target.iterdir()} - _MADE_BY_FILE_BROWSERS
     if not present:
         return
-    try:
-        earlier = msgspec.json.decode((target / PLAN_FILE).read_bytes(), type=_EarlierPlan)
-    except (OSError, msgspec.MsgspecError) as error:
-        raise OutputError(f"{target} is a folder that is not a bundle, and will not be overwritten", fix=fix) from error
-    models = {model.file for model in (*earlier.blocks, *earlier.joined)}
-    if others := present - {PLAN_FILE, WEIGHTS_FILE, *models}:
+    if not (ours := bundle_files(target)):
+        raise OutputError(f"{target} is a folder that is not a bundle, and will not be overwritten", fix=fix)
+    if others := present - ours:
         raise OutputError(f"{target} holds {min(others)}, which is no part of the bundle and would be lost", fix=fix)

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from graphgear.errors import OutputError
+from graphgear.files.outputs import bundle_files, listed_files
 
 _CURRENT_FOLDER, _RENAME_EXCHANGE = -100, 2
 
@@ -20,6 +21,8 @@ def staged(target: Path, *, keep: Iterable[Path] = ()) -> Iterator[Path]:
     final = target.resolve()
     try:
         require_apart(target, keep)
+        for path in (target, final):
+            _require_no_part_of_an_output(path)
         final.parent.mkdir(parents=True, exist_ok=True)
         # Not by tempfile: on Windows, what is made in its private folders stays private when it is moved out.
         scratch = final.with_name(f".{final.name[:50]}.{secrets.token_hex(6)}.partial")
@@ -50,6 +53,14 @@ def require_apart(target: Path, sources: Iterable[Path]) -> None:
 def write_text(target: Path, text: str, *, keep: Iterable[Path] = ()) -> None:
     with staged(target, keep=keep) as draft:
         draft.write_text(text, encoding="utf-8", newline="")
+
+
+def _require_no_part_of_an_output(path: Path) -> None:
+    """A bundle, an export and a build are replaced whole or not at all."""
+    if path.is_file() and path.name in bundle_files(path.parent) | listed_files(path.parent):
+        raise OutputError(
+            f"writing {path} would damage the compiled model in {path.parent}", fix="Choose another output path."
+        )
 
 
 def _swap_folders(new: Path, target: Path, old: Path) -> None:

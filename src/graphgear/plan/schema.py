@@ -5,12 +5,12 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct
 
 from graphgear.base.name_groups import grouped
+from graphgear.files.outputs import PLAN_FILE as PLAN_FILE
+from graphgear.files.outputs import WEIGHTS_FILE as WEIGHTS_FILE
 
 FORMAT = 2
 FIRST_FORMAT = 1
 """What it can say is still written in it, so that the drivers in the field keep working."""
-PLAN_FILE = "plan.json"
-WEIGHTS_FILE = "weights.bin"
 METADATA_KEY = "graphgear.plan"
 """Where a one-file output keeps its plan, which has no blocks or code."""
 

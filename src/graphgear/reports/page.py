@@ -8,6 +8,7 @@ import jinja2
 
 from graphgear.base.name_groups import grouped
 from graphgear.base.wording import counted, show_bytes
+from graphgear.files.outputs import compiled_paths
 from graphgear.files.staging import write_text
 from graphgear.plan.reading import read_plan
 from graphgear.plan.schema import Buffer, Code, Gear, Plan, gear_shapes
@@ -49,7 +50,7 @@ def write_report(compiled: Path, target: Path, traffic: Path | None = None, keep
         box=(diagram.BOX_WIDTH, diagram.BOX_HEIGHT),
         histograms=histograms(read_traffic(traffic), plan) if traffic else [],
     )
-    write_text(target, page, keep=[compiled, *compiled.glob("*"), *filter(None, [traffic]), *keep])
+    write_text(target, page, keep=[*compiled_paths(compiled), *filter(None, [traffic]), *keep])
 
 
 def _operators(plan: Plan) -> list[tuple[str, int, int]]:

@@ -5,7 +5,7 @@ import io
 import os
 import threading
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -67,7 +67,7 @@ class Tally:
                     counts.inner.setdefault(name, Counter())[size] += count
         return counts
 
-    def write_traffic(self, path: str | os.PathLike[str]) -> None:
+    def write_traffic(self, path: str | os.PathLike[str], keep: Iterable[Path]) -> None:
         """A request that was refused before an inner size was known has 0 for it."""
         counts = self.snapshot()
         if not self._dimensions and not counts.inner:
@@ -88,4 +88,4 @@ class Tally:
         csv.writer(text, lineterminator="\n", quoting=quoting_for(header)).writerow(header)
         writer = csv.writer(text, lineterminator="\n")
         writer.writerows([*sizes, count] for sizes, count in sorted(rows.items()))
-        write_text(Path(path), text.getvalue())
+        write_text(Path(path).expanduser(), text.getvalue(), keep=keep)

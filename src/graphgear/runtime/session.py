@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from graphgear.engines.imports import onnxruntime_module
 from graphgear.errors import UsageError
+from graphgear.files.outputs import compiled_paths
 from graphgear.plan.metadata import ModelMetadata, read_metadata
 from graphgear.plan.schema import METADATA_KEY, Endpoint
 from graphgear.runtime.backends import make_backend
@@ -185,7 +186,8 @@ class Session:
 
     def write_traffic(self, path: str | os.PathLike[str]) -> None:
         """Write all requests so far as a file for `graphgear plan`."""
-        self._server.tally.write_traffic(path)
+        source = self._files.source
+        self._server.tally.write_traffic(path, keep=compiled_paths(source) if isinstance(source, Path) else ())
 
 
 def _describe(port: Endpoint) -> NodeArg:

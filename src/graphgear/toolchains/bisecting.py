@@ -11,9 +11,8 @@ from typing import Any, NamedTuple
 import onnx
 
 from graphgear.engines.isolated_session import IsolatedSession
-from graphgear.toolchains.checking import read_sample
+from graphgear.files.npz import read_npz, write_npz
 from graphgear.toolchains.process import Driver, Outcome, Task
-from graphgear.toolchains.recording import write_sample
 
 
 class Culprit(NamedTuple):
@@ -57,7 +56,7 @@ class _Block:
         self.model = onnx.load(task.model)
         graph = self.model.graph
         self._infos = {info.name: info for info in (*graph.value_info, *graph.input, *graph.output)}
-        self._sample = read_sample(task.samples[0])
+        self._sample = read_npz(task.samples[0])
 
     def part(self, start: int, stop: int, outputs: list[str] | None = None) -> onnx.ModelProto:
         """These nodes as a model. Unless `outputs` are given, it gives all that the rest of the block reads."""
@@ -85,7 +84,7 @@ class _Block:
             folder = Path(scratch)
             task = Task(folder / "part.onnx", inputs, outputs, [folder / "sample.npz"], folder / "results.npz")
             onnx.save(part, task.model)
-            write_sample(task.samples[0], self._values(inputs, start))
+            write_npz(task.samples[0], self._values(inputs, start).items())
             (folder / "built").mkdir()
             return driver.run([task], folder / "built")[0]
 

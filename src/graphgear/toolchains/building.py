@@ -12,6 +12,7 @@ import msgspec
 import onnx
 
 from graphgear.errors import BuildError, UsageError
+from graphgear.files.npz import write_npz
 from graphgear.plan.schema import FORMAT, Block
 from graphgear.toolchains.bisecting import find_culprit
 from graphgear.toolchains.catalogue import find_chip, find_toolchain
@@ -20,7 +21,7 @@ from graphgear.toolchains.exporting import silent, write_blocks
 from graphgear.toolchains.folders import staged_folder
 from graphgear.toolchains.plain_blocks import read_bundle, write_plan
 from graphgear.toolchains.process import Driver, Outcome, Task
-from graphgear.toolchains.recording import Progress, Requests, record_inputs, write_sample
+from graphgear.toolchains.recording import Progress, Requests, record_inputs
 
 _MAX_SHOWN_NODES = 8
 
@@ -127,7 +128,7 @@ class _Builder:
             )
         if not samples:
             samples = [model.with_suffix(".sample.npz")]
-            write_sample(samples[0], made_up_sample(model))
+            write_npz(samples[0], made_up_sample(model).items())
         return Task(model, block.inputs, block.outputs, samples, model.with_suffix(".results.npz"))
 
     def _taken(self, task: Task, outcome: Outcome, *, is_recorded: bool) -> BuiltBlock:

@@ -12,15 +12,11 @@ from graphgear.core.types import TensorType
 from graphgear.engines.isolated_session import IsolatedSession
 from graphgear.engines.messages import EngineFailed
 from graphgear.errors import UsageError
+from graphgear.files.npz import read_npz
 from graphgear.onnx_io.loading import load
 from graphgear.plan.data import Array
 from graphgear.plan.schema import Plan, gear_shapes
 from graphgear.probing.probes import Probes
-
-
-def read_sample(path: Path) -> dict[str, Array]:
-    with np.load(path) as arrays:
-        return dict(arrays)
 
 
 def made_up_requests(plan: Plan) -> Iterator[dict[str, Any]]:
@@ -56,7 +52,7 @@ def made_up_sample(model: Path) -> dict[str, Any]:
 
 def largest_error(model: Path, sample: Path, results: Path) -> float:
     """Against onnxruntime. Infinite if the emulator's outputs differ in their number, sizes or NaNs."""
-    wanted, got = IsolatedSession(model).run(None, read_sample(sample)), list(read_sample(results).values())
+    wanted, got = IsolatedSession(model).run(None, read_npz(sample)), list(read_npz(results).values())
     return max(map(_error, wanted, got), default=0.0) if _sizes(wanted) == _sizes(got) else math.inf
 
 

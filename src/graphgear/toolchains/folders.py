@@ -7,9 +7,9 @@ from pathlib import Path
 import msgspec
 
 from graphgear.errors import OutputError
+from graphgear.files.outputs import LIST_FILE, listed_files
 from graphgear.files.staging import require_apart, staged
 
-_LIST_FILE = "files.json"
 _MADE_BY_FILE_BROWSERS = {".DS_Store", "Thumbs.db"}
 _FIX = "Choose another output path, or remove it yourself."
 
@@ -24,18 +24,14 @@ def staged_folder(target: Path, bundle: Path) -> Iterator[Path]:
     with staged(target) as draft:
         draft.mkdir()
         yield draft
-        (draft / _LIST_FILE).write_bytes(msgspec.json.encode(sorted(_files(draft))) + b"\n")
+        (draft / LIST_FILE).write_bytes(msgspec.json.encode(sorted(_files(draft))) + b"\n")
         _require_replaceable(target)  # A build can take long enough for someone to put a file there.
 
 
 def _require_replaceable(target: Path) -> None:
     if target.exists() and not target.is_dir():
         raise OutputError(f"{target} is a file, and the output is a folder", fix=_FIX)
-    try:
-        ours = {_LIST_FILE, *msgspec.json.decode((target / _LIST_FILE).read_bytes(), type=list[str])}
-    except (OSError, msgspec.MsgspecError):
-        ours = set()
-    if others := _files(target) - ours:
+    if others := _files(target) - listed_files(target):
         raise OutputError(f"{target} holds {min(others)}, which is of no export or build and would be lost", fix=_FIX)
 
 

@@ -1,7 +1,6 @@
 """Recording what each block is fed while a bundle answers requests."""
 
 import random
-import zipfile
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from graphgear.errors import RunError, UsageError
+from graphgear.files.npz import write_npz
 from graphgear.plan.schema import Block, Plan
 from graphgear.runtime.backends.contract import Loaded, ModelFile
 from graphgear.runtime.backends.on_onnxruntime import OnnxRuntime
@@ -48,15 +48,6 @@ def record_inputs(
     return [sorted((folder / Path(block.file).stem).glob("*.npz")) for block in blocks]
 
 
-def write_sample(path: Path, arrays: Mapping[str, Any]) -> None:
-    """Not numpy.savez, which takes names as keywords and so has some that it cannot save."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with zipfile.ZipFile(path, "w") as archive:
-        for name, array in arrays.items():
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
-                np.save(file, array.astype(str) if array.dtype.hasobject else array, allow_pickle=False)
-
-
 class _Recorder:
     """A backend that keeps an even draw from all runs of each block, however many trips a loop makes."""
 
@@ -84,4 +75,4 @@ class _Recorder:
         self._runs[block.file] += 1
         place = earlier if earlier < self._most else self._random.randrange(earlier + 1)
         if place < self._most and all(isinstance(value, np.ndarray) for value in values):
-            write_sample(self._folder / Path(block.file).stem / f"{place:04}.npz", dict(zip(block.inputs, values)))
+            write_npz(self._folder / Path(block.file).stem / f"{place:04}.npz", zip(block.inputs, values))
