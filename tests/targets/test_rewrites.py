@@ -1,67 +1,60 @@
-"""Each shared rewrite keeps the values, on onnxruntime."""
+"""Each shared rewrite of a standard operator keeps the values, on onnxruntime."""
 
 import numpy as np
 import pytest
-from support.decoders import genai_decoder, generate
-from support.models import Outputs, assert_same, noise, operators, parse, session
+from onnx import TensorProto
+from support.models import Outputs, noise, parse
 
-import graphgear
 from graphgear import Target
 from graphgear.targets import rewrites
 
-MICROSOFT = {"com.microsoft": 1}
+FLOAT8 = TensorProto.FLOAT8E4M3FN
 WEIGHTS = {
     "in_order": np.array([[0], [1]]),
     "swapped": np.array([[1], [0]]),
     "vector": noise(4, seed=1),
-    "other": noise(4, seed=2),
-    "table": noise(3, 4),
     "open": [4, -1],
     "heads": [1, 2, 3, 4],
-    "cosines": np.cos(noise(8, 2)),
-    "sines": np.sin(noise(8, 2)),
-    "start": [2],
+    "first": [[0]],
     "last": -1,
-    "packed": np.random.default_rng(0).integers(0, 256, (3, 1, 8), np.uint8),
-    "scales": np.float32([0.5, 0.25, 2]),
-    "zeros": np.uint8([3, 9, 15]),
+    "tall": [2, 3, 1, 4],
+    "twice": [0, 0],
 }
 # For each: the rewrite, the nodes that make y of x, and the operator that is to go.
 CASES = [
     (rewrites.reciprocal_as_division, "y = Reciprocal(x)", "Reciprocal"),
     (rewrites.gather_in_order_as_reshape, "y = GatherND(x, in_order)", "GatherND"),
     (rewrites.gather_of_the_only_item_as_reshape, "m = ReduceMax(x) y = Gather<axis = 1>(m, last)", "Gather"),
+    (rewrites.gather_of_the_only_item_as_reshape, "m = Reshape(x, heads) y = Gather(m, first)", "Gather"),
     (rewrites.head_swap_as_gather, "h = Reshape(x, heads) y = Transpose<perm = [0, 2, 1, 3]>(h)", "Transpose"),
     (rewrites.nan_test_as_comparison, "root = Sqrt(x) nan = IsNaN(root) y = Where(nan, x, root)", "IsNaN"),
+]
+# The same, but the operator is to stay.
+NEAR_MISSES = [
+    (rewrites.gather_in_order_as_reshape, "y = GatherND(x, swapped)", "GatherND"),
+    (rewrites.gather_in_order_as_reshape, "y = GatherND<batch_dims = 1>(x, in_order)", "GatherND"),
     *(
-        (rewrites.gelu_spelled_out, f"y = com.microsoft.{node}", node.partition("(")[0].partition("<")[0])
-        for node in ("Gelu(x)", "BiasGelu(x, vector)", "FastGelu(x, vector)", "QuickGelu<alpha = 1.5>(x)")
+        (rewrites.gather_of_the_only_item_as_reshape, f"m = Reshape(x, {shape}) y = Gather{rest}", "Gather")
+        for shape, rest in [
+            ("heads", "<axis = 1>(m, last)"),
+            ("heads", "<axis = -1>(m, first)"),
+            ("tall", "(m, first)"),
+            ("tall", "<axis = 2>(m, twice)"),
+        ]
     ),
+    (rewrites.head_swap_as_gather, "h = Reshape(x, heads) y = Transpose<perm = [0, 2, 3, 1]>(h)", "Transpose"),
+    (rewrites.head_swap_as_gather, "h = Reshape(x, heads) y = Transpose(h)", "Transpose"),
     (
-        rewrites.normalisation_spelled_out,
-        'z = Abs(x) n, "", "", s = com.microsoft.SkipLayerNormalization(x, z, vector, other, vector) y = Mul(n, s)',
-        "SkipLayerNormalization",
+        rewrites.head_swap_as_gather,
+        f"h = Reshape(x, heads) c = Cast<to = {FLOAT8}>(h) t = Transpose<perm = [0, 2, 1, 3]>(c) y = Cast<to = 1>(t)",
+        "Transpose",
     ),
-    (
-        rewrites.normalisation_spelled_out,
-        "z = Abs(x) y = com.microsoft.SkipSimplifiedLayerNormalization(x, z, vector, other)",
-        "SkipSimplifiedLayerNormalization",
-    ),
-    (
-        rewrites.rotary_embedding_spelled_out,
-        "y = com.microsoft.RotaryEmbedding<interleaved = 1>(x, start, cosines, sines)",
-        "RotaryEmbedding",
-    ),
-    (
-        rewrites.packed_weights_as_floats,
-        "y = com.microsoft.MatMulNBits<K = 4, N = 3, bits = 4, block_size = 16>(x, packed, scales, zeros)",
-        "MatMulNBits",
-    ),
+    (rewrites.nan_test_as_comparison, f"c = Cast<to = {FLOAT8}>(x) y = IsNaN(c)", "IsNaN"),
 ]
 
 
 def rewritten(tmp_path, rewrite, nodes, feeds=None, more_inputs=""):
-    model = parse(f"g (float[2, 3, 4] x {more_inputs}) => (y) {{ {nodes} }}", 18, MICROSOFT, **WEIGHTS)
+    model = parse(f"g (float[2, 3, 4] x {more_inputs}) => (y) {{ {nodes} }}", 21, **WEIGHTS)
     feeds = {"x": noise(2, 3, 4), **(feeds or {})}
     return Outputs(tmp_path, model, feeds, tolerance=1e-5, target=Target("mine", rewrites=[rewrite]))
 
@@ -85,8 +78,24 @@ def test_a_pattern_of_several_nodes_is_replaced_unless_its_inside_is_read(tmp_pa
     assert [len(nodes_of(made, kind)) for kind in ("Sigmoid", "Mul", "Div")] == [left, left, 1 - left]
 
 
-def test_a_gather_in_another_order_stays(tmp_path):
-    assert "GatherND" in rewritten(tmp_path, rewrites.gather_in_order_as_reshape, "y = GatherND(x, swapped)").operators
+@pytest.mark.parametrize(("rewrite", "nodes", "kept"), NEAR_MISSES, ids=[kept for *_, kept in NEAR_MISSES])
+def test_a_near_miss_stays(tmp_path, rewrite, nodes, kept):
+    assert kept in rewritten(tmp_path, rewrite, nodes).operators
+
+
+@pytest.mark.parametrize(
+    ("kind", "attributes"),
+    [
+        ("RandomNormal", "mean = 5.0"),
+        ("RandomNormal", "scale = 0.25"),
+        ("RandomNormal", "mean = -2.0, scale = 3.0, dtype = 11"),
+        ("RandomUniform", "low = -4.0, high = -3.0"),
+    ],
+)
+def test_noise_without_an_operand_draws_the_same_numbers(tmp_path, kind, attributes):
+    made = rewritten(tmp_path, rewrites.noise_without_an_operand, f"y = {kind}Like<seed = 7.0, {attributes}>(x)")
+    assert kind in made.operators
+    assert f"{kind}Like" not in made.operators
 
 
 def test_a_reshape_states_its_sizes(tmp_path):
@@ -120,22 +129,15 @@ def test_a_convolution_of_a_column_loses_an_axis_unless_it_sees_pads_there(tmp_p
 
 
 @pytest.mark.parametrize("rewrite", [rewrites.scatter_by_a_list, rewrites.indices_within_bounds])
-def test_a_scatter_writes_the_same_rows(tmp_path, rewrite):
+@pytest.mark.parametrize("reduction", ["none", "add", "max"])
+def test_a_scatter_writes_the_same_rows(tmp_path, rewrite, reduction):
     feeds = {"at": np.array([[[1, -1], [0, 2]]]), "rows": noise(1, 2, 4, seed=1)}
-    made = rewritten(tmp_path, rewrite, "y = ScatterND(x, at, rows)", feeds, ", int64[1, 2, 2] at, float[1, 2, 4] rows")
+    nodes = f'y = ScatterND<reduction = "{reduction}">(x, at, rows)'
+    made = rewritten(tmp_path, rewrite, nodes, feeds, ", int64[1, 2, 2] at, float[1, 2, 4] rows")
     assert nodes_of(made, "ScatterND")[0].inputs[1].producer is not None
 
 
-@pytest.mark.parametrize("form", [{}, {"packed": False, "do_rotary": False}, {"window": 3}], ids=str)
-@pytest.mark.parametrize("target", ["qnn", "rknn"])
-def test_a_decoder_of_contributed_operators_has_none_left_on_the_accelerator(tmp_path, form, target):
-    model = genai_decoder(**form)
-    dims = [
-        {"batch_size": 1, "sequence_length": n, "past_sequence_length": 8, "total_sequence_length": 8 + n}
-        for n in (1, 4)
-    ]
-    graphgear.compile(model, dims=dims, on_miss="mask", target=target).save(tmp_path / "out")
-    assert not operators(tmp_path / "out").keys() & {"GroupQueryAttention", "MatMulNBits", "RotaryEmbedding"}
-    steps = [3, 1, 1, 2]
-    for got, wanted in zip(generate(graphgear.Session(tmp_path / "out"), steps), generate(session(model), steps)):
-        assert_same(got, wanted, 1e-3)
+def test_indices_are_clamped_to_the_axes_after_the_batch(tmp_path):
+    nodes, feeds = "y = GatherND<batch_dims = 1>(x, at)", {"at": np.array([[2, 3], [-3, -4]])}
+    made = rewritten(tmp_path, rewrites.indices_within_bounds, nodes, feeds, ", int64[2, 2] at")
+    assert nodes_of(made, "GatherND")[0].inputs[1].producer is not None

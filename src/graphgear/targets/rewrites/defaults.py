@@ -1,12 +1,15 @@
 """Nodes that can do without a rare attribute or operator."""
 
+import numpy as np
+
 from graphgear.core.graph import Node, Value
 from graphgear.core.types import known_elements
 from graphgear.targets.rewrites.matching import replacing
-from graphgear.targets.rewrites.reading import shape_of
+from graphgear.targets.rewrites.reading import dtype_of, shape_of
 from graphgear.targets.target import Rewriter
 
 _FIRST_OPSET_WITH_EQUAL_FLOATS = 11
+_COMPARABLE_FLOATS = (np.float16, np.float32, np.float64)
 
 
 def reshape_with_plain_sizes(b: Rewriter, node: Node) -> Value | None:
@@ -22,4 +25,7 @@ def reshape_with_plain_sizes(b: Rewriter, node: Node) -> Value | None:
 @replacing(lambda b, x: b.IsNaN(x))
 def nan_test_as_comparison(b: Rewriter, x: Value) -> Value | None:
     """Only a NaN is not equal to itself."""
-    return b.Not(b.Equal(x, x)) if b.knowledge.opset >= _FIRST_OPSET_WITH_EQUAL_FLOATS else None
+    if b.knowledge.opset < _FIRST_OPSET_WITH_EQUAL_FLOATS or dtype_of(x) not in _COMPARABLE_FLOATS:
+        return None
+    differs: Value = b.Not(b.Equal(x, x))
+    return differs

@@ -5,6 +5,8 @@ import math
 import numpy as np
 
 from graphgear.core.graph import Constant, Node, Value
+from graphgear.core.op import Op
+from graphgear.operators.signatures import Signatures
 from graphgear.targets.rewrites.matching import replacing
 from graphgear.targets.rewrites.reading import shape_of
 from graphgear.targets.target import Rewriter
@@ -18,7 +20,7 @@ def gather_in_order_as_reshape(b: Rewriter, node: Node) -> Value | None:
         return None
     data, indices = node.inputs[0], node.inputs[1].numpy()
     indexed = shape_of(data)[: indices.shape[-1]]
-    if not 0 < math.prod(shape_of(data)) == math.prod(shape_of(node.output)):
+    if not indexed or not 0 < math.prod(shape_of(data)) == math.prod(shape_of(node.output)):
         return None
     if not np.array_equal(indices.reshape(-1, len(indexed)), np.indices(indexed).reshape(len(indexed), -1).T):
         return None
@@ -43,7 +45,7 @@ def head_swap_as_gather(b: Rewriter, x: Value) -> Value | None:
 
     nncase moves such a Transpose across the Reshape beside it, and then aborts or computes wrong values.
     """
-    if 0 in shape_of(x):
+    if 0 in shape_of(x) or Signatures(b.knowledge.opsets).type_fault(Op("Gather"), [x.type]):
         return None
     batch, outer, inner, width = shape_of(x)
     rows = b.Reshape(x, b.constant([batch, outer * inner, width]))
@@ -60,7 +62,9 @@ def indices_within_bounds(b: Rewriter, node: Node) -> Value | None:
     if node.kind not in ("GatherND", "ScatterND") or b.knowledge.opset < _FIRST_OPSET_WITH_INTEGER_EXTREMES:
         return None
     data, indices, *updates = node.inputs
-    if indices.graph is None or (indices.producer and indices.producer.origin.made_by == b.label.origin.made_by):
+    if indices.graph is None or 0 in shape_of(indices):
+        return None
+    if indices.producer and indices.producer.origin.made_by == b.label.origin.made_by:
         return None
     sizes = np.array(shape_of(data)[node.attrs.get("batch_dims", 0) :][: shape_of(indices)[-1]])
     clamped = b.Min(b.Max(indices, b.constant(-sizes)), b.constant(sizes - 1))

@@ -44,7 +44,9 @@ def column_convolution_in_one_dimension(b: Rewriter, node: Node) -> Value | None
 
 def scatter_by_a_list(b: Rewriter, node: Node) -> Value | None:
     """A ScatterND's indices become a matrix with a row for each update."""
-    if node.kind != "ScatterND" or len(shape_of(node.inputs[1])) <= 2 or 0 in shape_of(node.inputs[2]):
+    if node.kind != "ScatterND" or len(shape_of(node.inputs[1])) <= 2:
+        return None
+    if any(0 in shape_of(operand) for operand in node.inputs):
         return None
     data, indices, updates = node.inputs
     depth = shape_of(indices)[-1]

@@ -7,7 +7,7 @@ import numpy as np
 from graphgear.core.graph import Value
 from graphgear.operators.families.attention.grouped_step import Slot, Step, head_width
 from graphgear.operators.families.attention.heads import join_heads, split_heads
-from graphgear.operators.families.attention.rotary import rotated
+from graphgear.operators.families.attention.rotary import angles_at, rotated
 from graphgear.operators.masks.buffers import Buffer
 
 
@@ -15,10 +15,10 @@ def spelled_out(step: Step) -> list[Value]:
     """Its result, and the caches of keys and values."""
     call, m = step.call, step.m
     query, key, value = _by_head(step)
-    if call.attrs.get("do_rotary"):
+    if call.attrs.get("do_rotary") == 1:
         positions = m.reshape(step.rotary_positions(), m.bounds((step.batch, 1, step.length)))
-        cosines, sines = (m.b.Gather(call.buffer(slot).value, positions) for slot in (Slot.COSINES, Slot.SINES))
-        is_interleaved = bool(call.attrs.get("rotary_interleaved"))
+        cosines, sines = angles_at(m, [call.buffer(slot).value for slot in (Slot.COSINES, Slot.SINES)], positions)
+        is_interleaved = call.attrs.get("rotary_interleaved") == 1
         query, key = (rotated(m, each, cosines, sines, is_interleaved=is_interleaved) for each in (query, key))
     keys, values = _written(step, Slot.PAST_KEY, key), _written(step, Slot.PAST_VALUE, value)
     attended = query._replace(value=_attended(step, query, keys, values))

@@ -1,5 +1,6 @@
 """Rotary position embeddings."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from graphgear.core.graph import Value
@@ -62,16 +63,16 @@ def _mask_rotary(call: MaskCall, m: Masks) -> Masked:
         m.require_exact(buffer, buffer.axes[-1:])
     if not call.has(positions):
         return call.native({slot: m.fitted(call.buffer(slot), (*_tokens(call), call.dims(slot)[2])) for slot in tables})
-    operands: dict[int, Any] = {positions: _positions(call, m)}
-    for slot in tables:  # The kernel wants them as long as the buffer, whatever the positions are.
-        operands[slot] = m.resized(
-            call.buffer(slot), 0, max(call.buffer(tables[0]).shape[0], call.buffer().shape[-2], 1)
-        )
+    # The kernel wants tables as long as the buffer, whatever the positions are.
+    rows = max(call.buffer(tables[0]).shape[0], call.buffer().shape[-2], 1)
+    operands: dict[int, Any] = {positions: _positions(call, m, rows)}
+    for slot in tables:
+        operands[slot] = m.resized(call.buffer(slot), 0, rows)
     return call.native(operands)
 
 
-def _positions(call: MaskCall, m: Masks) -> Value:
-    """One for each token, and 0 in the padding. One past the table's real end is made one that the kernel refuses."""
+def _positions(call: MaskCall, m: Masks, rows: int) -> Value:
+    """One for each token, and 0 in the padding. One past the table's real end becomes `rows`, which is refused."""
     b, sizes, (table, _, slot) = m.b, _position_sizes(call), _slots(call)
     if _has_offset(call):
         m.require_exact(call.buffer(slot))
@@ -80,8 +81,14 @@ def _positions(call: MaskCall, m: Masks) -> Value:
     else:
         positions = m.fitted(call.buffer(slot), sizes).value
     if m.padded_axes(call.buffer(table), [0]):
-        positions = b.Where(b.Less(positions, m.number(call.dims(table)[0])), positions, -1)
+        positions = b.Where(b.Less(positions, m.number(call.dims(table)[0])), positions, rows)
     return m.make_harmless(Buffer(positions, sizes), 0).value
+
+
+def angles_at(m: Masks, tables: Sequence[Value], positions: Value) -> list[Value]:
+    """These rows of each table. The kernels refuse a negative position, which a Gather would count from the end."""
+    rows = m.b.Where(m.b.Less(positions, 0), Buffer(tables[0], ()).shape[0], positions)
+    return [m.b.Gather(table, rows) for table in tables]
 
 
 def rotated(m: Masks, heads: Buffer, cosines: Value, sines: Value, *, is_interleaved: bool) -> Buffer:
