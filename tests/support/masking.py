@@ -1,5 +1,6 @@
 """A model compiled with masks to both outputs, and held against the original at any size."""
 
+import re
 import tempfile
 from functools import partial
 from pathlib import Path
@@ -7,10 +8,15 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument, RuntimeException
 
 import graphgear
 from graphgear.core.op import FAIL
 from support.models import assert_same, session, unoptimised
+
+_RUNTIME_ERRORS = (Fail, InvalidArgument, RuntimeException)
+# One file refuses by a node that is named with the reason, or by the sizes that its inputs declare.
+_GIVES_A_REASON = re.compile(r"Name:'[^']*(no gear takes|cannot run|past its largest gear)|Got invalid dimensions")
 
 
 class MaskedOutputs:
@@ -34,9 +40,24 @@ class MaskedOutputs:
             assert_same(run(None, feeds), wanted, self.tolerance)
 
     def assert_refuses(self, feeds, match=None):
-        for run in self.runs:
-            with pytest.raises(Exception, match=match):
-                run(None, feeds)
+        """Each output gives a reason of ours. A kernel may fail in its place only if the original fails too."""
+        on_the_file, on_the_bundle = self.runs
+        with pytest.raises(_RUNTIME_ERRORS, match=match) as refusal:
+            on_the_file(None, feeds)
+        if not _GIVES_A_REASON.search(str(refusal.value)):
+            self._assert_original_fails(feeds, refusal.value)
+        with pytest.raises(graphgear.RunError, match=match) as refusal:
+            on_the_bundle(None, feeds)
+        if (cause := refusal.value.__cause__) is not None:
+            assert isinstance(cause, _RUNTIME_ERRORS), f"the session crashed: {cause!r}"
+            self._assert_original_fails(feeds, cause)
+
+    def _assert_original_fails(self, feeds, error):
+        try:
+            self.original.run(None, feeds)
+        except _RUNTIME_ERRORS:
+            return
+        raise AssertionError(f"the original answers, and the compiled model crashed: {error}")
 
 
 class NaNPadded:
