@@ -42,6 +42,9 @@ def pytest_addoption(parser):
     parser.addoption(
         "--toolchain", action="append", default=[], metavar="NAME=PYTHON", help="test this toolchain besides qnn"
     )
+    parser.addoption(
+        "--node-cases", default="1/20", metavar="PART/PARTS", help="which part of ONNX's node tests to serve with masks"
+    )
 
 
 def pytest_generate_tests(metafunc):

@@ -5,11 +5,10 @@ trial counts if the original runs at both sizes. An input whose values set a siz
 TopK's k, becomes a constant, since no static block can be fed one. All other inputs are fed. A trial that needs
 a host block must be right too, but does not count as served.
 
-A seeded share runs by default, and every trial with GRAPHGEAR_ALL_TRIALS=1.
+The tests are dealt into seeded parts. One of twenty runs by default, and `--node-cases 1/1` runs all.
 """
 
 import json
-import os
 import random
 
 import numpy as np
@@ -22,8 +21,6 @@ from support.node_trials import MARGIN, trials
 from graphgear.errors import MaskError, ModelError, NoGearError, UsageError
 
 pytestmark = pytest.mark.recent_runtime
-
-SHARE = 1 if os.environ.get("GRAPHGEAR_ALL_TRIALS") else 0.05
 
 
 def refusal(trial, folder):
@@ -50,8 +47,9 @@ def refusal(trial, folder):
 @pytest.mark.dynamic
 @pytest.mark.filterwarnings("ignore::graphgear.GraphgearWarning")
 @pytest.mark.sweep
-def test_no_trial_is_wrong_and_95_in_100_are_served(tmp_path):
-    chosen = random.Random(0).sample(cases(), round(len(cases()) * SHARE))
+def test_no_trial_is_wrong_and_95_in_100_are_served(tmp_path, pytestconfig):
+    part, parts = map(int, pytestconfig.getoption("--node-cases").split("/"))
+    chosen = random.Random(0).sample(cases(), len(cases()))[part - 1 :: parts]
     count, wrong, unserved = 0, [], []
     for case, feeds, _ in passed_by_onnxruntime(chosen):
         for trial in trials(case, feeds):
@@ -63,5 +61,5 @@ def test_no_trial_is_wrong_and_95_in_100_are_served(tmp_path):
                 wrong.append(f"{trial.name}: {' '.join(repr(error).split())[:300]}")
     print(f"{count - len(unserved) - len(wrong)} of {count} trials are served. Not these:", *sorted(unserved), sep="\n")
     assert not wrong, "\n".join(wrong)
-    assert count > 2500 * SHARE
+    assert count > 2500 / parts
     assert len(unserved) <= 0.05 * count
