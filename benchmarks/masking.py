@@ -28,7 +28,7 @@ def mask_rows() -> list[Row]:
     compiles = {name: isolated(_compile_ratio, name) for name in _JUST_UNDER}
     speech, detail = isolated(_speech_ratio)
     return [
-        _mean_row("A masked request just under its gear, against the original at the gear", requests, 1.1),
+        _mean_row("A masked request just under its gear, against the original at the gear", requests, 1.2),
         _mean_row("A masked compile of eight gears, against a plain one", compiles, 4),
         Row("Piper on a sentence that nearly fills its gears, against the original", speech, "x", None, 1.2, detail),
     ]

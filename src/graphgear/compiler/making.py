@@ -2,17 +2,14 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import partial
 
 from graphgear.base.limits import MAX_TOTAL_NODES
-from graphgear.compiler.cutting import lowered
 from graphgear.compiler.gears import name_gear
 from graphgear.compiler.listing import GearList
 from graphgear.compiler.masking import Bounds, MaskCompiler
 from graphgear.compiler.options import MissOptions
 from graphgear.compiler.padding import PadOptions, check_padding
 from graphgear.compiler.specialising import OnProgress, input_types
-from graphgear.compiler.stages import StageDumper
 from graphgear.compiler.switches import inputs_read, with_setting
 from graphgear.core.program import Program
 from graphgear.errors import LimitError, MaskError, ShapeError
@@ -41,9 +38,10 @@ class MadeGears:
 
     @property
     def static_programs(self) -> list[Program]:
-        """The gears, and each variant of their sections."""
+        """The gears, and each variant of their sections, once each."""
         variants = [variant for row in self.sections for section in row for variant in section.variants.values()]
-        return [*(self.programs[:-1] if self.on_miss == "dynamic" else self.programs), *variants]
+        gears = self.programs[:-1] if self.on_miss == "dynamic" else self.programs
+        return list({program.main: program for program in (*gears, *variants)}.values())
 
 
 @dataclass(frozen=True)
@@ -54,7 +52,6 @@ class GearMaker:
     """What the shared walk found, if it still holds of `shared`."""
     specialiser: Specialiser
     gears: GearList
-    stage: StageDumper
     step: OnProgress
 
     def make(self, miss: MissOptions, carry: Mapping[str, str], report: Report) -> MadeGears:
@@ -108,6 +105,4 @@ class GearMaker:
                     f"{count} gears of {programs[0].node_count:,} nodes pass the limit of {MAX_TOTAL_NODES:,} in all",
                     fix="List fewer gears, or lower --unroll-limit.",
                 )
-            self.stage("gear", programs[-1], f"-{index + 1}")
-            self.stage("lowered", partial(lowered, programs[-1]), f"-{index + 1}")
         return programs

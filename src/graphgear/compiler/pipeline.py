@@ -3,11 +3,13 @@
 import os
 import warnings
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from graphgear.base.limits import DEFAULT_FOLD_LIMIT, DEFAULT_UNROLL_LIMIT
 from graphgear.compiler.carrying import resolve_carry
 from graphgear.compiler.compiled import Compiled
+from graphgear.compiler.cutting import lowered
 from graphgear.compiler.describing import describe_plan
 from graphgear.compiler.gears import GivenShapes, expand_dims, inner_gears
 from graphgear.compiler.listing import list_gears
@@ -22,6 +24,7 @@ from graphgear.core.program import DEFAULT_OPSET
 from graphgear.errors import GraphgearWarning, UsageError
 from graphgear.passes.extracting import choose_outputs
 from graphgear.passes.masking.old_opsets import raise_opset
+from graphgear.passes.masking.primitives import lower_primitives
 from graphgear.passes.masking.spelling import elementwise_axes
 from graphgear.passes.opsets import convert_opset
 from graphgear.passes.specialiser import Specialiser
@@ -109,11 +112,16 @@ def compile(
         specialiser = Specialiser(shared.opsets, folding)
     stage("shared", shared)
 
-    maker = GearMaker(source, shared, None if passes or opset else settled, specialiser, listed, stage, step)
+    maker = GearMaker(source, shared, None if passes or opset else settled, specialiser, listed, step)
     made = maker.make(miss, carried, report)
     if chosen_target is not None:
         step(f"rewriting for {chosen_target.name}", 0, 1)
         fit_programs(made.static_programs, chosen_target, specialiser.knowledge)
+    for program in made.static_programs if made.masks else ():
+        lower_primitives(program, specialiser.knowledge)
+    for number, program in enumerate(made.programs[: len(listed.shapes)], 1):
+        stage("gear", program, f"-{number}")
+        stage("lowered", partial(lowered, program), f"-{number}")
     plan = describe_plan(source, listed, made, carried, report)
     plan.target = chosen_target.name if chosen_target else None
     for warning in report.warnings:

@@ -35,6 +35,10 @@ FAIL: Final = "graphgear.Fail"
 """Fail<message>(trigger): a run-time error, in place of code that cannot run."""
 UNDEFINED: Final = "graphgear.Undefined"
 """A value that may be passed along but is never read."""
+FILL: Final = "graphgear.Fill"
+"""Fill(buffer, is_padding, filler): the buffer with the filler in its padding."""
+REAL_MEAN: Final = "graphgear.RealMean"
+"""RealMean<axes>(buffer, *sizes): the mean of the real elements of a buffer that is padded with zeros."""
 
 _SMALL_TENSOR_BYTES = 1024
 

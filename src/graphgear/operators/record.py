@@ -8,7 +8,7 @@ from graphgear.core.graph import Value
 from graphgear.core.op import Op
 from graphgear.core.types import Array, Type
 from graphgear.operators.call import OpCall, Sizes
-from graphgear.operators.masks.call import ContentRule, MaskRule
+from graphgear.operators.masks.call import MaskRule
 from graphgear.sizes.expressions import Size
 
 TypeRule: TypeAlias = Callable[[OpCall], Type | list[Type] | None]
@@ -93,8 +93,3 @@ class Operator:
     """Whether each element of its one result comes of the same element of each operand, after broadcasting."""
     prefers_definition: Callable[[OpCall], bool] = never
     """Whether a node is to be masked as the nodes by which ONNX defines it, although there is a `mask`."""
-    content: ContentRule | None = None
-    """What is known of all elements of its masked result. Without it: nothing, unless it only moves them.
-
-    It is asked twice: with what is known of its operands' real elements, and then with what is known of all.
-    """

@@ -11,20 +11,22 @@ from graphgear.operators.call import Clash
 from graphgear.passes.dead_code import remove_dead_code
 from graphgear.passes.specialiser.knowledge import Knowledge
 from graphgear.passes.specialiser.symbols import Symbols
+from graphgear.targets.rewrites.padding import MASKS_FOR_AN_NPU
 from graphgear.targets.target import Rewrite, Rewriter, Target
 
 _MAX_ROUNDS = 16
 
 
 def fit_programs(programs: Iterable[Program], target: Target, knowledge: Knowledge) -> None:
-    """Rewrite typed programs in place, each once however often it is listed. They share the constants that are made."""
-    for program in {program.main: program for program in programs}.values():
+    """Rewrite typed programs in place. They share the constants that are made."""
+    for program in programs:
         _fit(program, target, knowledge)
 
 
 def _fit(program: Program, target: Target, knowledge: Knowledge) -> None:
+    rewrites = (*target.rewrites, *MASKS_FOR_AN_NPU)
     for _ in range(_MAX_ROUNDS):
-        used = [rewrite for graph in program.graphs for rewrite in _round(graph, target.rewrites, knowledge)]
+        used = [rewrite for graph in program.graphs for rewrite in _round(graph, rewrites, knowledge)]
         remove_dead_code(program)
         if not used:
             return

@@ -10,7 +10,6 @@ from graphgear.core.op import Op
 from graphgear.core.types import Array, TensorType, Type, dtype_name, numpy_dtype
 from graphgear.operators.call import RANGES, Clash, OpCall, fitting, with_elements
 from graphgear.operators.families.elementwise import mask_keeping_zero
-from graphgear.operators.masks.buffers import Content
 from graphgear.operators.masks.call import MaskCall, Masked, unchanged
 from graphgear.operators.masks.toolkit import Masks
 from graphgear.operators.record import Operator, Rewritten
@@ -68,18 +67,8 @@ def _mask_cast(call: MaskCall, m: Masks) -> Masked:
     return mask_keeping_zero(call, m) if keeps_zero else call.native()
 
 
-def _cast_content(call: MaskCall) -> Content:
-    """A narrower type may overflow."""
-    is_wide = call.attrs["to"] == TensorProto.DOUBLE or (
-        call.attrs["to"] == TensorProto.FLOAT and call.dtype() != TensorProto.DOUBLE
-    )
-    return call.content() if is_wide and call.dtype() != TensorProto.STRING else Content.INFINITE
-
-
 OPERATORS = {
-    "Cast": Operator(
-        _cast, takes_any_type=True, fold=_fold, is_identity=_is_identity, mask=_mask_cast, content=_cast_content
-    ),
+    "Cast": Operator(_cast, takes_any_type=True, fold=_fold, is_identity=_is_identity, mask=_mask_cast),
     "CastLike": Operator(_cast, rewrite=_name_the_type),
     "BitCast": Operator(mask=unchanged),
 }

@@ -1,7 +1,9 @@
 """Convolutions."""
 
+import math
 from collections.abc import Sequence
 
+import numpy as np
 from onnx import TensorProto
 
 from graphgear.core.graph import Value
@@ -10,8 +12,8 @@ from graphgear.core.types import TensorType
 from graphgear.operators.call import AskKernel, OpCall, Sizes
 from graphgear.operators.families.products import zero_point
 from graphgear.operators.families.windows import Window, auto_pad, pads_to_same_size, under_windows, windows
-from graphgear.operators.masks.buffers import Buffer, Content, NoMaskRule
-from graphgear.operators.masks.call import MaskCall, Masked, finite_by_weights
+from graphgear.operators.masks.buffers import Buffer, NoMaskRule
+from graphgear.operators.masks.call import MaskCall, Masked
 from graphgear.operators.masks.toolkit import Masks
 from graphgear.operators.record import Operator
 from graphgear.sizes.arithmetic import floor_div, minimum
@@ -46,16 +48,17 @@ def _conv(*, weight_slot: int = 1, zero_slot: int | None = None, dtype: int = 0,
     def mask(call: MaskCall, m: Masks) -> Masked:
         zero = 0 if zero_slot is None else zero_point(call, m, zero_slot)
         image, op = under_windows(call, m, conv_windows(call, weight_slot), zero)
-        if zero_slot is not None:  # Quantised weights have a zero point of their own.
-            m.require_exact(call.buffer(weight_slot), call.buffer(weight_slot).axes[2:])
-        image, weight = _with_kernel_filled(call, m, image, call.buffer(weight_slot))
+        weight = call.buffer(weight_slot)
+        if zero_slot is None:
+            return _convolved(call, m, op, image, weight, 1)
+        m.require_exact(weight, weight.axes[2:])  # Quantised weights have a zero point of their own.
         image, weight = _with_channels_filled(call, m, image, weight, 1, zero)
         return call.native({0: image, weight_slot: weight, **_bias(call, m)}, op)
 
     def multiply_adds(call: OpCall, result: Sizes) -> Size:
         return product(result) * product(call.dims(weight_slot)[1:])
 
-    return Operator(infer, multiply_adds=multiply_adds, measurable=True, mask=mask, content=finite_by_weights)
+    return Operator(infer, multiply_adds=multiply_adds, measurable=True, mask=mask)
 
 
 def _require_fitting_bias(call: OpCall, channels: Size) -> None:
@@ -68,19 +71,31 @@ def _bias(call: MaskCall, m: Masks) -> dict[int, Buffer]:
     return {slot: m.fitted(call.buffer(slot), call.result_sizes()[1:2])} if slot and call.has(slot) else {}
 
 
-def _with_kernel_filled(call: MaskCall, m: Masks, image: Buffer, weight: Buffer) -> tuple[Buffer, Buffer]:
-    """The zeros that lengthen a kernel meet elements of the image, real ones too, and those must be finite."""
+def _convolved(call: MaskCall, m: Masks, op: Op, image: Buffer, weight: Buffer, summed: int) -> Masked:
+    """`summed` is the weights' axis that meets the image's channels."""
+    image, weight = _with_channels_filled(call, m, image, weight, summed, 0)
     if not (axes := m.padded_axes(weight, weight.axes[2:])):
-        return image, weight
-    if call.content() < Content.UNKNOWN:
-        raise NoMaskRule("its kernel is padded, and its image may hold infinities")
-    return m.fill(image, axes, 0), m.fill(weight, axes, 0)
+        return call.native({0: image, 1: weight, **_bias(call, m)}, op)
+    if "activation" in op.attrs:
+        raise NoMaskRule("its rule does not cover a padded kernel before an activation")
+    # The zeros that lengthen the kernel meet real elements, so those that are not finite are convolved apart.
+    b, image, weight = m.b, m.fill(image, axes, 0), m.fill(weight, axes, 0)
+    zero, infinity = m.constant(0, image.dtype), m.constant(math.inf, image.dtype)
+    is_finite = b.Less(b.Abs(image.value), infinity)
+    (finite_part,) = call.native({0: b.Where(is_finite, image.value, zero), 1: weight, **_bias(call, m)}, op)
+    # Terms that are not finite add up to an infinity if all have one sign, and otherwise to NaN.
+    signs = b.Sub(*(b.Cast(b.Less(*pair), to=image.dtype) for pair in ((zero, image.value), (image.value, zero))))
+    kernel = b.Expand(b.Cast(m.inside(weight, axes), to=image.dtype), np.array(weight.shape, np.int64))
+    (terms,) = b.apply(op, [b.Cast(b.Not(is_finite), to=image.dtype), kernel], b.label)
+    (balance,) = b.apply(op, [b.Where(is_finite, zero, signs), b.Sign(weight.value)], b.label)
+    unbounded = b.Mul(b.Where(b.Less(b.Abs(balance), terms), zero, balance), infinity)
+    result: Value = b.Where(b.Less(zero, terms), unbounded, finite_part)
+    return result
 
 
 def _with_channels_filled(
     call: MaskCall, m: Masks, image: Buffer, weight: Buffer, summed: int, zero: float | Value
 ) -> tuple[Buffer, Buffer]:
-    """`summed` is the weights' axis that meets the image's channels."""
     if call.attrs.get("group", 1) > 1:
         m.require_exact(weight, (0, 1))
     if not m.padded_axes(image, [1]) and not m.padded_axes(weight, [summed]):
@@ -144,8 +159,7 @@ def _mask_conv_transpose(call: MaskCall, m: Masks) -> Masked:
     m.works_along(*image.sizes[2:])
     slides = zip(image.axes[2:], conv_windows(call), extras)
     image = m.fill(image, [axis for axis, each, extra in slides if m.bound(each.reach) + extra > each.stride], 0)
-    image, weight = _with_channels_filled(call, m, *_with_kernel_filled(call, m, image, call.buffer(1)), 0, 0)
-    return call.native({0: image, 1: weight, **_bias(call, m)}, _with_stated_pads(call, m, extras))
+    return _convolved(call, m, _with_stated_pads(call, m, extras), image, call.buffer(1), 0)
 
 
 def _with_stated_pads(call: MaskCall, m: Masks, extras: Sequence[int]) -> Op:
@@ -172,7 +186,6 @@ OPERATORS = {
         measurable=True,
         multiply_adds=lambda call, _: product(call.dims()) * product(call.dims(1)[1:]),
         mask=_mask_conv_transpose,
-        content=finite_by_weights,
     ),
     "CausalConvWithState": Operator(_causal_conv),
     "com.microsoft.ConvTransposeWithDynamicPads": Operator(sizing=(2,), measurable=True),

@@ -11,7 +11,6 @@ from graphgear.core.tensor import Tensor
 from graphgear.core.types import Array, TensorType, Type, is_tracked
 from graphgear.operators.call import OpCall, fitting, with_elements
 from graphgear.operators.families.joining import asked_sizes
-from graphgear.operators.masks.buffers import Content
 from graphgear.operators.masks.call import MaskCall, Masked
 from graphgear.operators.masks.toolkit import Masks
 from graphgear.operators.record import Operator, Rewritten
@@ -62,11 +61,6 @@ def _mask_constant_of_shape(call: MaskCall, m: Masks) -> Masked:
     return call.native({0: np.array(m.bounds(call.result_sizes()), np.int64)})
 
 
-def _filling_content(call: MaskCall) -> Content:
-    is_finite = "value" not in call.attrs or np.isfinite(call.attrs["value"].numpy().astype(float)).all()
-    return Content.FINITE if is_finite else Content.INFINITE
-
-
 def _mask_range(call: MaskCall, m: Masks) -> Masked:
     (count,), b = call.result_sizes(), m.b
     m.works_along(count)
@@ -89,7 +83,6 @@ _RANGE = Operator(
     fold=_fold_range,
     rewrite=_with_scalar_constants,
     mask=_mask_range,
-    content=lambda call: Content.FINITE,
 )
 
 OPERATORS = {
@@ -98,7 +91,6 @@ OPERATORS = {
         sizing=(0,),
         fold=_fold_constant_of_shape,
         mask=_mask_constant_of_shape,
-        content=_filling_content,
     ),
     **dict.fromkeys(("Range", "com.microsoft.Range"), _RANGE),
     "EyeLike": Operator(

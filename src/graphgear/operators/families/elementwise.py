@@ -15,16 +15,11 @@ from graphgear.core.types import Array, Dim, TensorType, Type, dtype_name, numpy
 from graphgear.operators.call import Clash, OpCall, like_first
 from graphgear.operators.families import integer_arithmetic as integers
 from graphgear.operators.families.integer_arithmetic import OnIntegers, with_computed_elements
-from graphgear.operators.masks.buffers import Buffer, Content
+from graphgear.operators.masks.buffers import Buffer
 from graphgear.operators.masks.call import (
-    ContentRule,
     MaskCall,
     Masked,
     MaskRule,
-    as_operands,
-    bounded,
-    finite,
-    never_negative,
     unchanged,
 )
 from graphgear.operators.masks.toolkit import Masks
@@ -143,8 +138,8 @@ def _wrapping(function: Callable[..., Any]) -> OnIntegers:
     return OnIntegers(function, survives_overflow=True)
 
 
-KeepsZero = Callable[[Sequence[bool], Sequence[Content]], bool]
-"""Given which operands hold 0 somewhere, and their contents: whether the result holds 0 there."""
+KeepsZero = Callable[[Sequence[bool], Sequence[Buffer]], bool]
+"""Given which operands hold 0 somewhere, and the operands: whether the result holds 0 there."""
 
 
 def broadcast_operands(call: MaskCall, m: Masks, slots: Sequence[int] | None = None) -> dict[int, Buffer]:
@@ -158,19 +153,24 @@ def _masking(keeps_zero: KeepsZero | None = None) -> MaskRule:
         (result,) = call.native(operands)
         if keeps_zero is None or not any(operand.holds for operand in operands.values()):
             return result
-        contents, holds = [call.content(slot) for slot in operands], {}
+        holds = {}
         for axis in range(len(sizes)):
             are_zero = [each.holds.get(axis - len(sizes) + len(each.sizes)) == 0 for each in operands.values()]
-            if keeps_zero(are_zero, contents):
+            if keeps_zero(are_zero, list(operands.values())):
                 holds[axis] = 0.0
         return Buffer(result, sizes, holds=holds)
 
     return rule
 
 
+def _product_is_zero(are_zero: Sequence[bool], operands: Sequence[Buffer]) -> bool:
+    """Zero times an infinity or a NaN is not zero."""
+    return any(are_zero) and all(is_zero or each.is_finite for is_zero, each in zip(are_zero, operands))
+
+
 mask_elementwise = _masking()
 mask_keeping_zero = _masking(lambda are_zero, _: all(are_zero))
-_mask_product = _masking(lambda are_zero, contents: any(are_zero) and min(contents) >= Content.FINITE)
+_mask_product = _masking(_product_is_zero)
 
 
 def _mask_division(call: MaskCall, m: Masks) -> Masked:
@@ -184,39 +184,8 @@ def _mask_division(call: MaskCall, m: Masks) -> Masked:
     return call.native(operands)
 
 
-def _sum_content(call: MaskCall) -> Content:
-    least, most = call.least_content(), max(call.content(slot) for slot in call.slots)
-    return most if least >= Content.NON_NEGATIVE else least
-
-
-def _product_content(call: MaskCall) -> Content:
-    """Two positive numbers may multiply to 0."""
-    return never_negative(call) if call.inputs[0] is call.inputs[1] else min(call.least_content(), Content.NON_NEGATIVE)
-
-
-def _quotient_content(call: MaskCall) -> Content:
-    divisor = call.inputs[1]
-    is_never_zero = call.content(1) == Content.POSITIVE or (isinstance(divisor, Constant) and divisor.numpy().all())
-    return finite(call) if is_never_zero else Content.INFINITE
-
-
-def _of_positive(call: MaskCall) -> Content:
-    return Content.FINITE if call.content() == Content.POSITIVE else Content.INFINITE
-
-
-def _root_content(call: MaskCall) -> Content:
-    content = call.content()
-    return content if content >= Content.NON_NEGATIVE else Content.INFINITE
-
-
-def _power_content(call: MaskCall) -> Content:
-    exponent = call.inputs[1]
-    number = exponent.numpy().item() if isinstance(exponent, Constant) and exponent.tensor.size == 1 else None
-    return never_negative(call) if number == 2 else finite(call) if number == 3 else Content.INFINITE
-
-
-def _function(content: ContentRule | None = None, mask: MaskRule = mask_elementwise, **more: Any) -> Operator:
-    return Operator(like_first, is_pointwise=True, mask=mask, content=content, **more)
+def _function(mask: MaskRule = mask_elementwise, **more: Any) -> Operator:
+    return Operator(like_first, is_pointwise=True, mask=mask, **more)
 
 
 def _each(kinds: str, operator: Operator) -> dict[str, Operator]:
@@ -224,40 +193,33 @@ def _each(kinds: str, operator: Operator) -> dict[str, Operator]:
 
 
 OPERATORS = {
-    **_each("Acos Acosh Asin Atanh Cosh Sinh Tan", _function(cannot_crash=True)),
-    "Exp": _function(lambda call: min(call.content(), Content.MAY_OVERFLOW), cannot_crash=True),
-    **_each("Log Reciprocal", _function(_of_positive, cannot_crash=True)),
-    **_each("Asinh Atan Round Sign Sin Softsign", _function(finite, mask_keeping_zero, cannot_crash=True)),
-    **_each("Erf Tanh", _function(bounded, mask_keeping_zero, cannot_crash=True)),
-    **_each("Cos Softplus", _function(finite, cannot_crash=True)),
-    "Relu": _function(never_negative, mask_keeping_zero, cannot_crash=True),
-    "Sigmoid": _function(bounded, cannot_crash=True),
-    **_each("Celu Elu Gelu HardSwish LeakyRelu Mish Selu Swish", _function(finite, mask_keeping_zero)),
-    **_each("Affine Clip HardSigmoid ParametricSoftplus Scale ScaledTanh Shrink ThresholdedRelu", _function(finite)),
+    **_each("Acos Acosh Asin Atanh Cos Cosh Sinh Tan", _function(cannot_crash=True)),
+    **_each("Exp Log Reciprocal Sigmoid Softplus", _function(cannot_crash=True)),
+    **_each("Asinh Atan Erf Relu Round Sign Sin Softsign Tanh", _function(mask_keeping_zero, cannot_crash=True)),
+    **_each("Celu Elu Gelu HardSwish LeakyRelu Mish Selu Swish", _function(mask_keeping_zero)),
+    **_each("Affine Clip HardSigmoid ParametricSoftplus Scale ScaledTanh Shrink ThresholdedRelu", _function()),
     **_each("BitwiseNot Expm1 Log1p ai.onnx.ml.Binarizer", _function()),
-    **_each("com.microsoft.Gelu com.microsoft.QuickGelu", _function(finite, mask_keeping_zero)),
-    **_each("com.microsoft.BiasAdd com.microsoft.BiasGelu com.microsoft.FastGelu", _function(finite)),
+    **_each("com.microsoft.Gelu com.microsoft.QuickGelu", _function(mask_keeping_zero)),
+    **_each("com.microsoft.BiasAdd com.microsoft.BiasGelu com.microsoft.FastGelu", _function()),
     **_each("com.microsoft.QLinearLeakyRelu com.microsoft.QLinearSigmoid", _function()),
-    "Ceil": _function(finite, mask_keeping_zero, fold=_exactly(np.ceil)),
-    "Floor": _function(finite, mask_keeping_zero, fold=_exactly(np.floor)),
-    "Sqrt": _function(_root_content, mask_keeping_zero, fold=_exactly(np.sqrt)),
+    "Ceil": _function(mask_keeping_zero, fold=_exactly(np.ceil)),
+    "Floor": _function(mask_keeping_zero, fold=_exactly(np.floor)),
+    "Sqrt": _function(mask_keeping_zero, fold=_exactly(np.sqrt)),
     **_each("IsInf IsNaN", Operator(lambda call: call.result(call.dims(), TensorProto.BOOL), mask=unchanged)),
-    "Abs": _arithmetic(OnIntegers(absolute), fold=_exactly(np.abs), mask=mask_keeping_zero, content=never_negative),
-    "Neg": _arithmetic(_wrapping(operator.neg), fold=_exactly(np.negative), mask=mask_keeping_zero, content=finite),
+    "Abs": _arithmetic(OnIntegers(absolute), fold=_exactly(np.abs), mask=mask_keeping_zero),
+    "Neg": _arithmetic(_wrapping(operator.neg), fold=_exactly(np.negative), mask=mask_keeping_zero),
     "Add": _arithmetic(
         _wrapping(operator.add),
         fold=_exactly(np.add),
         commutes=True,
         rewrite=_dropping(-0.0, (1, 0)),
         mask=mask_keeping_zero,
-        content=_sum_content,
     ),
     "Sub": _arithmetic(
         _wrapping(operator.sub),
         fold=_exactly(np.subtract),
         rewrite=_dropping(0.0, (1,)),
         mask=mask_keeping_zero,
-        content=finite,
     ),
     "Mul": _arithmetic(
         _wrapping(operator.mul),
@@ -265,29 +227,23 @@ OPERATORS = {
         commutes=True,
         rewrite=_dropping(1.0, (1, 0)),
         mask=_mask_product,
-        content=_product_content,
     ),
     "Div": _arithmetic(
         OnIntegers(integers.divide),
         fold=_fold_div,
         rewrite=_dropping(1.0, (1,)),
         mask=_mask_division,
-        content=_quotient_content,
     ),
     "Mod": Operator(_mod, fold=_fold_mod, mask=_mask_division),
-    "Max": _arithmetic(
-        OnIntegers(integers.greatest), is_identity=_has_one_operand, content=_sum_content, commutes=True
-    ),
-    "Min": _arithmetic(OnIntegers(integers.least), is_identity=_has_one_operand, content=as_operands, commutes=True),
-    "Sum": _arithmetic(is_identity=_has_one_operand, mask=mask_keeping_zero, content=_sum_content, commutes=True),
-    "Mean": _arithmetic(content=finite, commutes=True),
-    "PRelu": _arithmetic(content=finite),
+    "Max": _arithmetic(OnIntegers(integers.greatest), is_identity=_has_one_operand, commutes=True),
+    "Min": _arithmetic(OnIntegers(integers.least), is_identity=_has_one_operand, commutes=True),
+    "Sum": _arithmetic(is_identity=_has_one_operand, mask=mask_keeping_zero, commutes=True),
+    "Mean": _arithmetic(commutes=True),
+    "PRelu": _arithmetic(),
     "BitShift": _arithmetic(),
     **_each("BitwiseAnd BitwiseOr BitwiseXor", _arithmetic(commutes=True)),
-    "Pow": Operator(
-        lambda call: call.result(common_dims(call)), is_pointwise=True, mask=mask_elementwise, content=_power_content
-    ),
-    "Where": Operator(_where, fold=_fold_where, mask=mask_elementwise, content=lambda call: call.least_content((1, 2))),
+    "Pow": Operator(lambda call: call.result(common_dims(call)), is_pointwise=True, mask=mask_elementwise),
+    "Where": Operator(_where, fold=_fold_where, mask=mask_elementwise),
     "Not": _predicate(lambda a: 1 - a, np.logical_not),
     "And": _predicate(integers.least, np.logical_and, rewrite=_dropping(1.0, (1, 0)), commutes=True),
     "Or": _predicate(integers.greatest, np.logical_or, rewrite=_dropping(0.0, (1, 0)), commutes=True),

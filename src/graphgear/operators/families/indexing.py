@@ -15,9 +15,6 @@ from graphgear.operators.masks.buffers import Buffer
 from graphgear.operators.masks.call import (
     MaskCall,
     Masked,
-    as_first,
-    finite,
-    finite_by_weights,
 )
 from graphgear.operators.masks.toolkit import Masks
 from graphgear.operators.record import FIRST, Operator, Rewritten
@@ -223,7 +220,8 @@ def _mask_triangle(call: MaskCall, m: Masks) -> Masked:
 def _mask_reverse_sequence(call: MaskCall, m: Masks) -> Masked:
     sizes = call.dims()
     m.works_along(sizes[call.attrs.get("time_axis", 0)])
-    return call.native({1: m.make_harmless(m.fitted(call.buffer(1), (sizes[call.attrs.get("batch_axis", 1)],)), 0)})
+    lengths = m.fitted(call.buffer(1), (sizes[call.attrs.get("batch_axis", 1)],))
+    return call.native({1: m.checked(lengths, sizes[call.attrs.get("time_axis", 0)])})
 
 
 def _gather_quantised(call: OpCall) -> TensorType:
@@ -276,22 +274,14 @@ def _mask_tensor_scatter(call: MaskCall, m: Masks) -> Masked:
 
 OPERATORS = {
     "Gather": Operator(_gather, fold=_fold_gather, moves=FIRST, rewrite=_check_lookup, mask=_mask_gather),
-    "GatherElements": Operator(_gather_elements, mask=_mask_gather_elements, content=as_first),
-    **dict.fromkeys(
-        ("GatherND", "com.microsoft.GatherND"), Operator(_gather_nd, mask=_mask_gather_nd, content=as_first)
-    ),
-    **dict.fromkeys(
-        ("Scatter", "ScatterElements"), Operator(_scatter_elements, mask=_mask_scatter_elements, content=finite)
-    ),
-    "ScatterND": Operator(_scatter_nd, mask=_mask_scatter_nd, content=finite),
-    "TensorScatter": Operator(_tensor_scatter, mask=_mask_tensor_scatter, content=finite),
-    "ReverseSequence": Operator(like_first, mask=_mask_reverse_sequence, content=as_first),
-    **dict.fromkeys(("Trilu", "com.microsoft.Trilu"), Operator(like_first, mask=_mask_triangle, content=finite)),
-    "OneHot": Operator(_one_hot, sizing=(1,), measurable=True, mask=_mask_one_hot, content=finite),
-    "com.microsoft.GatherBlockQuantized": Operator(
-        _gather_quantised, measurable=True, mask=_mask_gather_quantised, content=finite_by_weights
-    ),
-    "com.microsoft.GatherPacked": Operator(
-        _gather_packed, measurable=True, mask=_mask_gather_quantised, content=finite_by_weights
-    ),
+    "GatherElements": Operator(_gather_elements, mask=_mask_gather_elements),
+    **dict.fromkeys(("GatherND", "com.microsoft.GatherND"), Operator(_gather_nd, mask=_mask_gather_nd)),
+    **dict.fromkeys(("Scatter", "ScatterElements"), Operator(_scatter_elements, mask=_mask_scatter_elements)),
+    "ScatterND": Operator(_scatter_nd, mask=_mask_scatter_nd),
+    "TensorScatter": Operator(_tensor_scatter, mask=_mask_tensor_scatter),
+    "ReverseSequence": Operator(like_first, mask=_mask_reverse_sequence),
+    **dict.fromkeys(("Trilu", "com.microsoft.Trilu"), Operator(like_first, mask=_mask_triangle)),
+    "OneHot": Operator(_one_hot, sizing=(1,), measurable=True, mask=_mask_one_hot),
+    "com.microsoft.GatherBlockQuantized": Operator(_gather_quantised, measurable=True, mask=_mask_gather_quantised),
+    "com.microsoft.GatherPacked": Operator(_gather_packed, measurable=True, mask=_mask_gather_quantised),
 }

@@ -7,15 +7,12 @@ from onnx import TensorProto
 from graphgear.core.graph import Value
 from graphgear.core.types import TensorType, Type
 from graphgear.operators.call import AskKernel, OpCall, axis_in, like_first
-from graphgear.operators.families.reducing import reduce_buffer, to_real_mean
-from graphgear.operators.masks.buffers import Buffer, Content, NoMaskRule
+from graphgear.operators.masks.buffers import Buffer, NoMaskRule
 from graphgear.operators.masks.call import (
     MaskCall,
     Masked,
     MaskRule,
     exact_but,
-    finite,
-    finite_by_weights,
 )
 from graphgear.operators.masks.toolkit import Masks
 from graphgear.operators.record import Operator
@@ -73,23 +70,17 @@ def _embedded(call: OpCall) -> list[Type]:
     return [hidden, call.result(tokens[:1], TensorProto.INT32), hidden]
 
 
-def _mean(m: Masks, buffer: Buffer, axes: Sequence[int]) -> tuple[Buffer, Value]:
-    """The buffer with zeros in the padding of these axes, and the mean of its real elements along them."""
-    filled = m.fill(buffer, axes, 0)
-    return filled, to_real_mean(m, reduce_buffer(m, "ReduceMean", filled.value, axes), filled, axes)
-
-
 def _standardised(call: MaskCall, m: Masks, axes: Sequence[int], *, centre: bool = True) -> tuple[Value, ...]:
     """The operand over its deviation, its mean and that factor. Half precision is widened, as kernels do."""
     b, buffer, mean = m.b, call.buffer(), None
     if buffer.dtype != TensorProto.DOUBLE:
         buffer = buffer._replace(value=b.Cast(buffer.value, to=TensorProto.FLOAT))
     if centre:
-        buffer, mean = _mean(m, buffer, axes)
-        buffer = Buffer(b.Sub(buffer.value, mean), buffer.sizes, min(buffer.content, Content.FINITE))
-    squares = buffer._replace(value=b.Mul(buffer.value, buffer.value)).holding_only([])
+        mean = m.mean(buffer, axes)
+        buffer = Buffer(b.Sub(buffer.value, mean), buffer.sizes)
+    squares = Buffer(b.Mul(buffer.value, buffer.value), buffer.sizes)
     epsilon = m.constant(call.attrs.get("epsilon", _DEFAULT_EPSILON), buffer.dtype)
-    factor = b.Reciprocal(b.Sqrt(b.Add(_mean(m, squares, axes)[1], epsilon)))
+    factor = b.Reciprocal(b.Sqrt(b.Add(m.mean(squares, axes), epsilon)))
     return b.Cast(b.Mul(buffer.value, factor), to=call.dtype()), mean or factor, factor
 
 
@@ -158,33 +149,28 @@ def _mask_branches(call: MaskCall, m: Masks) -> Masked:
     return call.native()
 
 
-def _standardised_content(call: MaskCall) -> Content:
-    """Without an epsilon, equal elements give NaN, and those of the padding often are equal."""
-    return finite(call) if call.attrs.get("epsilon", _DEFAULT_EPSILON) > 0 else Content.INFINITE
-
-
 def _zeros_along(axes: Callable[[MaskCall], int]) -> MaskRule:
     return lambda call, m: call.native({0: m.fill(call.buffer(), [axis_in(axes(call), len(call.dims()))], 0)})
 
 
 OPERATORS = {
-    "BatchNormalization": Operator(_by_channel, measurable=True, mask=_mask_batch, content=finite),
-    "InstanceNormalization": Operator(_by_channel, mask=_mask_instance, content=_standardised_content),
+    "BatchNormalization": Operator(_by_channel, measurable=True, mask=_mask_batch),
+    "InstanceNormalization": Operator(_by_channel, mask=_mask_instance),
     **dict.fromkeys(
         ("LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization"),
-        Operator(_by_layer, measurable=True, mask=_mask_layer, content=_standardised_content),
+        Operator(_by_layer, measurable=True, mask=_mask_layer),
     ),
     **dict.fromkeys(
         ("com.microsoft.SkipLayerNormalization", "com.microsoft.SkipSimplifiedLayerNormalization"),
-        Operator(_with_skip, mask=_mask_skip, content=_standardised_content),
+        Operator(_with_skip, mask=_mask_skip),
     ),
     **dict.fromkeys(
         ("com.microsoft.EmbedLayerNormalization", "com.microsoft.QEmbedLayerNormalization"),
-        Operator(_embedded, mask=_mask_embedding, content=finite_by_weights),
+        Operator(_embedded, mask=_mask_embedding),
     ),
-    "LpNormalization": Operator(like_first, mask=_zeros_along(lambda call: call.attrs.get("axis", -1)), content=finite),
-    "LRN": Operator(like_first, mask=_zeros_along(lambda call: 1), content=finite),
-    "ImageScaler": Operator(like_first, mask=exact_but(lambda call: {0: (0, 2, 3)}), content=finite),
+    "LpNormalization": Operator(like_first, mask=_zeros_along(lambda call: call.attrs.get("axis", -1))),
+    "LRN": Operator(like_first, mask=_zeros_along(lambda call: 1)),
+    "ImageScaler": Operator(like_first, mask=exact_but(lambda call: {0: (0, 2, 3)})),
     **dict.fromkeys(("GroupNormalization", "MeanVarianceNormalization"), Operator(like_first)),
     "com.microsoft.BranchwiseRMSNorm": Operator(like_first, mask=_mask_branches),
     "com.microsoft.GatedRMSNorm": Operator(_gated, mask=_mask_gated),

@@ -10,7 +10,6 @@ from graphgear.core.graph import Constant, Value
 from graphgear.core.op import Op
 from graphgear.core.types import Array, Dim, TensorType, Type, known_elements
 from graphgear.operators.call import AskKernel, OpCall, axis_in, replaced
-from graphgear.operators.masks.buffers import Content
 from graphgear.operators.masks.call import MaskCall, Masked
 from graphgear.operators.masks.toolkit import Masks
 from graphgear.operators.record import Operator
@@ -102,11 +101,6 @@ def _source(mode: str, size: Size, before: Size, after: Size, position: Size) ->
     return start + (clamp(offset, 0, kept - 1) if mode == "edge" else kept - 1 - absolute(kept - 1 - absolute(offset)))
 
 
-def _pad_content(call: MaskCall) -> Content:
-    content = min(call.least_content([slot for slot in (0, 2) if call.has(slot)]), Content.NON_NEGATIVE)
-    return content if call.attrs.get("value", 0) == 0 else Content.INFINITE
-
-
 OPERATORS = {
     "Pad": Operator(
         _pad,
@@ -115,7 +109,6 @@ OPERATORS = {
         fold=_fold_pad,
         is_identity=_adds_nothing,
         mask=_mask_pad,
-        content=_pad_content,
     ),
     "com.microsoft.Pad": Operator(_pad, sizing=(1,), measurable=True, mask=_mask_pad),
 }

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 from onnx import TensorProto
@@ -11,7 +11,6 @@ from graphgear.core.graph import Value
 from graphgear.core.op import Op
 from graphgear.core.types import TensorType, Type, numpy_dtype
 from graphgear.operators.call import AskKernel, OpCall
-from graphgear.operators.families.reducing import to_real_mean
 from graphgear.operators.families.regrouping import renumbered
 from graphgear.operators.families.windows import (
     Window,
@@ -22,15 +21,10 @@ from graphgear.operators.families.windows import (
     windows,
     without_ignored_pads,
 )
-from graphgear.operators.masks.buffers import Buffer
 from graphgear.operators.masks.call import (
-    ContentRule,
     MaskCall,
     Masked,
     MaskRule,
-    as_first,
-    finite,
-    finite_where_real,
 )
 from graphgear.operators.masks.toolkit import Masks
 from graphgear.operators.record import Operator, Rewritten
@@ -150,27 +144,41 @@ def _mask_max_pool(call: MaskCall, m: Masks) -> Masked:
 
 
 def _mask_average_pool(call: MaskCall, m: Masks) -> Masked:
-    """The buffer's windows are all divided by their full width, and each is then scaled to its real count."""
     slides = _pool_windows(call)
     is_plain = not call.attrs.get("ceil_mode") and auto_pad(call.op) == "NOTSET"
     fits = all(is_at_most(0, window.room(size)) for window, size in zip(slides, call.dims()[2:]))
     if is_plain and fits and not m.padded_axes(call.buffer(), call.buffer().axes[2:]):
         return call.native()
     image, op = under_windows(call, m, slides, 0)
-    (result,) = call.native({0: image}, op.with_attrs(count_include_pad=1))
-    is_old = m.opset < _FIRST_OPSET_THAT_CLIPS_WINDOWS and not call.attrs.get("ceil_mode")
-    if is_old and call.attrs.get("count_include_pad"):
-        return result
-    for axis, window in enumerate(slides, 2):
+    if not (counts := _counts_of_cut_windows(call, m)):
+        return call.native({0: image}, op.with_attrs(count_include_pad=1))
+    # A convolution adds up the windows. Its weight is a power of two, which rounds nothing and keeps the sum small.
+    kernel, channels = op.attrs["kernel_shape"], image.shape[1]
+    weight = 2.0 ** -math.ceil(math.log2(math.prod(kernel)))
+    weights = np.full((channels, 1, *kernel), weight, numpy_dtype(image.dtype))
+    placing = {name: op.attrs[name] for name in ("dilations", "kernel_shape", "pads", "strides") if name in op.attrs}
+    sums = m.b.Conv(image.value, weights, group=channels, **placing)
+    whole = math.prod(width for axis, width in enumerate(kernel, 2) if axis not in counts)
+    divisors = reduce(m.b.Mul, counts.values(), m.constant(whole * weight, TensorProto.FLOAT))
+    means: Value = m.b.Div(sums, m.b.Cast(divisors, to=image.dtype))
+    return means
+
+
+def _counts_of_cut_windows(call: MaskCall, m: Masks) -> dict[int, Value]:
+    """For each axis on which a window may count less than its width, what each window counts."""
+    counts_pads = call.attrs.get("count_include_pad")
+    if counts_pads and m.opset < _FIRST_OPSET_THAT_CLIPS_WINDOWS and not call.attrs.get("ceil_mode"):
+        return {}
+    counts = {}
+    for axis, window in enumerate(_pool_windows(call), 2):
         size, count = call.dims()[axis], call.result_sizes()[axis]
         before, after = real_pads(call.op, window, size, count)
-        first, stop = (0, before + size + after) if call.attrs.get("count_include_pad") else (before, before + size)
+        first, stop = (0, before + size + after) if counts_pads else (before, before + size)
         end = (count - 1) * window.stride + window.reach
         if first != 0 or m.domain.is_possible(at_most(stop + 1, end)):
-            counted = m.for_positions(Buffer(result, ()).shape[axis], partial(_counted, window, first, stop))
-            factors = m.b.Div(m.constant(m.bound(window.width), image.dtype), m.b.Cast(counted, to=image.dtype))
-            result = m.b.Mul(result, m.along(factors, axis, len(image.sizes)))
-    return result
+            counted = m.for_positions(max(m.bound(count), 1), partial(_counted, window, first, stop))
+            counts[axis] = m.along(m.b.Cast(counted, to=TensorProto.FLOAT), axis, len(call.dims()))
+    return counts
 
 
 def _counted(window: Window, first: Size, stop: Size, position: Size) -> Size:
@@ -192,8 +200,8 @@ def _global(filler: float) -> MaskRule:
 
 
 def _mask_global_average(call: MaskCall, m: Masks) -> Masked:
-    image = m.fill(call.buffer(), call.buffer().axes[2:], 0)
-    return to_real_mean(m, call.native({0: image})[0], image, image.axes[2:])
+    image = call.buffer()
+    return m.mean(image, image.axes[2:]) if m.padded_axes(image, image.axes[2:]) else call.native()
 
 
 def _mask_quantised_average(call: MaskCall, m: Masks) -> Masked:
@@ -219,17 +227,17 @@ def _mask_with_channels_last(call: MaskCall, m: Masks) -> Masked:
     return call.native({0: m.fill(image, image.axes[1:-1], -math.inf)})
 
 
-def _windowed(mask: MaskRule, content: ContentRule) -> Operator:
-    return Operator(_pool, measurable=True, rewrite=_as_onnx_counts, mask=mask, content=content)
+def _windowed(mask: MaskRule) -> Operator:
+    return Operator(_pool, measurable=True, rewrite=_as_onnx_counts, mask=mask)
 
 
 OPERATORS = {
-    "AveragePool": _windowed(_mask_average_pool, finite),
-    "LpPool": _windowed(_mask_norm_pool, finite),
-    "MaxPool": _windowed(_mask_max_pool, finite_where_real),
-    "GlobalAveragePool": Operator(_global_pool, measurable=True, mask=_mask_global_average, content=finite),
-    "GlobalLpPool": Operator(_global_pool, measurable=True, mask=_global(0), content=finite),
-    "GlobalMaxPool": Operator(_global_pool, measurable=True, mask=_global(-math.inf), content=as_first),
+    "AveragePool": _windowed(_mask_average_pool),
+    "LpPool": _windowed(_mask_norm_pool),
+    "MaxPool": _windowed(_mask_max_pool),
+    "GlobalAveragePool": Operator(_global_pool, measurable=True, mask=_mask_global_average),
+    "GlobalLpPool": Operator(_global_pool, measurable=True, mask=_global(0)),
+    "GlobalMaxPool": Operator(_global_pool, measurable=True, mask=_global(-math.inf)),
     "com.microsoft.QLinearAveragePool": Operator(_pool, measurable=True, mask=_mask_quantised_average),
     "MaxUnpool": Operator(sizing=(2,), measurable=True, distrusts_onnx=True),
     "com.microsoft.MaxpoolWithMask": Operator(measurable=True),

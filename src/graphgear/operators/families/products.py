@@ -9,13 +9,12 @@ from onnx import TensorProto
 from graphgear.core.graph import Value
 from graphgear.core.types import Dim, TensorType
 from graphgear.operators.call import AskKernel, OpCall, Sizes, like_first
-from graphgear.operators.masks.buffers import Buffer, Content, NoMaskRule
+from graphgear.operators.masks.buffers import Buffer, NoMaskRule
 from graphgear.operators.masks.call import (
     MaskCall,
     Masked,
     MaskRule,
     by_rows,
-    finite_by_weights,
 )
 from graphgear.operators.masks.toolkit import Masks
 from graphgear.operators.record import Operator
@@ -43,7 +42,7 @@ def _matmul(mask: MaskRule, *, right_slot: int = 1, dtype: int = 0, dtype_slot: 
         dims = _product_dims(call, call.dims(), call.dims(right_slot), right_slot)
         return call.result(dims, dtype or call.dtype(dtype_slot))
 
-    return Operator(infer, multiply_adds=_product_work, mask=mask, content=finite_by_weights)
+    return Operator(infer, multiply_adds=_product_work, mask=mask)
 
 
 def _transposed_if(call: OpCall, flag: str, slot: int) -> Sizes:
@@ -125,17 +124,9 @@ def _aligned(call: MaskCall, m: Masks, right_slot: int = 1) -> tuple[Buffer, int
 
 
 def _mask_product(call: MaskCall, m: Masks) -> Masked:
-    """Zeros on one side suffice if the other is finite."""
+    """Both sides get zeros, as zero times an infinity or a NaN is not zero."""
     left, ours, right, theirs = _aligned(call, m)
-    if m.padded_axes(left, [ours]) or m.padded_axes(right, [theirs]):
-        if left.holds.get(ours) != 0 and (
-            right.holds.get(theirs) == 0 or left.content >= Content.FINITE > right.content
-        ):
-            right = m.fill(right, [theirs], 0)
-            left = left if left.content >= Content.FINITE else m.fill(left, [ours], 0)
-        else:
-            left = m.fill(left, [ours], 0)
-            right = right if right.content >= Content.FINITE else m.fill(right, [theirs], 0)
+    left, right = m.fill(left, [ours], 0), m.fill(right, [theirs], 0)
     bias = {2: m.broadcast(call.buffer(2), call.result_sizes())} if call.has(2) else {}
     return call.native({0: left, 1: right, **bias})
 
@@ -222,17 +213,15 @@ OPERATORS = {
     "com.microsoft.MatMulIntegerToFloat": _matmul(_quantised_product(4), dtype_slot=2),
     **dict.fromkeys(
         ("com.microsoft.FusedMatMul", "com.microsoft.TransposeMatMul"),
-        Operator(
-            _fused_matmul, measurable=True, multiply_adds=_product_work, mask=_mask_product, content=finite_by_weights
-        ),
+        Operator(_fused_matmul, measurable=True, multiply_adds=_product_work, mask=_mask_product),
     ),
     **dict.fromkeys(
         ("Gemm", "com.microsoft.FusedGemm"),
-        Operator(_gemm, measurable=True, multiply_adds=_product_work, mask=_mask_product, content=finite_by_weights),
+        Operator(_gemm, measurable=True, multiply_adds=_product_work, mask=_mask_product),
     ),
     **dict.fromkeys(
         ("com.microsoft.MatMulBnb4", "com.microsoft.MatMulNBits"),
-        Operator(_by_packed_weights, multiply_adds=_product_work, mask=by_rows, content=finite_by_weights),
+        Operator(_by_packed_weights, multiply_adds=_product_work, mask=by_rows),
     ),
     "Einsum": Operator(
         _einsum,
@@ -240,7 +229,6 @@ OPERATORS = {
         distrusts_onnx=True,
         multiply_adds=lambda call, _: product(_label_sizes(call).values()),
         mask=_mask_einsum,
-        content=finite_by_weights,
     ),
     "Det": Operator(_square, mask=_mask_square),
     "com.microsoft.Inverse": Operator(_square, mask=_mask_square),

@@ -10,8 +10,7 @@ from onnx import TensorProto
 from graphgear.core.graph import Value
 from graphgear.core.types import TensorType
 from graphgear.operators.call import OpCall, axis_in, like_first
-from graphgear.operators.families.reducing import reduce_buffer
-from graphgear.operators.masks.buffers import Buffer, Content
+from graphgear.operators.masks.buffers import Buffer
 from graphgear.operators.masks.call import MaskCall, Masked
 from graphgear.operators.masks.toolkit import Masks
 from graphgear.operators.record import Operator
@@ -28,7 +27,7 @@ def _scalar(call: MaskCall, m: Masks, slot: int) -> Value:
 
 def _dequantised(call: MaskCall, m: Masks, scale: float | Value) -> Buffer:
     floats = m.b.op("com.microsoft.DequantizeLinear", call.buffer().value, scale, _scalar(call, m, _ZERO))
-    return Buffer(floats, call.dims(), Content.FINITE)
+    return Buffer(floats, call.dims())
 
 
 def _quantised(call: MaskCall, m: Masks, floats: Value, scale: float | Value) -> Value:
@@ -43,8 +42,8 @@ def _mask_softmax(call: MaskCall, m: Masks) -> Masked:
     if not m.padded_axes(call.buffer(), axes):
         return call.native()
     scores = m.fill(_dequantised(call, m, _scalar(call, m, _SCALE)), axes, -math.inf).value
-    powers = b.Exp(b.Sub(scores, reduce_buffer(m, "ReduceMax", scores, axes)))
-    shares = b.Div(powers, reduce_buffer(m, "ReduceSum", powers, axes))
+    powers = b.Exp(b.Sub(scores, m.reduce("ReduceMax", scores, axes)))
+    shares = b.Div(powers, m.reduce("ReduceSum", powers, axes))
     # The kernel multiplies by a whole number.
     steps = b.Floor(b.Reciprocal(_scalar(call, m, _RESULT_SCALE)))
     return _quantised(call, m, b.Mul(shares, steps), 1.0)
@@ -67,7 +66,7 @@ def _mask_global_average(call: MaskCall, m: Masks) -> Masked:
     b, axes = m.b, list(_image_axes(call))
     if not m.padded_axes(call.buffer(), axes):
         return call.native()
-    total = reduce_buffer(m, "ReduceSum", m.fill(_dequantised(call, m, 1.0), axes, 0).value, axes)
+    total = m.reduce("ReduceSum", m.fill(_dequantised(call, m, 1.0), axes, 0).value, axes)
     count = m.number(product(call.dims()[axis] for axis in axes), TensorProto.FLOAT)
     factor = b.Div(_scalar(call, m, _SCALE), b.Mul(_scalar(call, m, _RESULT_SCALE), count))
     return _quantised(call, m, b.Mul(total, factor), 1.0)

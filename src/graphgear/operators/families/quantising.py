@@ -4,8 +4,7 @@ from onnx import TensorProto
 
 from graphgear.core.types import TensorType, Type
 from graphgear.operators.call import OpCall, Sizes, axis_in, replaced
-from graphgear.operators.masks.buffers import Content
-from graphgear.operators.masks.call import MaskCall, Masked, finite
+from graphgear.operators.masks.call import MaskCall, Masked
 from graphgear.operators.masks.toolkit import Masks
 from graphgear.operators.record import Operator
 from graphgear.sizes.arithmetic import ceil_div
@@ -62,14 +61,12 @@ def _mask_dynamic(call: MaskCall, m: Masks) -> Masked:
 
 # Converters fuse a pair of these only into a node that is its one reader, so quantisers repeat them on purpose.
 _QUANTISE = Operator(_quantise, quantises=True, may_merge=False, mask=_mask_scaled)
-_DEQUANTISE = Operator(_dequantise, quantises=True, may_merge=False, mask=_mask_scaled, content=finite)
+_DEQUANTISE = Operator(_dequantise, quantises=True, may_merge=False, mask=_mask_scaled)
 
 OPERATORS = {
     **dict.fromkeys(("QuantizeLinear", "com.microsoft.QuantizeLinear"), _QUANTISE),
     **dict.fromkeys(("DequantizeLinear", "com.microsoft.DequantizeLinear"), _DEQUANTISE),
-    "DynamicQuantizeLinear": Operator(
-        _quantise_dynamically, quantises=True, mask=_mask_dynamic, content=lambda call: Content.FINITE
-    ),
+    "DynamicQuantizeLinear": Operator(_quantise_dynamically, quantises=True, mask=_mask_dynamic),
     **dict.fromkeys(("DequantizePacked", "Pack"), Operator(quantises=True)),
     "Unpack": Operator(sizing=(1,), quantises=True),
 }

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 
 from graphgear.core.types import Type, known_elements
 from graphgear.operators.call import OpCall, like_first
-from graphgear.operators.masks.buffers import Content
-from graphgear.operators.masks.call import finite, unchanged
+from graphgear.operators.masks.call import unchanged
 from graphgear.operators.record import Operator, always
 
 
@@ -28,10 +27,7 @@ OPERATORS = {
             is_random=always,
             reads_only_shape=True,
             mask=unchanged,
-            content=lambda call: Content.FINITE,
         ),
     ),
-    "Dropout": Operator(
-        like_first, measurable=True, is_random=_may_train, is_identity=always, mask=unchanged, content=finite
-    ),
+    "Dropout": Operator(like_first, measurable=True, is_random=_may_train, is_identity=always, mask=unchanged),
 }

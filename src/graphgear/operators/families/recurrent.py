@@ -10,7 +10,6 @@ from graphgear.operators.masks.buffers import NoMaskRule
 from graphgear.operators.masks.call import (
     MaskCall,
     Masked,
-    finite_by_weights,
 )
 from graphgear.operators.masks.toolkit import Masks
 from graphgear.operators.record import Operator
@@ -66,7 +65,7 @@ def _mask_recurrent(call: MaskCall, m: Masks) -> Masked:
         if call.has(slot):
             operands[slot] = m.fitted(call.buffer(slot), replaced(call.dims(slot), 1, batch))
     if call.has(_LENGTHS):
-        operands[_LENGTHS] = m.make_harmless(m.fitted(call.buffer(_LENGTHS), (batch,)), 1)
+        operands[_LENGTHS] = m.checked(m.fitted(call.buffer(_LENGTHS), (batch,)), steps, filler=1)
     elif m.padded_axes(sequence, [0]):
         operands[_LENGTHS] = m.b.Expand(m.number(steps, TensorProto.INT32), [sequence.shape[1]])
     return call.native(operands)
@@ -86,11 +85,8 @@ OPERATORS = {
             distrusts_onnx=True,
             multiply_adds=_work,
             mask=_mask_recurrent,
-            content=finite_by_weights,
         ),
     ),
-    "com.microsoft.DynamicQuantizeLSTM": Operator(
-        _quantised_lstm, multiply_adds=_work, mask=_mask_recurrent, content=finite_by_weights
-    ),
+    "com.microsoft.DynamicQuantizeLSTM": Operator(_quantised_lstm, multiply_adds=_work, mask=_mask_recurrent),
     "com.microsoft.AttnLSTM": Operator(measurable=True),
 }

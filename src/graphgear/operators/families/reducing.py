@@ -1,13 +1,12 @@
 """Operators that combine the elements along an axis."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import numpy as np
 from onnx import TensorProto
 
-from graphgear.core.graph import Value
-from graphgear.core.types import TensorType, Type, is_tracked, known_elements, numpy_dtype
+from graphgear.core.types import TensorType, Type, is_tracked, known_elements
 from graphgear.operators.call import (
     AskKernel,
     OpCall,
@@ -19,24 +18,18 @@ from graphgear.operators.call import (
     with_elements,
 )
 from graphgear.operators.families.integer_arithmetic import greatest, least
-from graphgear.operators.masks.buffers import Buffer, Content
 from graphgear.operators.masks.call import (
-    ContentRule,
     MaskCall,
     Masked,
     MaskRule,
-    bounded,
-    finite_where_real,
-    never_negative,
 )
 from graphgear.operators.masks.toolkit import Masks
 from graphgear.operators.record import Operator
-from graphgear.sizes.arithmetic import maximum, minimum
+from graphgear.sizes.arithmetic import minimum
 from graphgear.sizes.conditions import at_most
 from graphgear.sizes.expressions import Size, bounds, product
 
 _FIRST_OPSET_WITH_ONE_SOFTMAX_AXIS = 13
-_LARGEST_FLOAT16 = 65504
 
 
 def reduced_axes(call: OpCall) -> list[int]:
@@ -52,9 +45,7 @@ def _without_axes(call: OpCall, axes: list[int], dtype: int = 0) -> TensorType:
     return call.result([size for axis, size in enumerate(call.dims()) if axis not in axes], dtype)
 
 
-def _reduction(
-    mask: MaskRule, on_integers: Callable[..., Size] | None = None, content: ContentRule | None = None
-) -> Operator:
+def _reduction(mask: MaskRule, on_integers: Callable[..., Size] | None = None) -> Operator:
     def infer(call: OpCall) -> TensorType:
         axes = reduced_axes(call)
         if axes and 0 in call.dims() and not call.is_symbolic:
@@ -66,7 +57,7 @@ def _reduction(
         rows = elements.reshape(int(np.prod(result.shape or ())), -1).tolist()
         return with_elements(result, [None if None in row else _if_exact(on_integers(*row)) for row in rows])
 
-    return Operator(infer, sizing=(1,), measurable=True, mask=mask, content=content)
+    return Operator(infer, sizing=(1,), measurable=True, mask=mask)
 
 
 def _if_exact(size: Size) -> Size | None:
@@ -97,58 +88,11 @@ def _filling(neutral: float) -> MaskRule:
     return lambda call, m: call.native({0: m.fill(call.buffer(), reduced_axes(call), neutral)})
 
 
-def to_real_mean(m: Masks, mean: Value, buffer: Buffer, axes: Sequence[int]) -> Value:
-    """The mean of the real elements, from that of a buffer with zeros in its padding. A sum could overflow float16."""
-    if not m.padded_axes(buffer, axes):
-        return mean
-    if len(axes) == 1 or math.prod(buffer.shape[axis] for axis in axes) <= _LARGEST_FLOAT16:
-        return _without_padding_counted(m, mean, buffer, axes)
-    # One axis at a time. In float16, as on an NPU, a mean over so many zeros could vanish, and its factor overflow.
-    value = buffer.value
-    for axis in reversed(axes):
-        value = reduce_buffer(m, "ReduceMean", value, [axis])
-        if m.padded_axes(buffer, [axis]):
-            value = _without_padding_counted(m, value, buffer, [axis])
-    return m.reshape(value, Buffer(mean, ()).shape)
-
-
-def _without_padding_counted(m: Masks, mean: Value, buffer: Buffer, axes: Sequence[int]) -> Value:
-    count = m.number(
-        maximum(product(buffer.sizes[axis] for axis in axes), 1),
-        TensorProto.DOUBLE if buffer.dtype == TensorProto.DOUBLE else TensorProto.FLOAT,
-    )
-    whole = m.constant(math.prod(buffer.shape[axis] for axis in axes), Buffer(count, ()).dtype)
-    corrected: Value = m.b.Mul(mean, m.b.Cast(m.b.Div(whole, count), to=buffer.dtype))
-    return corrected
-
-
-def reduce_buffer(m: Masks, kind: str, value: Value, axes: Sequence[int], keepdims: int = 1) -> Value:
-    first_opset_with_input = 13 if kind == "ReduceSum" else 18
-    if m.opset >= first_opset_with_input:
-        reduced: Value = m.b.op(kind, value, np.array(axes, np.int64), keepdims=keepdims)
-    else:
-        reduced = m.b.op(kind, value, axes=list(axes), keepdims=keepdims)
-    return reduced
-
-
 def _mask_mean(call: MaskCall, m: Masks) -> Masked:
-    axes = reduced_axes(call)
-    filled = m.fill(call.buffer(), axes, 0)
-    if numpy_dtype(filled.dtype).kind not in "iu" or not m.padded_axes(filled, axes):
-        return to_real_mean(m, call.native({0: filled})[0], filled, axes)
-    count = m.number(maximum(product(filled.sizes[axis] for axis in axes), 1), filled.dtype)
-    quotient: Value = m.b.Div(reduce_buffer(m, "ReduceSum", filled.value, axes, call.attrs.get("keepdims", 1)), count)
-    return quotient
-
-
-def _extreme_content(call: MaskCall) -> Content:
-    """Of no elements, the maximum is infinite."""
-    is_never_empty = all(bounds(call.dims()[axis])[0] > 0 for axis in reduced_axes(call))
-    return call.content() if is_never_empty else Content.INFINITE
-
-
-def _total_content(call: MaskCall) -> Content:
-    return min(call.content(), Content.NON_NEGATIVE)
+    buffer, axes = call.buffer(), reduced_axes(call)
+    if not m.padded_axes(buffer, axes):
+        return call.native()
+    return m.reshape(m.mean(buffer, axes), m.bounds(call.result_sizes()))
 
 
 def _mask_arg_extreme(call: MaskCall, m: Masks) -> Masked:
@@ -194,41 +138,23 @@ def softmax_axes(call: MaskCall, m: Masks) -> list[int]:
 
 
 def _mask_softmax(call: MaskCall, m: Masks) -> Masked:
-    buffer, axes = call.buffer(), softmax_axes(call, m)
-    padded = m.padded_axes(buffer, axes)
-    if not padded:
-        return call.native()
-    m.works_along(*(buffer.sizes[axis] for axis in axes))
-    # An empty axis keeps its first element, as a row that is all -inf would turn into NaN.
-    may_be_empty = [axis for axis in padded if m.domain.extremes(buffer.sizes[axis])[0] < 1]
-    sizes = tuple(maximum(size, 1) if axis in may_be_empty else size for axis, size in enumerate(buffer.sizes))
-    kept = buffer._replace(sizes=sizes).holding_only([]) if may_be_empty else buffer
-    if buffer.content >= Content.FINITE:
-        filled = m.make_harmless(kept, -math.inf, axes).value
-    else:  # For the same reason, rows of padding get zeros.
-        filler = m.b.Where(m.inside(kept, padded), m.constant(0, buffer.dtype), m.constant(-math.inf, buffer.dtype))
-        filled = m.select(m.inside(buffer, m.padded_axes(buffer)), buffer, filler)
-    (result,) = call.native({0: filled})
-    if call.op.kind != "Softmax" or may_be_empty:
-        return result
-    return Buffer(result, buffer.sizes, Content.NON_NEGATIVE, dict.fromkeys(padded, 0.0))
+    return call.native({0: m.fill(call.buffer(), softmax_axes(call, m), -math.inf)})
 
 
 OPERATORS = {
-    "ReduceSum": _reduction(_filling(0), lambda *sizes: sum(sizes), _total_content),
+    "ReduceSum": _reduction(_filling(0), lambda *sizes: sum(sizes)),
     "ReduceProd": _reduction(_filling(1), lambda *sizes: product(sizes)),
-    "ReduceMax": _reduction(_filling(-math.inf), greatest, _extreme_content),
-    "ReduceMin": _reduction(_filling(math.inf), least, _extreme_content),
-    "ReduceMean": _reduction(_mask_mean, content=_total_content),
-    **dict.fromkeys(("ReduceL1", "ReduceL2", "ReduceSumSquare"), _reduction(_filling(0), content=never_negative)),
+    "ReduceMax": _reduction(_filling(-math.inf), greatest),
+    "ReduceMin": _reduction(_filling(math.inf), least),
+    "ReduceMean": _reduction(_mask_mean),
+    **dict.fromkeys(("ReduceL1", "ReduceL2", "ReduceSumSquare"), _reduction(_filling(0))),
     "ReduceLogSum": _reduction(_filling(0)),
-    "ReduceLogSumExp": _reduction(_filling(-math.inf), content=_extreme_content),
+    "ReduceLogSumExp": _reduction(_filling(-math.inf)),
     **dict.fromkeys(("ArgMax", "ArgMin"), Operator(_arg_extreme, mask=_mask_arg_extreme)),
-    "TopK": Operator(_top_k, sizing=(1,), at_most=no_longer, mask=_mask_top_k, content=finite_where_real),
-    "CumSum": Operator(like_first, mask=_accumulating(0), content=_total_content),
+    "TopK": Operator(_top_k, sizing=(1,), at_most=no_longer, mask=_mask_top_k),
+    "CumSum": Operator(like_first, mask=_accumulating(0)),
     "CumProd": Operator(like_first, mask=_accumulating(1)),
     "LogCumSumExp": Operator(like_first, mask=_accumulating(-math.inf)),
-    **dict.fromkeys(("Hardmax", "LogSoftmax"), Operator(like_first, mask=_mask_softmax, content=finite_where_real)),
-    "Softmax": Operator(like_first, mask=_mask_softmax, content=bounded),
+    **dict.fromkeys(("Hardmax", "LogSoftmax", "Softmax"), Operator(like_first, mask=_mask_softmax)),
     "com.microsoft.BiasSoftmax": Operator(like_first),
 }

@@ -8,7 +8,7 @@ from graphgear.core.types import Array, Dim, TensorType, Type, show_dims
 from graphgear.operators.call import Clash, OpCall, axis_in
 from graphgear.operators.families.regrouping import mask_reshape, renumbered
 from graphgear.operators.masks.buffers import Buffer
-from graphgear.operators.masks.call import MaskCall, Masked, as_first
+from graphgear.operators.masks.call import MaskCall, Masked
 from graphgear.operators.masks.toolkit import Masks
 from graphgear.operators.record import FIRST, Operator, Rewritten, TypeRule
 from graphgear.sizes.arithmetic import floor_div, remainder
@@ -231,7 +231,7 @@ OPERATORS = {
     "Flatten": _reshaper(_flatten, sizing=()),
     "Squeeze": _reshaper(_squeeze),
     "Unsqueeze": _reshaper(_unsqueeze),
-    "com.microsoft.ExpandDims": Operator(_unsqueeze, sizing=(1,), mask=mask_reshape, content=as_first),
+    "com.microsoft.ExpandDims": Operator(_unsqueeze, sizing=(1,), mask=mask_reshape),
     "Transpose": Operator(
         _transpose,
         fold=_fold_transpose,
@@ -240,7 +240,7 @@ OPERATORS = {
         rewrite=_merge_transposes,
         mask=_mask_transpose,
     ),
-    "DepthToSpace": Operator(_depth_to_space, mask=_mask_depth_to_space, content=as_first),
-    "SpaceToDepth": Operator(_space_to_depth, mask=_mask_space_to_depth, content=as_first),
+    "DepthToSpace": Operator(_depth_to_space, mask=_mask_depth_to_space),
+    "SpaceToDepth": Operator(_space_to_depth, mask=_mask_space_to_depth),
     "Col2Im": Operator(sizing=(1, 2)),
 }

@@ -13,12 +13,10 @@ from graphgear.operators.call import AskKernel, OpCall, axis_in
 from graphgear.operators.families.joining import asked_sizes
 from graphgear.operators.families.regions import mask_roi_align
 from graphgear.operators.families.sampling import Axis, is_repetition, resampled
-from graphgear.operators.masks.buffers import Buffer, Content, NoMaskRule
+from graphgear.operators.masks.buffers import Buffer, NoMaskRule
 from graphgear.operators.masks.call import (
     MaskCall,
     Masked,
-    as_first,
-    finite,
 )
 from graphgear.operators.masks.toolkit import Masks
 from graphgear.operators.record import Operator, Rewritten
@@ -119,7 +117,7 @@ def _mask_resize(call: MaskCall, m: Masks) -> Masked:
     m.works_along(*(size for axis in changed for size in (axis.old, axis.new)))
     by_node = [axis for axis in changed if _is_exact(axis) or is_repetition(call, m, axis)]
     if by_node:
-        if call.attrs.get("mode", "nearest") != "nearest" and image.content < Content.FINITE:
+        if call.attrs.get("mode", "nearest") != "nearest":
             # Where a scale is 1 the kernel still reads the next element, with a weight of 0.
             image = m.make_harmless(image, 0, image.axes[1:] if len(sizes) > 3 else image.axes)
         image = _resized_by_node(call, m, image, by_node)
@@ -150,7 +148,7 @@ def _resized_by_node(call: MaskCall, m: Masks, image: Buffer, axes: list[Axis]) 
             {_SIZES: np.array(shape, np.int64)} if given_scales(call) is None else {2: np.array(scales, np.float32)}
         )
         (value,) = call.native({0: image, **operand}, call.op.with_attrs(axes=None))
-    return Buffer(value, tuple(sizes), image.content)
+    return Buffer(value, tuple(sizes))
 
 
 def _mask_grid_sample(call: MaskCall, m: Masks) -> Masked:
@@ -202,12 +200,9 @@ OPERATORS = {
         measurable=True,
         rewrite=_with_sizes,
         mask=_mask_resize,
-        content=lambda call: min(as_first(call), Content.FINITE),
     ),
-    "Upsample": Operator(_resize, sizing=(1,), measurable=True, mask=_mask_resize, content=as_first),
-    **dict.fromkeys(
-        ("GridSample", "com.microsoft.GridSample"), Operator(_grid_sample, mask=_mask_grid_sample, content=finite)
-    ),
+    "Upsample": Operator(_resize, sizing=(1,), measurable=True, mask=_mask_resize),
+    **dict.fromkeys(("GridSample", "com.microsoft.GridSample"), Operator(_grid_sample, mask=_mask_grid_sample)),
     "MaxRoiPool": Operator(mask=_mask_regions),
     "RoiAlign": Operator(mask=mask_roi_align),
     "AffineGrid": Operator(sizing=(1,)),

@@ -71,7 +71,7 @@ def resampled(call: MaskCall, m: Masks, image: Buffer, axis: Axis) -> Buffer:
         taps = _cubic_taps(call, m, coordinates, last) if mode == "cubic" else _linear_taps(m, inside(coordinates))
         weights = [m.along(b.Cast(weight, to=image.dtype), index, len(image.sizes)) for _, weight in taps]
         value = reduce(b.Add, [b.Mul(at(places), weight) for (places, _), weight in zip(taps, weights)])
-    return Buffer(value, replaced(image.sizes, index, axis.new), image.content)
+    return Buffer(value, replaced(image.sizes, index, axis.new))
 
 
 def _modes(call: MaskCall, m: Masks) -> tuple[str, str]:

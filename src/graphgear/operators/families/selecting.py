@@ -11,7 +11,7 @@ from graphgear.core.op import Op
 from graphgear.core.types import Array, TensorType, Type
 from graphgear.operators.call import OpCall, axis_in, replaced
 from graphgear.operators.masks.buffers import Buffer, NoMaskRule
-from graphgear.operators.masks.call import MaskCall, Masked, as_first
+from graphgear.operators.masks.call import MaskCall, Masked
 from graphgear.operators.masks.toolkit import Masks
 from graphgear.operators.record import Operator
 from graphgear.sizes.arithmetic import clamp, minimum
@@ -99,7 +99,6 @@ OPERATORS = {
         at_most=lambda call, _: minimum(_candidates(call), call.dims(1)[0]),
         measurable=True,
         mask=_mask_compress,
-        content=as_first,
     ),
     "Unique": Operator(_unique, sized_by_data=True, at_most=_candidates),
     "NonMaxSuppression": Operator(sized_by_data=True, at_most=_most_boxes),

@@ -3,7 +3,7 @@
 from graphgear.core.types import TensorType, Type
 from graphgear.operators.call import OpCall, axis_in, like_first, replaced
 from graphgear.operators.masks.buffers import Buffer, NoMaskRule
-from graphgear.operators.masks.call import MaskCall, Masked, as_first
+from graphgear.operators.masks.call import MaskCall, Masked
 from graphgear.operators.masks.toolkit import Masks
 from graphgear.operators.record import Operator
 from graphgear.sizes.arithmetic import floor_div
@@ -78,5 +78,5 @@ def _mask_unfold(call: MaskCall, m: Masks) -> Masked:
 OPERATORS = {
     "com.microsoft.CausalConvWithState": Operator(_causal_conv, measurable=True, mask=_mask_causal_conv),
     "com.microsoft.WordConvEmbedding": Operator(_word_embedding, measurable=True, mask=_mask_word_embedding),
-    "com.microsoft.UnfoldTensor": Operator(_unfold, measurable=True, mask=_mask_unfold, content=as_first),
+    "com.microsoft.UnfoldTensor": Operator(_unfold, measurable=True, mask=_mask_unfold),
 }

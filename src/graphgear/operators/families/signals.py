@@ -2,7 +2,7 @@
 
 from graphgear.core.types import TensorType
 from graphgear.operators.call import AskKernel, OpCall, axis_in, replaced
-from graphgear.operators.masks.call import MaskCall, Masked, exact_but, finite
+from graphgear.operators.masks.call import MaskCall, Masked, exact_but
 from graphgear.operators.masks.toolkit import Masks
 from graphgear.operators.record import Operator
 from graphgear.sizes.arithmetic import floor_div
@@ -61,8 +61,8 @@ def _mask_dft(call: MaskCall, m: Masks) -> Masked:
 
 
 OPERATORS = {
-    "STFT": Operator(_stft, sizing=(1, 3), measurable=True, distrusts_onnx=True, mask=_mask_stft, content=finite),
-    "DFT": Operator(_dft, sizing=(1, 2), measurable=True, distrusts_onnx=True, mask=_mask_dft, content=finite),
+    "STFT": Operator(_stft, sizing=(1, 3), measurable=True, distrusts_onnx=True, mask=_mask_stft),
+    "DFT": Operator(_dft, sizing=(1, 2), measurable=True, distrusts_onnx=True, mask=_mask_dft),
     **dict.fromkeys(("BlackmanWindow", "HammingWindow", "HannWindow"), Operator(sizing=(0,))),
     "MelWeightMatrix": Operator(sizing=(0, 1)),
 }

@@ -10,7 +10,7 @@ from graphgear.core.types import Array, Dim, TensorType, Type
 from graphgear.operators.call import AskOnnx, Clash, OpCall, axis_in, no_longer, replaced
 from graphgear.operators.families.reshaping import keeps_dims
 from graphgear.operators.masks.buffers import Buffer, NoMaskRule
-from graphgear.operators.masks.call import MaskCall, Masked, as_first, by_batch
+from graphgear.operators.masks.call import MaskCall, Masked, by_batch
 from graphgear.operators.masks.toolkit import Masks
 from graphgear.operators.record import FIRST, Operator
 from graphgear.sizes.arithmetic import ceil_div, clamp, maximum, one_if_less
@@ -166,7 +166,7 @@ OPERATORS = {
         is_identity=_takes_everything,
         mask=_mask_slice,
     ),
-    "DynamicSlice": Operator(_slice, sizing=(1, 2, 3), mask=_mask_slice, content=as_first),
+    "DynamicSlice": Operator(_slice, sizing=(1, 2, 3), mask=_mask_slice),
     "Split": Operator(
         _split,
         sizing=(1,),

@@ -7,35 +7,27 @@ from graphgear.core.graph import ABSENT, Node, Value
 from graphgear.core.op import Op
 from graphgear.core.types import TensorType
 from graphgear.operators.call import OpCall, Sizes
-from graphgear.operators.masks.buffers import Buffer, Content, NoMaskRule
+from graphgear.operators.masks.buffers import Buffer, NoMaskRule
 from graphgear.operators.masks.toolkit import Masks
 
 Masked: TypeAlias = Buffer | Value | Sequence[Buffer | Value]
 """A node's results. Each is cut or extended to its bounds afterwards. Of a plain value no padding is known."""
 MaskRule: TypeAlias = Callable[["MaskCall", Masks], Masked]
-ContentRule: TypeAlias = Callable[["MaskCall"], Content]
 
 
 class MaskCall(OpCall):
     """A node of the symbolic program, so that `dims` gives real sizes, with the buffers that hold its operands."""
 
-    __slots__ = ("_buffer_of", "_builder", "_content_of", "_ran_on", "node")
+    __slots__ = ("_buffer_of", "_builder", "node")
 
-    def __init__(
-        self, node: Node, builder: Any, buffer_of: Callable[[Value], Buffer], content_of: Callable[[Value], Content]
-    ) -> None:
+    def __init__(self, node: Node, builder: Any, buffer_of: Callable[[Value], Buffer]) -> None:
         super().__init__(node.op, node.inputs, may_assume=True)
         self.node = node
         self._builder = builder
         self._buffer_of = buffer_of
-        self._content_of = content_of
-        self._ran_on: dict[Value | None, Mapping[int, Content]] = {}
 
     def buffer(self, slot: int = 0) -> Buffer:
         return self._buffer_of(self.inputs[slot])
-
-    def content(self, slot: int = 0) -> Content:
-        return self._content_of(self.inputs[slot])
 
     @property
     def slots(self) -> list[int]:
@@ -56,22 +48,12 @@ class MaskCall(OpCall):
         for slot in range(max([len(self.inputs), *(slot + 1 for slot in given)])):
             operand = given[slot] if slot in given else self.buffer(slot) if self.has(slot) else None
             inputs.append(self._builder.value(operand.value if isinstance(operand, Buffer) else operand))
-        results = self.instead(op or self.op, inputs)
-        contents = {slot: operand.content for slot, operand in given.items() if isinstance(operand, Buffer)}
-        self._ran_on |= dict.fromkeys(results, contents)
-        return results
-
-    def filled_contents(self, result: Value | None) -> Mapping[int, Content]:
-        """If `native` gave this result, the contents of the buffers that it was given, by slot."""
-        return self._ran_on.get(result, {})
+        return self.instead(op or self.op, inputs)
 
     def instead(self, op: Op, inputs: list[Value]) -> Sequence[Value]:
         """Another node that takes this one's name."""
         results: Sequence[Value] = self._builder.apply(op, inputs, self.node.label, self.node.outputs[: op.results])
         return results
-
-    def least_content(self, slots: Iterable[int] | None = None) -> Content:
-        return min((self.content(slot) for slot in (self.slots if slots is None else slots)), default=Content.FINITE)
 
 
 def unchanged(call: MaskCall, m: Masks) -> Masked:
@@ -94,38 +76,3 @@ def exact_but(free: Callable[[MaskCall], Mapping[int, Iterable[int]]]) -> MaskRu
 
 by_rows = exact_but(lambda call: {0: range(len(call.dims()) - 1)})
 by_batch = exact_but(lambda call: {0: [0]})
-
-
-def finite(call: MaskCall) -> Content:
-    """Finite operands give a finite result."""
-    return min(call.least_content(), Content.FINITE)
-
-
-def as_operands(call: MaskCall) -> Content:
-    """As for a sum: also their signs carry over."""
-    return call.least_content()
-
-
-def as_first(call: MaskCall) -> Content:
-    return call.content()
-
-
-def finite_where_real(call: MaskCall) -> Content:
-    """Finite operands give a finite result, but fillers may not."""
-    return min(call.least_content(), Content.UNKNOWN)
-
-
-def finite_by_weights(call: MaskCall) -> Content:
-    """Weights are not read. One that is not finite would spoil the real result too, and so would an overflow."""
-    computed = [slot for slot in call.slots if call.inputs[slot].graph is not None]
-    least = call.least_content(computed)
-    return Content.UNKNOWN if least == Content.MAY_OVERFLOW else min(least, Content.FINITE)
-
-
-def never_negative(call: MaskCall) -> Content:
-    return Content.NON_NEGATIVE if finite(call) == Content.FINITE else finite(call)
-
-
-def bounded(call: MaskCall) -> Content:
-    """Even an infinite operand gives a finite result, and only a NaN does not."""
-    return Content.FINITE if finite(call) == Content.FINITE else Content.UNKNOWN

@@ -3,18 +3,18 @@
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import reduce
-from itertools import permutations
 from typing import Any
 
 import numpy as np
 from onnx import TensorProto
 
 from graphgear.core.graph import Value
+from graphgear.core.op import FILL, REAL_MEAN
 from graphgear.core.types import numpy_dtype
 from graphgear.operators.call import Sizes, replaced
-from graphgear.operators.masks.buffers import Buffer, Content, NoMaskRule
+from graphgear.operators.masks.buffers import Buffer, NoMaskRule
 from graphgear.operators.masks.size_nodes import SizeNodes
-from graphgear.sizes.arithmetic import clamp, minimum, remainder
+from graphgear.sizes.arithmetic import clamp, maximum, minimum, remainder
 from graphgear.sizes.conditions import Requirement, at_most, equal
 from graphgear.sizes.domain import Domain
 from graphgear.sizes.expressions import Atom, Expr, Size, symbol, symbols_in
@@ -22,9 +22,6 @@ from graphgear.sizes.expressions import Atom, Expr, Size, symbol, symbols_in
 _FIRST_OPSET_WITH_SLICE_INPUTS = 10
 _FIRST_OPSET_WITH_RANGE = 11
 _MAX_SINGLY_GATHERED = 4096
-_WIDE_FLOATS = (TensorProto.FLOAT, TensorProto.DOUBLE)
-# onnxruntime's Where takes few integer types.
-_NARROW_INTEGERS = (TensorProto.INT8, TensorProto.INT16, TensorProto.UINT16, TensorProto.UINT32, TensorProto.UINT64)
 
 
 class Masks:
@@ -40,8 +37,6 @@ class Masks:
         """The symbols of the axes along which elements were combined or moved, or that served as numbers."""
         self.found: dict[Size, Value] = {}
         """Each size that a rule had to compute from the data, as a scalar of int64."""
-        self.may_fill_more = True
-        """Whether a fill may take in other axes, which an analysis would then blame."""
         self._read = read
         self._masks: dict[tuple[Size, int, int], Value] = {}
         self._sizes = SizeNodes(builder, opset, read)
@@ -137,6 +132,9 @@ class Masks:
             made = self.b.Gather(value, np.arange(start, stop, step, dtype=np.int64), axis=axis)
         return made
 
+    def reduce(self, kind: str, value: Value, axes: Sequence[int]) -> Value:
+        return reduced(self.b, self.opset, kind, value, axes)
+
     def block(self, buffer: Buffer, axis: int, length: int, filler: float | Value) -> Value:
         """A tensor of one value, to be joined to a buffer on an axis."""
         value = filler if isinstance(filler, Value) else self.constant(filler, buffer.dtype)
@@ -150,8 +148,7 @@ class Masks:
             return buffer if length == old else buffer._replace(value=self.slice(buffer.value, axis, 0, length))
         filler = buffer.holds.get(axis, 0.0) if filler is None else filler
         longer = self.b.Concat(buffer.value, self.block(buffer, axis, length - old, filler), axis=axis)
-        holds = {other: number for other, number in buffer.holds.items() if number == filler}
-        return Buffer(longer, buffer.sizes, min(buffer.content, _content_of(filler)), holds)
+        return Buffer(longer, buffer.sizes, _only(buffer, filler))
 
     def fitted(self, buffer: Buffer, sizes: Sizes) -> Buffer:
         """A buffer of these real sizes at their own bounds. It must hold that many real elements."""
@@ -189,28 +186,29 @@ class Masks:
         needed = [axis for axis in self.padded_axes(buffer, axes) if buffer.holds.get(axis) != filler]
         if not needed:
             return buffer
-        if buffer.dtype in _WIDE_FLOATS and buffer.content >= Content.FINITE and filler in (0, math.inf, -math.inf):
-            value, content = self._filled_by_arithmetic(buffer, needed, filler), buffer.content
-        else:
-            if _content_of(filler) >= Content.FINITE and buffer.content == Content.UNKNOWN and self.may_fill_more:
-                needed = self.padded_axes(buffer)  # It costs no more, and leaves nothing unknown.
-                buffer = buffer._replace(content=Content.FINITE)
-            value, content = self.select(self.inside(buffer, needed), buffer, filler), buffer.content
+        given = filler if isinstance(filler, Value) else self.constant(filler, buffer.dtype)
+        value = self.b.op(FILL, buffer.value, self.b.Not(self.inside(buffer, needed)), given)
         holds = {} if isinstance(filler, Value) else dict.fromkeys(needed, filler)
-        holds |= {axis: number for axis, number in buffer.holds.items() if number == filler}
-        return Buffer(value, buffer.sizes, min(content, _content_of(filler)), holds)
+        return Buffer(value, buffer.sizes, {**holds, **_only(buffer, filler)})
 
-    def select(self, mask: Value, buffer: Buffer, otherwise: float | Value) -> Value:
-        b, dtype = self.b, buffer.dtype
-        other = otherwise if isinstance(otherwise, Value) else self.constant(otherwise, dtype)
-        if dtype == TensorProto.BOOL:
-            made: Value = b.Or(b.And(mask, buffer.value), b.And(b.Not(mask), other))
-        elif dtype in _NARROW_INTEGERS:
-            wide = [b.Cast(value, to=TensorProto.INT64) for value in (buffer.value, other)]
-            made = b.Cast(b.Where(mask, *wide), to=dtype)
-        else:
-            made = b.Where(mask, buffer.value, other)
-        return made
+    def mean(self, buffer: Buffer, axes: Sequence[int]) -> Value:
+        """The mean of the real elements along some axes, which stay with a size of 1. That of none is 0."""
+        filled = self.fill(buffer, axes, 0).value
+        sizes = [self.number(maximum(buffer.sizes[axis], 1)) for axis in axes]
+        mean: Value = self.b.op(REAL_MEAN, filled, *sizes, axes=list(axes))
+        return mean
+
+    def checked(self, numbers: Buffer, most: Size, filler: int = 0) -> Value:
+        """Fed lengths or row numbers. One that is not between 0 and `most` fails, as an index out of range.
+
+        The node that reads them could only hold them against a bound, and would then answer from the padding.
+        """
+        b, choices = self.b, max(self.bound(most), filler) + 1
+        given = b.Cast(numbers.value, to=TensorProto.INT64)
+        is_outside = b.Or(b.Less(given, 0), b.Less(self.number(most), given))
+        indices = self.make_harmless(Buffer(b.Where(is_outside, choices, given), numbers.sizes), filler)
+        same: Value = b.Cast(b.Gather(self.positions(choices), indices.value), to=numbers.dtype)
+        return same
 
     def take(self, buffer: Buffer, axis: int, size: Size, source: Callable[[Size], Size], length: int = 0) -> Buffer:
         """A buffer whose element at each position of an axis is the old one at `source(position)`.
@@ -231,7 +229,7 @@ class Masks:
         if least == most >= 0:
             if most:
                 moved = self.b.Concat(self.block(filled, axis, most, filler), filled.value, axis=axis)
-                filled = Buffer(moved, filled.sizes, min(filled.content, _content_of(filler)), _only(filled, filler))
+                filled = Buffer(moved, filled.sizes, _only(filled, filler))
             result = self.resized(filled, axis, length, filler)
         else:
             spare = filled.shape[axis]
@@ -277,21 +275,6 @@ class Masks:
         head = self.take(head, axis, wanted, lambda position: minimum(position, own - 1), reach)
         return head._replace(value=self.b.Concat(head.value, self.slice(buffer.value, axis, reach, length), axis=axis))
 
-    def _filled_by_arithmetic(self, buffer: Buffer, axes: list[int], filler: Any) -> Value:
-        b, mask = self.b, self.inside(buffer, axes)
-        if filler == 0:
-            product: Value = b.Mul(buffer.value, b.Cast(mask, to=buffer.dtype))
-            return product
-        value, bias = buffer.value, b.Where(mask, self.constant(0, buffer.dtype), self.constant(filler, buffer.dtype))
-        # Where attention has just added a mask of its own, this one joins it, which saves a pass over the scores.
-        for large, small in permutations(_addends(value), 2):
-            joined = np.broadcast_shapes(Buffer(small, ()).shape, Buffer(bias, ()).shape)
-            if Buffer(large, ()).shape == buffer.shape and math.prod(joined) < math.prod(buffer.shape):
-                value, bias = large, b.Add(small, bias)
-                break
-        total: Value = b.Add(value, bias)
-        return total
-
     def _real(self, size: Size) -> Value:
         self._note(size)
         return self._sizes.of(size)
@@ -301,16 +284,14 @@ class Masks:
         self.used.update(*map(symbols_in, sizes))
 
 
-def _content_of(filler: float | Value) -> Content:
-    if isinstance(filler, Value):
-        return Content.UNKNOWN
-    if not math.isfinite(filler):
-        return Content.UNKNOWN
-    return Content.POSITIVE if filler > 0 else Content.NON_NEGATIVE if filler == 0 else Content.FINITE
-
-
-def _addends(value: Value) -> list[Value]:
-    return value.producer.inputs if value.producer is not None and value.producer.kind == "Add" else []
+def reduced(b: Any, opset: int, kind: str, value: Value, axes: Sequence[int]) -> Value:
+    """A reduction that keeps its axes, as the opset spells it."""
+    first_opset_with_input = 13 if kind == "ReduceSum" else 18
+    if opset >= first_opset_with_input:
+        result: Value = b.op(kind, value, np.array(axes, np.int64))
+    else:
+        result = b.op(kind, value, axes=list(axes))
+    return result
 
 
 def _only(buffer: Buffer, filler: float | Value) -> Mapping[int, float]:

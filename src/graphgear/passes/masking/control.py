@@ -14,7 +14,7 @@ from graphgear.core.types import TensorType, Type, is_static
 from graphgear.errors import ShapeError
 from graphgear.operators.bodies import scan_layout
 from graphgear.operators.call import axis_in
-from graphgear.operators.masks.buffers import Buffer, Content, NoMaskRule
+from graphgear.operators.masks.buffers import Buffer, NoMaskRule
 from graphgear.operators.masks.size_nodes import SizeNodes, one_if_unmet
 from graphgear.passes.masking.domains import open_requirements
 from graphgear.passes.masking.hosting import real_value
@@ -133,9 +133,7 @@ def _fail(masker: Masker, node: Node) -> Sequence[Value]:
 def _entered(masker: Masker, body: Graph) -> tuple[Masker, list[Value]]:
     inner = _nested(masker, body.name)
     parameters: list[Value] = [inner.out.add_parameter(old.name, masker.bounded(old.type)) for old in body.parameters]
-    masker.state.buffers.update(
-        {old: inner.adopt(old, new, Content.INFINITE) for old, new in zip(body.parameters, parameters)}
-    )
+    masker.state.buffers.update({old: inner.adopt(old, new) for old, new in zip(body.parameters, parameters)})
     return inner, parameters
 
 

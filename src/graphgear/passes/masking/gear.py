@@ -2,7 +2,6 @@
 
 import dataclasses
 import itertools
-import math
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -14,10 +13,9 @@ from graphgear.core.naming import NamePool
 from graphgear.core.program import Program
 from graphgear.core.types import TensorType, Type, is_static, without_symbols
 from graphgear.ir.edits import Edit
-from graphgear.operators.masks.buffers import Buffer, Content
+from graphgear.operators.masks.buffers import Buffer
 from graphgear.passes.dead_code import remove_dead_code
 from graphgear.passes.masking.analysis import Requirements, Symbolic, symbols_of
-from graphgear.passes.masking.contents import ContentMemo
 from graphgear.passes.masking.control import CONTROL_RULES
 from graphgear.passes.masking.cuts import Cut, Cutter, Passed
 from graphgear.passes.masking.domains import at_inner_gears, gear_domain
@@ -70,7 +68,6 @@ class GearMasker:
     own: ElementwiseAxes
     on_host: Collection[str] = ()
     """Operators that are to run on the host if they have no mask rule."""
-    memo: ContentMemo = dataclasses.field(default_factory=ContentMemo)
     variants: dict[object, _Variant] = dataclasses.field(default_factory=dict)
 
     def run(
@@ -180,7 +177,7 @@ class _GearWriter:
         source, shared, symbols = self._source, self._shared, Symbols(names_elements=False)
         out = Emitter(Graph(source.name), shared.knowledge, symbols)
         out.graph.flags, out.graph.notes = dict(source.flags), source.notes
-        state = MaskState(self._symbolic, domain, shared.own, shared.on_host, shared.memo, self._fillers is not None)
+        state = MaskState(self._symbolic, domain, shared.own, shared.on_host, self._fillers is not None)
         masker = Masker(out, state, CONTROL_RULES)
         given = {passed: self._parameter(out, passed, types[passed]) for passed in types}
         if takes_sizes:
@@ -217,8 +214,7 @@ def _input_buffer(masker: Masker, buffer: Buffer, filler: float | None) -> Buffe
     if not is_static(buffer.value.type) or not all(map(masker.state.domain.covers, buffer.sizes)):
         return buffer
     if filler is not None:
-        content = Content.FINITE if math.isfinite(filler) else buffer.content
-        buffer = buffer._replace(content=content, holds=dict.fromkeys(masker.masks.padded_axes(buffer), filler))
+        buffer = buffer._replace(holds=dict.fromkeys(masker.masks.padded_axes(buffer), filler))
     return masker.masks.fitted(buffer, buffer.sizes)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from graphgear.core.graph import ABSENT, Node, Value
 from graphgear.core.op import Op
 from graphgear.core.types import UNKNOWN, TensorType, is_static, loosen, without_symbols
-from graphgear.operators.masks.buffers import Buffer, Content, NoMaskRule
+from graphgear.operators.masks.buffers import Buffer, NoMaskRule
 from graphgear.operators.table import has_own_stream
 from graphgear.passes.masking.analysis import symbols_of
 from graphgear.sizes.expressions import Expr
@@ -28,8 +28,7 @@ def on_host(masker: "Masker", node: Node) -> Sequence[Buffer]:
         operands = [_without_sizes(masker, value) for value in operands]
         types = [loosen(type_, keep_sizes=not operands) or UNKNOWN for type_ in types]
     results = masker.out.append(node.op, operands, node.label, node.outputs, types)
-    content = Content.UNKNOWN if node.kind.startswith("Random") else Content.INFINITE
-    return [received(masker, old, new, content) for old, new in zip(node.outputs, results)]
+    return [received(masker, old, new) for old, new in zip(node.outputs, results)]
 
 
 def real_value(masker: "Masker", value: Value) -> Value:
@@ -47,7 +46,7 @@ def real_value(masker: "Masker", value: Value) -> Value:
     return cut
 
 
-def received(masker: "Masker", old: Value, new: Value, content: Content) -> Buffer:
+def received(masker: "Masker", old: Value, new: Value) -> Buffer:
     """The buffer for a result that may have come at its real size. Each inner size that it shows is measured."""
     dims: Any = old.type.dims if isinstance(old.type, TensorType) else None
     b, domain = masker.out, masker.state.domain
@@ -55,11 +54,11 @@ def received(masker: "Masker", old: Value, new: Value, content: Content) -> Buff
         if isinstance(size, Expr) and size.atom is not None and masker.is_unmeasured(size.atom) and domain.covers(size):
             masker.state.scalars[size.atom] = b.Gather(b.Shape(new), axis)
     if not masker.has_buffer(old.type) or not old.is_used:
-        return masker.adopt(old, new, content)
+        return masker.adopt(old, new)
     shape = masker.masks.bounds(dims)
     if not is_static(new.type):
         new = _padded_to(masker, new, shape, [axis for axis, size in enumerate(dims) if isinstance(size, Expr)])
-    buffer = masker.adopt(old, new, content)
+    buffer = masker.adopt(old, new)
     return masker.masks.fitted(buffer, buffer.sizes)
 
 

@@ -11,6 +11,7 @@ from graphgear.ir.edits import Edit
 from graphgear.passes.masking.analysis import analyse
 from graphgear.passes.masking.gear import GearMasker
 from graphgear.passes.masking.old_opsets import raise_opset
+from graphgear.passes.masking.primitives import lower_primitives
 from graphgear.passes.masking.spelling import ElementwiseAxes, elementwise_axes
 from graphgear.passes.simplify import simplify
 from graphgear.passes.specialiser import FoldOptions
@@ -51,7 +52,9 @@ def mask_padding(
         raise_opset(program)
         simplify(program)
         symbolic = analyse(program, inputs_for, {name: n for name, n in bounds.items() if n > 1}, options, own)
-        gear = GearMasker(Knowledge(program.opsets, options), own).run(symbolic, bounds, shapes)
+        knowledge = Knowledge(program.opsets, options)
+        gear = GearMasker(knowledge, own).run(symbolic, bounds, shapes)
+        lower_primitives(gear.program, knowledge)
         edit.assign(program, "main", gear.program.main)
     outputs = {
         port.name: None if shape is None else tuple(map(_spelled, shape))

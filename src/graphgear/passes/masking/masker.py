@@ -6,19 +6,18 @@ from typing import Any
 
 from onnx import TensorProto
 
-from graphgear.core.graph import ABSENT, Constant, Graph, Node, Value
+from graphgear.core.graph import ABSENT, Constant, Node, Value
 from graphgear.core.op import FAIL, Op
 from graphgear.core.types import UNKNOWN, Dim, TensorType, Type, is_static, map_dims, without_symbols
 from graphgear.errors import MaskError, ShapeError
 from graphgear.operators.call import AskKernel, AskOnnx, Clash
-from graphgear.operators.masks.buffers import Buffer, Content, NoMaskRule
+from graphgear.operators.masks.buffers import Buffer, NoMaskRule
 from graphgear.operators.masks.call import MaskCall, Masked, exact_but
 from graphgear.operators.masks.size_nodes import SizeNodes
 from graphgear.operators.masks.toolkit import Masks
 from graphgear.operators.record import Operator
 from graphgear.operators.table import has_own_stream, is_known, operator_of
 from graphgear.passes.masking.analysis import symbols_of
-from graphgear.passes.masking.contents import is_always_finite
 from graphgear.passes.masking.hosting import on_host, received
 from graphgear.passes.masking.state import MaskState, buffer_type, is_formula
 from graphgear.passes.specialiser.emitter import Emitter
@@ -36,7 +35,6 @@ class Masker:
         self.state = state
         self.masks = Masks(out, out.knowledge.opset, state.domain, self._read)
         self.masks.mixed, self.masks.used = state.mixed, state.used
-        self.masks.may_fill_more = not state.goes_on
         self._moves: dict[Type | None, bool] = {}
         self._buffer_type = cache(partial(buffer_type, domain=state.domain))
         self._is_bounded = cache(lambda type_: is_static(self._buffer_type(type_)))
@@ -61,8 +59,8 @@ class Masker:
             return known
         type_: Any = value.type
         if isinstance(value, Constant):
-            return Buffer(self.value_of(value), value.tensor.shape, Content.INFINITE)
-        return Buffer(self.masks.numbers(type_.elements, type_.dims, type_.dtype), type_.dims, Content.FINITE)
+            return Buffer(self.value_of(value), value.tensor.shape)
+        return Buffer(self.masks.numbers(type_.elements, type_.dims, type_.dtype), type_.dims)
 
     def value_of(self, value: Value) -> Value:
         if isinstance(value, Constant):
@@ -106,14 +104,10 @@ class Masker:
             self._moves[type_] = not symbols.isdisjoint(self.state.domain.values)
         return self._moves[type_]
 
-    def adopt(self, old: Value, new: Value, content: Content = Content.UNKNOWN) -> Buffer:
+    def adopt(self, old: Value, new: Value) -> Buffer:
         """The buffer of a value of whose padding nothing is known."""
         dims: Any = old.type.dims if isinstance(old.type, TensorType) else None
-        if is_always_finite(old.type):
-            content = max(content, Content.FINITE)
-        elif content == Content.UNKNOWN and not self.is_padded(old.type):
-            content = Content.FINITE
-        return Buffer(new, dims or (), content)
+        return Buffer(new, dims or ())
 
     def _read(self, atom: Atom) -> Value:
         """An inner size is kept within its bound, so that no node fails before the request is refused for it."""
@@ -137,13 +131,13 @@ class Masker:
         if not self.has_buffer(result.type):
             return False
         copy = self.out.graph.append(node.op, inputs, node.label, node.outputs, [self._buffer_type(result.type)])
-        buffers[result] = self.adopt(result, copy.outputs[0], self.state.contents.of_results(node))
+        buffers[result] = self.adopt(result, copy.outputs[0])
         return True
 
     def _results(self, node: Node) -> Sequence[Buffer]:
         if node.kind in self.control:
             results = self.control[node.kind](self, node)
-            return [received(self, old, new, self._after_control(node, old)) for old, new in zip(node.outputs, results)]
+            return [received(self, old, new) for old, new in zip(node.outputs, results)]
         if node.op.bodies:
             raise NoMaskRule("nothing is known of how it calls its body")
         if has_own_stream(node.op) and not self.state.goes_on:
@@ -173,7 +167,7 @@ class Masker:
         return [value for value in node.inputs if value is not ABSENT]
 
     def _by_rule(self, node: Node) -> Sequence[Buffer]:
-        operator, call = operator_of(node.op), MaskCall(node, self.out, self.buffer_of, self.state.contents.of)
+        operator, call = operator_of(node.op), MaskCall(node, self.out, self.buffer_of)
         finds_its_size = operator.sized_by_data and operator.mask is not None
         for value in (*self._operands(node), *(value for value in node.outputs if value.is_used)):
             is_found = finds_its_size and value.producer is node and self._is_bounded(value.type)
@@ -191,15 +185,13 @@ class Masker:
             made = operator.mask(call, self.masks)
         self.state.scalars |= {atom: value for size, value in self.masks.found.items() for atom in symbols_in(size)}
         results = [made] if isinstance(made, Buffer | Value) else made
-        only = (results[0].value if isinstance(results[0], Buffer) else results[0]) if len(results) == 1 else None
-        content = self.state.contents.of_results(node, call.filled_contents(only))
-        return [self._finished(old, new, content, node) for old, new in zip(node.outputs, results)]
+        return [self._finished(old, new, node) for old, new in zip(node.outputs, results)]
 
-    def _finished(self, old: Value, new: Buffer | Value, content: Content, node: Node) -> Buffer:
+    def _finished(self, old: Value, new: Buffer | Value, node: Node) -> Buffer:
         value = new.value if isinstance(new, Buffer) else new
         if value.type is UNKNOWN and value.producer is not None:
             value.type = self.bounded(old.type)
-        buffer = self.adopt(old, value, content)
+        buffer = self.adopt(old, value)
         is_omitted = bool(node.op.omitted) and node.outputs.index(old) in node.op.omitted
         if is_omitted or not (self.is_padded(old.type) or is_static(old.type)):
             return buffer
@@ -208,17 +200,8 @@ class Masker:
                 return buffer
             raise NoMaskRule("onnx and onnxruntime disagree on the size of its result at this gear")
         if isinstance(new, Buffer):
-            buffer = buffer._replace(
-                holds=new.holds, content=max(buffer.content, new.content) if new.holds else buffer.content
-            )
+            buffer = buffer._replace(holds=new.holds)
         return self.masks.fitted(buffer, buffer.sizes)
-
-    def _after_control(self, node: Node, result: Value) -> Content:
-        """What a loop's trips make of its values is not followed."""
-        if node.kind != "If":
-            return Content.INFINITE
-        given = [body.outputs[node.outputs.index(result)] for body in node.bodies if isinstance(body, Graph)]
-        return min(Content.UNKNOWN, *map(self.state.contents.of, given))
 
     def _is_reached(self, node: Node, operator: Operator) -> bool:
         if any(self.is_padded(value.type) for value in (*node.outputs, *node.inputs)):

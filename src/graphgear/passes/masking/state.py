@@ -9,7 +9,6 @@ from graphgear.core.graph import Node, Value
 from graphgear.core.types import UNKNOWN, TensorType, Type, without_symbols
 from graphgear.operators.masks.buffers import Buffer
 from graphgear.passes.masking.analysis import Symbolic
-from graphgear.passes.masking.contents import ContentMemo, Contents
 from graphgear.passes.masking.spelling import ElementwiseAxes
 from graphgear.sizes.domain import Domain
 from graphgear.sizes.expressions import Atom
@@ -21,7 +20,6 @@ class MaskState:
     domain: Domain
     own: ElementwiseAxes
     on_host: Collection[str]
-    memo: ContentMemo
     goes_on: bool = False
     """Whether to note a node that has no rule and go on, which makes the result of no use but for what was noted."""
     buffers: dict[Value, Buffer] = field(default_factory=dict)
@@ -32,9 +30,6 @@ class MaskState:
     mixed: set[Atom] = field(default_factory=set)
     ruleless: set[Atom] = field(default_factory=set)
     used: set[Atom] = field(default_factory=set)
-
-    def __post_init__(self) -> None:
-        self.contents = Contents(self.memo, self.buffers)
 
     @contextmanager
     def working_for(self, node: Node | None) -> Iterator[None]:

@@ -15,8 +15,7 @@ from graphgear.operators.families.attention.grouped_spelling import spelled_out
 from graphgear.operators.families.attention.grouped_step import Slot, Step, head_width
 from graphgear.operators.families.attention.heads import join_heads, split_heads
 from graphgear.operators.families.attention.rotary import angles_at, rotated
-from graphgear.operators.families.reducing import reduce_buffer
-from graphgear.operators.masks.buffers import Buffer, Content, NoMaskRule
+from graphgear.operators.masks.buffers import Buffer, NoMaskRule
 from graphgear.operators.masks.call import MaskCall
 from graphgear.operators.masks.toolkit import Masks
 from graphgear.sizes.domain import Domain
@@ -40,7 +39,7 @@ def grouped_attention_spelled_out(b: Rewriter, node: Node) -> Sequence[Value] | 
         return None
     if not has_only(node, _ATTENTION_ATTRIBUTES, qk_output=0, k_quant_type="NONE", v_quant_type="NONE"):
         return None
-    call, m = MaskCall(node, b, _whole, lambda value: Content.INFINITE), _toolkit(b)
+    call, m = MaskCall(node, b, _whole), _toolkit(b)
     (total,) = call.elements(Slot.TOTAL)
     try:
         require_a_covered_form(call, m)
@@ -105,8 +104,8 @@ def normalisation_spelled_out(b: Rewriter, node: Node) -> Sequence[Value] | None
     else:
         (total, scale), shift = node.inputs, ABSENT
     m, axes = _toolkit(b), range(node.attrs.get("axis", -1) % len(shape), len(shape))
-    centred = b.Sub(total, reduce_buffer(m, "ReduceMean", total, axes)) if is_centred else total
-    variance = reduce_buffer(m, "ReduceMean", b.Mul(centred, centred), axes)
+    centred = b.Sub(total, m.reduce("ReduceMean", total, axes)) if is_centred else total
+    variance = m.reduce("ReduceMean", b.Mul(centred, centred), axes)
     epsilon = node.attrs.get("epsilon", 1e-12 if is_skipping else 1e-5)
     scaled = b.Mul(b.Div(centred, b.Sqrt(b.Add(variance, epsilon))), scale)
     return [scaled if shift is ABSENT else b.Add(scaled, shift), ABSENT, ABSENT, total]

@@ -11,7 +11,7 @@ from graphgear.operators.families.attention.grouped_spelling import spelled_out
 from graphgear.operators.families.attention.grouped_step import Slot, Step, head_width, past_length
 from graphgear.operators.families.attention.heads import asks_for, assume_shape, attention_work
 from graphgear.operators.masks.buffers import NoMaskRule
-from graphgear.operators.masks.call import MaskCall, Masked, finite_by_weights
+from graphgear.operators.masks.call import MaskCall, Masked
 from graphgear.operators.masks.toolkit import Masks
 from graphgear.operators.record import Operator
 from graphgear.sizes.arithmetic import maximum
@@ -132,6 +132,5 @@ OPERATORS = {
         multiply_adds=lambda call, result: attention_work(call, result, Slot.KEY, Slot.PAST_KEY),
         updates=lambda op, slot: _CACHES.get(slot),
         mask=_mask_grouped,
-        content=finite_by_weights,
     ),
 }

@@ -81,7 +81,7 @@ class Step:
         if self.window <= 0 or self.length == 1:
             return attended
         sees = m.reshape(b.Not(self._blind()), m.bounds((self.batch, self.length, 1)))
-        zeroed: Value = b.Mul(attended, b.Cast(sees, to=self.call.dtype()))
+        zeroed: Value = b.Where(sees, attended, m.constant(0, self.call.dtype()))
         return zeroed
 
     def rotary_positions(self) -> Value:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from graphgear.core.graph import Value
 from graphgear.operators.call import OpCall, Sizes, replaced
-from graphgear.operators.masks.buffers import Buffer, Content
+from graphgear.operators.masks.buffers import Buffer
 from graphgear.operators.masks.toolkit import Masks
 from graphgear.sizes.arithmetic import floor_div, maximum, minimum, one_if_less, remainder
 from graphgear.sizes.conditions import equal
@@ -48,7 +48,7 @@ def split_heads(m: Masks, joined: Buffer, heads: int) -> Buffer:
     if m.padded_axes(joined, [2]):
         joined = m.take(joined, 2, heads * width, lambda at: _regrouped(at, room, width), heads * room)
     split = m.b.Transpose(m.reshape(joined.value, [*joined.shape[:2], heads, room]), perm=_SWAP_HEADS_AND_POSITIONS)
-    return Buffer(split, sizes, joined.content)
+    return Buffer(split, sizes)
 
 
 def join_heads(m: Masks, split: Buffer) -> Buffer:
@@ -64,23 +64,19 @@ def _regrouped(position: Size, width: Size, source_width: Size) -> Size:
     return floor_div(position, width) * source_width + remainder(position, width)
 
 
-def harmless_keys(m: Masks, keys: Buffer, axis: int = 2) -> Buffer:
-    """Keys or values whose padding along `axis` is finite, as a weight of 0 does not keep out a NaN."""
-    m.works_along(keys.sizes[axis])
-    return keys if keys.content >= Content.FINITE else m.fill(keys, [axis], 0)
-
-
 def appended(m: Masks, past: Buffer, new: Buffer) -> Buffer:
-    """A cache by head with new rows after its real ones. The padding repeats the last row, so it is as harmless."""
+    """A cache by head with new rows after its real ones. Its padding is zeros."""
     past = m.fitted(past, replaced(new.sizes, 2, past.sizes[2]))
     old, total = past.sizes[2], past.sizes[2] + new.sizes[2]
-    joined = Buffer(m.b.Concat(past.value, new.value, axis=2), replaced(new.sizes, 2, total))
+    sizes = replaced(new.sizes, 2, total)
     if not m.padded_axes(past, [2]) and not m.padded_axes(new, [2]):
-        return joined
+        return Buffer(m.b.Concat(past.value, new.value, axis=2), sizes)
+    joined = Buffer(m.b.Concat(past.value, new.value, m.block(new, 2, 1, 0), axis=2), sizes)
+    zeros = joined.shape[2] - 1
 
     def source(position: Size) -> Size:
-        real = minimum(position, total - 1)
-        return real + one_if_less(old, real + 1) * (past.shape[2] - old)
+        real = position + one_if_less(old, position + 1) * (past.shape[2] - old)
+        return maximum(real, one_if_less(total, position + 1) * zeros)
 
     return m.take(joined, 2, total, source)
 

@@ -20,12 +20,11 @@ from graphgear.operators.families.attention.heads import (
     assume_shape,
     attention_work,
     by_head,
-    harmless_keys,
     leading_keys,
     split_heads,
 )
-from graphgear.operators.masks.buffers import Buffer, Content, NoMaskRule
-from graphgear.operators.masks.call import MaskCall, Masked, finite_by_weights
+from graphgear.operators.masks.buffers import Buffer, NoMaskRule
+from graphgear.operators.masks.call import MaskCall, Masked
 from graphgear.operators.masks.toolkit import Masks
 from graphgear.operators.record import Operator
 from graphgear.sizes.arithmetic import floor_div, one_if_less
@@ -141,7 +140,7 @@ def _attend(call: MaskCall, m: Masks, projected: Sequence[Buffer], pasts: Sequen
     (batch, length, _), heads = query.sizes, call.attrs["num_heads"]
     new = [split_heads(m, each, heads) for each in new]
     new = [m.fitted(each, (batch, heads, new[0].sizes[2], each.sizes[3])) for each in new]
-    rows = [appended(m, *pair) for pair in zip(pasts, new)] if pasts else [harmless_keys(m, each) for each in new]
+    rows = [appended(m, *pair) for pair in zip(pasts, new)] if pasts else [m.fill(each, [2], 0) for each in new]
     keys, values = (each.value for each in rows)
     scores = (batch, heads, length, rows[0].sizes[2])
     masks = _key_mask(call, m, scores), _bias(call, m, scores, pasts[0].sizes[2] if pasts else 0, query.dtype)
@@ -162,7 +161,7 @@ def _mask_multi_head(call: MaskCall, m: Masks) -> Masked:
         stop = start + buffer.shape[-1]
         if call.has(slots.offsets) and len(buffer.sizes) == 3:  # Keys that come by head have theirs already.
             offsets = m.slice(call.buffer(slots.offsets).value, 0, start, stop)
-            buffer = Buffer(m.b.Add(buffer.value, offsets), buffer.sizes, min(buffer.content, Content.FINITE))
+            buffer = Buffer(m.b.Add(buffer.value, offsets), buffer.sizes)
         projected.append(buffer)
         start = stop
     pasts = [call.buffer(slot) for slot in (slots.past, slots.past + 1) if call.has(slot)]
@@ -181,7 +180,7 @@ def _mask_projecting(call: MaskCall, m: Masks) -> Masked:
     batch, length, _ = tokens.sizes
     scores = (batch, call.attrs["num_heads"], length, length)
     operands = {
-        0: harmless_keys(m, tokens, axis=1),
+        0: m.fill(tokens, [1], 0),
         slots.key_mask: _key_mask(call, m, scores),
         slots.bias: _bias(call, m, scores, 0, tokens.dtype),
     }
@@ -194,7 +193,7 @@ def _mask_in_two_steps(call: MaskCall, m: Masks) -> Masked:
     whole, projected, start = _projection(call, m), [], 0
     for width in m.bounds(_projected_widths(call)):
         part = m.slice(whole, 2, start, start + width)
-        projected.append(Buffer(part, (batch, length, width), min(call.content(), Content.FINITE)))
+        projected.append(Buffer(part, (batch, length, width)))
         start += width
     pasts = []
     if call.has(past):
@@ -236,7 +235,6 @@ OPERATORS = {
         appends=_cache_of,
         multiply_adds=_work,
         mask=_mask_multi_head,
-        content=finite_by_weights,
     ),
     **dict.fromkeys(
         (_PROJECTING, _QUANTISED),
@@ -246,7 +244,6 @@ OPERATORS = {
             appends=_cache_of,
             multiply_adds=_work,
             mask=_mask_projecting,
-            content=finite_by_weights,
         ),
     ),
     "com.microsoft.DecoderMaskedMultiHeadAttention": Operator(measurable=True),

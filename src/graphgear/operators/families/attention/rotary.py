@@ -8,7 +8,7 @@ from graphgear.core.types import TensorType
 from graphgear.operators.call import OpCall, Sizes, like_first
 from graphgear.operators.families.attention.heads import assume_shape
 from graphgear.operators.masks.buffers import Buffer, NoMaskRule
-from graphgear.operators.masks.call import MaskCall, Masked, finite_by_weights
+from graphgear.operators.masks.call import MaskCall, Masked
 from graphgear.operators.masks.toolkit import Masks
 from graphgear.operators.record import Operator
 from graphgear.sizes.conditions import at_most
@@ -106,9 +106,9 @@ def rotated(m: Masks, heads: Buffer, cosines: Value, sines: Value, *, is_interle
 
 
 OPERATORS = {
-    _STANDARD: Operator(_rotary, mask=_mask_rotary, prefers_definition=_has_a_free_width, content=finite_by_weights),
+    _STANDARD: Operator(_rotary, mask=_mask_rotary, prefers_definition=_has_a_free_width),
     **dict.fromkeys(
         ("com.microsoft.RotaryEmbedding", _THREE_STREAMS),
-        Operator(_rotary, mask=_mask_rotary, content=finite_by_weights),
+        Operator(_rotary, mask=_mask_rotary),
     ),
 }

@@ -15,7 +15,6 @@ from graphgear.operators.families.attention.heads import (
     assume_shape,
     attention_work,
     by_head,
-    harmless_keys,
     join_heads,
     leading_keys,
     split_heads,
@@ -111,8 +110,9 @@ def _mask_attention(call: MaskCall, m: Masks) -> Masked:
 
 
 def _all_rows(call: MaskCall, m: Masks, slot: int, past_slot: int, sizes: Sizes) -> Buffer:
+    """Keys or values. Their padding is zeros, as a weight of 0 does not keep out a NaN."""
     new = m.fitted(split_heads(m, call.buffer(slot), _heads(call, slot)), sizes)
-    return appended(m, call.buffer(past_slot), new) if call.has(past_slot) else harmless_keys(m, new)
+    return appended(m, call.buffer(past_slot), new) if call.has(past_slot) else m.fill(new, [2], 0)
 
 
 def _scaled_for_its_width(call: MaskCall, m: Masks, query: Buffer) -> Value:
@@ -141,7 +141,7 @@ def _bias(call: MaskCall, m: Masks, scores: Sizes) -> Value:
         given = m.broadcast(call.buffer(_MASK), scores)
         bias = b.Where(given.value, bias, lowest) if given.dtype == TensorProto.BOOL else given.value
     if call.has(_KEY_COUNTS):
-        counts = m.along(m.fitted(call.buffer(_KEY_COUNTS), (batch,)).value, 0, 4)
+        counts = m.along(m.checked(m.fitted(call.buffer(_KEY_COUNTS), (batch,)), total), 0, 4)
         if call.attrs.get("is_causal"):  # The last query is at the last key that counts.
             counts = b.Add(counts, m.along(m.for_positions(m.bound(length), lambda at: at + 1 - length), 2, 4))
         bias = b.Where(b.Less(m.positions(m.bound(total)), counts), bias, lowest)
