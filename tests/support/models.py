@@ -1,5 +1,6 @@
 """Models as text, and onnxruntime as the judge of what is made from them."""
 
+import json
 import re
 from collections import Counter
 
@@ -30,6 +31,13 @@ def parse(text, opset=18, domains=None, **weights):
 def saved(model, path):
     onnx.save(model, path)
     return path
+
+
+def forget_checksums(bundle):
+    """So that a file that was changed passes for one that a faulty compile wrote."""
+    plan = json.loads((bundle / "plan.json").read_text())
+    del plan["checksums"]
+    (bundle / "plan.json").write_text(json.dumps(plan))
 
 
 def noise(*shape, seed=0):

@@ -4,7 +4,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from support.models import noise, parse, saved
+from support.models import forget_checksums, noise, parse, saved
 
 import graphgear
 from graphgear import ir
@@ -30,6 +30,7 @@ def test_a_corrupted_weight_is_caught(cli, tmp_path):
     weights = np.fromfile(tmp_path / "out" / "weights.bin", np.float32)
     weights[1234] += 0.05
     weights.tofile(tmp_path / "out" / "weights.bin")
+    forget_checksums(tmp_path / "out")
     assert "MISMATCH in 2 of 2 gears" in cli("verify", "m.onnx", "out", code=1).out
 
 
@@ -158,10 +159,55 @@ def test_a_gear_whose_own_shape_the_original_refuses_verifies(cli, name):
     assert {((14,),), ((29,),), ((30,),)} <= tried(result, "refused")
 
 
-def test_a_gear_that_no_request_can_reach_is_named(tmp_path):
-    first, second = masked(tmp_path, IN_FOURS, {"n": [8, 10]}).outputs
-    assert (first.largest_error, second.largest_error) == (0, None)
-    assert "not run" in second.note
+def test_a_gear_that_no_request_can_reach_does_not_pass(tmp_path):
+    result = masked(tmp_path, IN_FOURS, {"n": [8, 10]})
+    assert (result.passed, result.untried) == (False, [1])
+    assert [check.verdict for check in result.outputs] == ["same", "untried"]
+
+
+def test_a_gear_that_no_request_fits_passes_only_with_a_sample_that_does(tmp_path):
+    text = """g (float[n] x) => (float[?] y) <float[1] code = {777}, float[1] one = {1}> {
+        total = ReduceSum(x) gap = Sub(total, code) far = Abs(gap) size = Add(far, one) count = Cast<to = 7>(size)
+        y = Expand(total, count)
+    }"""
+    result = masked(tmp_path, text, {"n": 1}, inner_dims=[4])
+    assert (result.passed, result.untried) == (False, [0])
+    assert graphgear.verify(parse(text), tmp_path / "out", sample={"x": np.float32([779])}).passed
+
+
+def test_the_fallback_is_tried_at_a_multiple_that_no_gear_has(tmp_path):
+    graphgear.compile(parse(IN_FOURS), dims={"n": [4, 8]}, on_miss="dynamic").save(tmp_path / "out")
+    result = graphgear.verify(parse(IN_FOURS), tmp_path / "out")
+    assert result.passed
+    assert ((12,),) in tried(result)
+
+
+def test_the_fallback_is_tried_with_all_axes_longer_as_their_names_may_not_tie_them(tmp_path):
+    model = parse("g (float[n] x, float[m] z) => (float[n] y) { y = Add(x, z) }")
+    graphgear.compile(model, dims={"n": 2, "m": 2}, on_miss="dynamic").save(tmp_path / "out")
+    assert ((3,), (3,)) in tried(graphgear.verify(model, tmp_path / "out"))
+
+
+def test_a_fallback_that_nothing_was_compared_on_passes_only_with_a_sample_for_it(cli):
+    text = """g (float[n] x, float[m] z) => (float[?] y) {
+        row = Unsqueeze(x, first) column = Transpose(row) square = Mul(column, row) flat = Reshape(square, any)
+        y = Add(flat, z)
+    }"""
+    model = saved(parse(text, first=[0], any=[-1]), "m.onnx")
+    flags = ["--gear", "n=2,m=4", "--on-miss", "dynamic", "--verify"]
+    assert "no answer was compared in the fallback" in cli("compile", model, "-o", "out", *flags, code=1).out
+    np.savez("sample.npz", x=noise(5), z=noise(25))
+    assert "Verified 1 gear and the fallback" in cli("verify", model, "out", "--sample", "sample.npz").out
+
+
+@pytest.mark.parametrize(("modes", "has_fallback"), [([False], True), ([False, True], False)])
+def test_a_fallback_is_tried_with_a_switch_that_no_gear_has_if_there_is_one(tmp_path, modes, has_fallback):
+    model = parse("g (float[2] x, bool[1] mode) => (float[2] y) { gain = Cast<to = 1>(mode) y = Add(x, gain) }")
+    graphgear.compile(model, dims={"mode": modes}, on_miss="dynamic").save(tmp_path / "out")
+    result = graphgear.verify(model, tmp_path / "out")
+    assert result.passed
+    assert [check.verdict for check in result.outputs] == ["same", "same"]
+    assert (result.fallback is not None) == has_fallback
 
 
 def test_a_block_that_is_right_only_at_its_own_size_is_caught(cli):
@@ -171,6 +217,7 @@ def test_a_block_that_is_right_only_at_its_own_size_is_caught(cli):
         node.input[:] = ["full" if name == "real_sizes" else name for name in node.input]
     block.graph.initializer.append(onnx.numpy_helper.from_array(np.array([1, 8]), "full"))
     Path("out/block-000.onnx").write_bytes(block.SerializeToString())
+    forget_checksums(Path("out"))
     assert "differs  at x=[1, " in cli("verify", "m.onnx", "out", code=1).out
     result = graphgear.verify("m.onnx", "out")
     assert ((1, 8),) in tried(result)

@@ -74,7 +74,7 @@ def _collecting_rarely() -> Iterator[None]:
 @click.option("--no-fold", multiple=True, metavar="OP", help="Never fold this operator.")
 @click.option("--unroll-limit", type=click.IntRange(0), default=DEFAULT_UNROLL_LIMIT, show_default=True,
               metavar="TRIPS", help="Lower a longer loop instead of unrolling it.")
-@click.option("--verify", is_flag=True, help="Compare every gear with the original, and exit 1 if one differs.")
+@click.option("--verify", is_flag=True, help="Compare every gear with the original, and exit 1 unless all agree.")
 @click.option("--report", type=PATH, is_flag=False, flag_value=Path("report.html"), metavar="[FILE]",
               help="Write a report as one HTML page, by default report.html.")
 @click.option("--dump", type=PATH, metavar="DIR", help="Write numbered stages of the compile here.")

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from graphgear.reports.verifying import OutputCheck
 
 DIFFERENT = 1
-"""The exit code when results differ."""
+"""The exit code when results differ, or could not be compared."""
 
 
 @click.command("run")
@@ -88,7 +88,9 @@ def run_command(
 @backend_option
 @json_option
 def verify_command(original: Path, compiled: Path, sample: Path | None, seed: int, backend: str, as_json: bool) -> None:
-    """Compare every gear with the original model, and masked gears at sizes in between too. Exit 1 if one differs.
+    """Compare every gear with the original model, and masked gears at sizes in between too.
+
+    Exit 1 if a gear differs or could not be compared, or if a file is damaged.
 
     \b
     Example:
@@ -120,26 +122,33 @@ def print_verification(result: "graphgear.Verification") -> None:
     ]
     print_table("Against the original", ["gear", "output", "largest error", "tolerance", "verdict", ""], rows)
     print_table("Never reached by these inputs, so not verified", ["branch"], [[name] for name in result.unreached])
-    failed = {check.gear for check in result.outputs if check.verdict == "differs"}
-    total = len({check.gear for check in result.outputs} - {result.fallback}) - len(result.untried)
     if result.changed_files:
         say(f"DAMAGED: {', '.join(result.changed_files)} changed after the compile. Copy or compile the bundle again.")
+    if failed := {check.gear for check in result.outputs if check.verdict == "differs"}:
+        say(f"MISMATCH in {_some_gears(result, failed)}")
     if result.untried:
-        say(
-            f"NOT VERIFIED: {counted(len(result.untried), 'gear')}, as each request needs more than the largest gear "
-            "of an inner size. Give a --sample that fits."
-        )
-        if not total:
-            return
-    gears, verdicts = counted(total, "gear"), [check.verdict for check in result.shapes if check.verdict != "skipped"]
+        say(f"NOT VERIFIED: no answer was compared in {_some_gears(result, set(result.untried))}")
+    if result.passed:
+        say(_what_was_verified(result))
+
+
+def _gear_count(result: "graphgear.Verification") -> int:
+    return len({check.gear for check in result.outputs} - {result.fallback})
+
+
+def _some_gears(result: "graphgear.Verification", gears: set[int]) -> str:
+    count = len(gears - {result.fallback})
+    parts = [f"{count} of {counted(_gear_count(result), 'gear')}"] if count else []
+    return " and ".join([*parts, "the fallback"] if result.fallback in gears else parts)
+
+
+def _what_was_verified(result: "graphgear.Verification") -> str:
+    total, verdicts = _gear_count(result), [check.verdict for check in result.shapes if check.verdict != "skipped"]
+    fallback = "" if result.fallback is None else " and the fallback"
     sizes = f" at {counted(len(verdicts), 'size')}" if len(verdicts) > total else ""
     refusals = f", of which both models refuse {verdicts.count('refused'):,}" if "refused" in verdicts else ""
-    if failed:
-        in_gears = [f"{len(failed - {result.fallback})} of {gears}"] if failed != {result.fallback} else []
-        say(f"MISMATCH in {' and '.join([*in_gears, 'the fallback'] if result.fallback in failed else in_gears)}")
-    elif not result.changed_files:
-        has_run = any(check.gear == result.fallback and check.verdict == "same" for check in result.shapes)
-        say(f"Verified {gears}{' and the fallback' if has_run else ''}{sizes}{refusals}")
+    but = ", except for the branches above" if result.unreached else ""
+    return f"Verified {counted(total, 'gear')}{fallback}{sizes}{refusals}{but}"
 
 
 def _worst_of_each_group(checks: "list[OutputCheck]") -> "Iterator[tuple[str, OutputCheck]]":

@@ -82,7 +82,8 @@ class SideBySide:
 
     def _with_fixed_inputs(self, feeds: Feeds, trial: Trial) -> dict[str, Any]:
         """The pins, and the switches that choose the gear."""
-        switches = self._plan.gears[trial.gear % len(self._plan.gears)].switches  # The fallback takes any.
+        gear = self._plan.gears[trial.gear % len(self._plan.gears)]  # The fallback takes any gear's.
+        switches = trial.switches or gear.switches
         return {**feeds, **self._pins, **{name: np.full_like(feeds[name], value) for name, value in switches.items()}}
 
     def _fits(self, feeds: Feeds) -> bool:

@@ -2,12 +2,14 @@
 
 import random
 from collections.abc import Iterator, Mapping
-from itertools import product, takewhile
-from typing import NamedTuple
+from itertools import count, product, takewhile
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from graphgear.errors import NoGearError
 from graphgear.plan.formulas import is_met, number_of
-from graphgear.plan.routes import Route, cheapest_first, sizes_by_place
+from graphgear.plan.routes import Place, Route, cheapest_first, sizes_by_place
 from graphgear.plan.schema import Masking, Plan, gear_shapes
 from graphgear.runtime.routing import Padded, Router
 
@@ -25,6 +27,8 @@ class Trial(NamedTuple):
     shapes: Shapes
     is_served: bool = True
     """By what the plan says."""
+    switches: Mapping[str, int] | None = None
+    """If they are not its gear's."""
 
     @property
     def is_empty(self) -> bool:
@@ -32,10 +36,10 @@ class Trial(NamedTuple):
         return any(0 in shape for shape in self.shapes.values())
 
 
-def choose_trials(plan: Plan, seed: int) -> list[Trial]:
+def choose_trials(plan: Plan, seed: int, sample: Mapping[str, Any]) -> list[Trial]:
     if plan.masking is None:
         own = [Trial(index, gear_shapes(gear)) for index, gear in enumerate(plan.gears)]
-        return own + _for_fallback(plan) if plan.fallback else own
+        return own + _for_fallback(plan, sample) if can_reach_fallback(plan) else own
     chooser, trials = _Chooser(plan, plan.masking, seed), {}
     for route in chooser.router.table.routes:
         for trial in chooser.for_gear(route):
@@ -43,19 +47,49 @@ def choose_trials(plan: Plan, seed: int) -> list[Trial]:
     return sorted(trials.values(), key=lambda trial: trial.gear)
 
 
-def _for_fallback(plan: Plan) -> list[Trial]:
-    """Shapes that no gear has: the smallest gear, with one dimension longer by 1 or doubled."""
+def can_reach_fallback(plan: Plan) -> bool:
+    """Whether there is one, and the model takes some request that no gear does."""
+    return plan.fallback is not None and (bool(_free_places(plan)) or _other_switches(plan) is not None)
+
+
+def _for_fallback(plan: Plan, sample: Mapping[str, Any]) -> list[Trial]:
+    """The smallest gear with one dimension or all longer, with the sample's shapes, and with other switches."""
     gears = [gear_shapes(gear) for gear in plan.gears]
-    smallest, trials = gears[cheapest_first(gears)[0]], []
-    for dimension in plan.dimensions:
-        name, axis = dimension.places[0]
-        for size in dict.fromkeys([smallest[name][axis] + 1, max(smallest[name][axis], 1) * 2]):
-            shapes = {
-                name: tuple(size if (name, axis) in dimension.places else old for axis, old in enumerate(shape))
-                for name, shape in smallest.items()
-            }
-            trials += [] if shapes in gears else [Trial(len(gears), shapes)]
-    return trials
+    smallest, rows = gears[cheapest_first(gears)[0]], []
+    sizes = sizes_by_place(smallest)
+    for places in filter(None, [*(dimension.places for dimension in plan.dimensions), _free_places(plan)]):
+        longer = _resized(smallest, {place: sizes[place] + 1 for place in places})
+        multiples = (_resized(smallest, {place: max(sizes[place], 1) * n for place in places}) for n in count(2))
+        rows += [longer, next(row for row in multiples if row not in gears)]
+    rows.append(smallest | {name: np.shape(sample[name]) for name in smallest if name in sample})
+    trials = [Trial(len(gears), row) for at, row in enumerate(rows) if row not in [*gears, *rows[:at]]]
+    switches = _other_switches(plan)
+    return trials if switches is None else [*trials, Trial(len(gears), smallest, switches=switches)]
+
+
+def _free_places(plan: Plan) -> list[Place]:
+    """The axes on which the fallback takes any size."""
+    shapes = {name: buffer.shape for name, buffer in plan.fallback.inputs.items()} if plan.fallback else {}
+    places = sizes_by_place(gear_shapes(plan.gears[0]))
+    return [(name, axis) for name, axis in places if (shape := shapes.get(name)) is None or shape[axis] is None]
+
+
+def _resized(shapes: Shapes, sizes: Mapping[Place, int]) -> Shapes:
+    return {
+        name: tuple(sizes.get((name, axis), size) for axis, size in enumerate(shape)) for name, shape in shapes.items()
+    }
+
+
+def _other_switches(plan: Plan) -> dict[str, int] | None:
+    """A setting that no gear has, if changing one switch makes one."""
+    settings = [gear.switches for gear in plan.gears]
+    booleans = {port.name for port in plan.inputs if port.dtype == "bool"}
+    for setting in settings:
+        for name, value in setting.items():
+            other = setting | {name: 1 - value if name in booleans else value + 1}
+            if other not in settings:
+                return other
+    return None
 
 
 class _Chooser:

@@ -30,10 +30,11 @@ from graphgear.probing.probes import Probes
 from graphgear.probing.reference import Run, random_outputs, run_as_written, run_program
 from graphgear.reports.compiled_runs import CompiledRuns
 from graphgear.reports.side_by_side import Finding, SideBySide
-from graphgear.reports.trials import Trial, choose_trials
+from graphgear.reports.trials import Trial, can_reach_fallback, choose_trials
 
-_NEVER_RUN = "it was not run: each size that was tried is refused, or goes to another gear"
-_TOO_LARGE = "it was not run: each request needs more than the largest gear of an inner size"
+_NEVER_RUN = "each size that was tried is refused, or goes to another gear. Leave this gear out."
+_TOO_LARGE = "each request needs more than the largest gear of an inner size. Give a --sample that fits."
+_ONLY_GEARS = "the original ran on no request that misses the gears. Give a --sample whose shapes no gear has."
 
 
 @dataclass(frozen=True)
@@ -42,9 +43,9 @@ class OutputCheck:
 
     gear: int
     output: str
-    verdict: Literal["same", "random", "differs"]
+    verdict: Literal["same", "random", "differs", "untried"]
     largest_error: float | None
-    """None if it is not a finite number, or if the output is random."""
+    """None if it is not a finite number, or if no numbers were compared."""
     tolerance: float | None
     note: str
 
@@ -64,14 +65,15 @@ class ShapeCheck:
 @dataclass(frozen=True)
 class Verification:
     passed: bool
+    """Whether each output of each gear was compared, and none differs."""
     outputs: list[OutputCheck]
     unreached: list[str]
     """The branches and loop bodies that no request ran."""
     shapes: list[ShapeCheck] = field(default_factory=list)
     untried: list[int] = field(default_factory=list)
-    """The gears on which no request could be tried, as each was past the largest gear of an inner size."""
+    """The gears on which no answer could be compared. The notes of their outputs say why."""
     changed_files: list[str] = field(default_factory=list)
-    """The files of a bundle that do not have the checksums with which they were written."""
+    """The files of a bundle that do not have the checksums with which they were written. Then nothing is run."""
     fallback: int | None = None
     """The number that stands for the dynamic fallback among the gears of `outputs`, if there is one."""
 
@@ -91,14 +93,16 @@ def verify(
     Masked gears are also run at sizes below their own, where they must refuse what the original refuses.
     """
     plan, program = read_plan(Path(compiled).expanduser()), load(original)
+    if changed := changed_files(Path(compiled).expanduser(), plan):
+        return Verification(False, [], [], changed_files=changed)
     reference = _reference(original, program, plan, sample)
     gears = CompiledRuns(Path(compiled).expanduser(), backend)
     probes = Probes(program.main, {name: v for name, v in (sample or {}).items() if name not in plan.pins}, seed)
     tracer, random_names = Interpreter(program), random_outputs(program.main)
-    both, trials = SideBySide(plan, reference, gears.run, probes, random_names), choose_trials(plan, seed)
+    both, trials = SideBySide(plan, reference, gears.run, probes, random_names), choose_trials(plan, seed, sample or {})
     outputs: list[OutputCheck] = []
     shapes: list[ShapeCheck] = []
-    fallback = len(plan.gears) if plan.fallback else None
+    fallback = len(plan.gears) if can_reach_fallback(plan) else None
     for gear in range(len(plan.gears) if fallback is None else fallback + 1):
         findings = []
         for trial in (trial for trial in trials if trial.gear == gear):
@@ -112,10 +116,9 @@ def verify(
             findings.append((trial, finding._replace(answered=[])))
             shapes.append(_shape_check(trial, finding))
         outputs += _output_checks(plan, gear, findings, random_names)
-    untried = sorted({check.gear for check in outputs if check.note == _TOO_LARGE})
-    changed = changed_files(Path(compiled).expanduser(), plan)
-    passed = not changed and all(check.verdict != "differs" for check in outputs)
-    return Verification(passed, outputs, _unreached(program, plan, tracer), shapes, untried, changed, fallback)
+    untried = sorted({check.gear for check in outputs if check.verdict == "untried"})
+    passed = all(check.verdict in ("same", "random") for check in outputs)
+    return Verification(passed, outputs, _unreached(program, plan, tracer), shapes, untried, [], fallback)
 
 
 def _reference(
@@ -161,7 +164,7 @@ def _output_checks(
 ) -> list[OutputCheck]:
     compared = [(trial, by_output) for trial, finding in findings for by_output in finding.differences]
     if not compared and any(finding.is_too_large for _, finding in findings):
-        return [OutputCheck(gear, port.name, "same", None, None, _TOO_LARGE) for port in plan.outputs]
+        return [OutputCheck(gear, port.name, "untried", None, None, _TOO_LARGE) for port in plan.outputs]
     if not compared:
         for trial, finding in findings:
             if trial.is_served and gear < len(plan.gears):
@@ -169,7 +172,8 @@ def _output_checks(
                     f"the original model refuses the inputs at {show_shapes(trial.shapes)}: {finding.refusal}",
                     fix="Give inputs that it runs on with --sample.",
                 )
-        return [OutputCheck(gear, port.name, "same", None, None, _NEVER_RUN) for port in plan.outputs]
+        note = _NEVER_RUN if gear < len(plan.gears) else _ONLY_GEARS
+        return [OutputCheck(gear, port.name, "untried", None, None, note) for port in plan.outputs]
     checks = []
     for port in plan.outputs:
         trial, by_output = max(compared, key=lambda pair: pair[1][port.name].severity)
