@@ -19,8 +19,8 @@ LOOKUP = "g (int64[n] ids) => (float[n,64] y) { rows = Gather(table, ids) y = Ma
 FEEDS = {"ids": np.array([3, 1])}
 
 
-def lookup():
-    return parse(LOOKUP, table=noise(4000, 64), w=noise(64, 64))
+def lookup(seed=0):
+    return parse(LOOKUP, table=noise(4000, 64, seed=seed), w=noise(64, 64))
 
 
 def in_hub_cache(folder, hub):
@@ -95,6 +95,61 @@ def test_verify_finds_a_change_in_weights_that_no_request_reads(cli):
         file.seek(500_000)
         file.write(b"\0\0")
     assert "DAMAGED: weights.bin" in cli("verify", "m.onnx", "out", code=1).out
+
+
+@pytest.fixture
+def two_compiles(tmp_path):
+    """Bundles whose files have the same names and sizes, and all differ."""
+    for name, seed in (("old", 0), ("new", 1)):
+        text = "g (float[n,512] x) => (float[n,512] y) { p = MatMul(x, w) y = Add(p, b) }"
+        model = parse(text, w=noise(512, 512, seed=seed), b=noise(1, seed=seed))
+        graphgear.compile(model, dims={"n": [1, 2]}).save(tmp_path / name)
+    return tmp_path / "old", tmp_path / "new"
+
+
+@pytest.mark.parametrize("name", ["weights.bin", "block-001.onnx", "joined-0.pb", "plan.json"])
+def test_a_file_of_another_compile_is_refused_by_all_that_read_it(two_compiles, tmp_path, name):
+    old, new = two_compiles
+    shutil.copy(new / name, old / name)
+    for read in (graphgear.Session, lambda bundle: graphgear.export(bundle, tmp_path / "exported")):
+        with pytest.raises(graphgear.BundleError, match="from another compile"):
+            read(old)
+
+
+def test_a_block_that_is_overwritten_before_it_is_loaded_is_refused(two_compiles):
+    old, new = two_compiles
+    session = graphgear.Session(old)
+    for file in new.iterdir():
+        if file.name != "weights.bin":
+            shutil.copy2(file, old)
+    with pytest.raises(graphgear.BundleError, match="was replaced"):
+        session.run(None, {"x": noise(1, 512)})
+
+
+def test_a_warm_session_outlives_recompiles_but_not_a_copy_into_its_weights(tmp_path):
+    old, new = (graphgear.compile(lookup(seed), dims={"n": 2}) for seed in (0, 1))
+    new.save(tmp_path / "new")
+    sessions = {}
+    for name in ("recompiled", "overwritten"):
+        old.save(tmp_path / name)
+        os.utime(tmp_path / name / "weights.bin", (0, 0))  # The clock may not tick before the copy.
+        sessions[name] = graphgear.Session(tmp_path / name)
+        sessions[name].warm_up()
+    for _ in range(3):
+        new.save(tmp_path / "recompiled")
+        assert_same(sessions["recompiled"].run(None, FEEDS), run(lookup(), FEEDS), 1e-4)
+    shutil.copy(tmp_path / "new/weights.bin", tmp_path / "overwritten")
+    with pytest.raises(graphgear.BundleError, match="was replaced"):
+        sessions["overwritten"].run(None, FEEDS)
+
+
+def test_a_retrained_model_does_not_take_over_the_data_file_of_a_large_one(tmp_path, monkeypatch):
+    monkeypatch.setattr("graphgear.onnx_io.writer._MAX_PROTOBUF_BYTES", 100_000)
+    graphgear.compile(lookup(), dims={"n": [2, 3]}).save(tmp_path / "out.onnx")
+    shutil.copy(tmp_path / "out.onnx", tmp_path / "earlier.onnx")
+    graphgear.compile(lookup(1), dims={"n": [2, 3]}).save(tmp_path / "out.onnx")
+    for name, seed in (("earlier.onnx", 0), ("out.onnx", 1)):
+        assert_same(graphgear.Session(tmp_path / name).run(None, FEEDS), run(lookup(seed), FEEDS), 1e-4)
 
 
 def test_verify_runs_the_fallback(cli):

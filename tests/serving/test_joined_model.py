@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 import onnxruntime as ort
 import pytest
-from support.models import assert_same, noise, operators, parse, run
+from support.models import assert_same, forget_checksums, noise, operators, parse, run
 
 import graphgear
 
@@ -102,6 +102,7 @@ def test_a_branch_gets_the_rewrites_that_its_block_would(tmp_path):
 
 def test_a_bundle_without_one_runs_block_by_block(bundle):
     (bundle / "joined-0.pb").unlink()
+    forget_checksums(bundle)
     change_plan(bundle, lambda plan: plan.update(blocks_nest=bool(plan.pop("joined"))))
     assert_serves(graphgear.Session(bundle))
 
@@ -115,6 +116,7 @@ def test_one_that_does_not_load_is_reported_and_the_blocks_serve(bundle):
     model = onnx.ModelProto.FromString((bundle / "joined-0.pb").read_bytes())
     model.graph.node[0].op_type = "NoSuchOperator"
     (bundle / "joined-0.pb").write_bytes(model.SerializeToString())
+    forget_checksums(bundle)
     with pytest.warns(graphgear.GraphgearWarning, match="takes more memory.*NoSuchOperator"):
         assert_serves(graphgear.Session(bundle))
 

@@ -1,6 +1,5 @@
 """Writing encoded graphs to files, with their weights streamed from wherever they lie."""
 
-import hashlib
 import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping
@@ -122,15 +121,22 @@ def write_model(path: Path, fields: bytes, graph: EncodedGraph, keep: Iterable[P
     written = 0
     with staged(path, keep=keep) as draft:
         if size_of(pieces) > _MAX_PROTOBUF_BYTES:
-            # Named after its layout, so that an earlier model at this path is whole until the moment it is replaced.
-            layout = repr([(name, tensor.nbytes) for name, tensor in graph.initializers.items()])
-            weights = WeightFile(f"{path.name}.{hashlib.sha256(graph.fields + layout.encode()).hexdigest()[:8]}.data")
+            weights = WeightFile(_data_file_name(path, graph))
             written += write_pieces(draft, model_pieces(fields, graph, weights))
             with staged(path.with_name(weights.name), keep=keep) as data_draft:
                 written += write_pieces(data_draft, weights.pieces)
         else:
             written += write_pieces(draft, pieces)
     return written
+
+
+def _data_file_name(path: Path, graph: EncodedGraph) -> str:
+    """After its content, so that no model finds another's weights, and an earlier one is whole until it is replaced."""
+    weights, checksum = WeightFile(""), new_checksum()
+    weights.initializers(graph.initializers)
+    for chunk in _chunks(weights.pieces):
+        checksum.update(chunk)
+    return f"{path.name}.{checksum.hexdigest()}.data"
 
 
 def interface_names(graph: Graph) -> list[str]:

@@ -79,10 +79,21 @@ def damaged(path: Path | bytes, fault: str) -> BundleError:
 
 
 def changed_files(folder: Path, plan: Plan) -> list[str]:
-    """Those whose checksums are not the plan's. It reads all the weights."""
-    files = {name: file_beside(folder / PLAN_FILE, name) for name in plan.checksums}
-    found = {name: checksum_of(file) for name, file in files.items() if file is not None and file.is_file()}
-    return [name for name, checksum in plan.checksums.items() if found.get(name) != checksum]
+    """Those whose checksums are not the plan's. It reads all the weights, a piece at a time."""
+    return [name for name, checksum in plan.checksums.items() if _checksum_in(folder, name) != checksum]
+
+
+def require_intact(folder: Path, plan: Plan) -> None:
+    if changed := changed_files(folder, plan):
+        raise damaged(folder, f"{changed[0]} is missing, has changed, or is from another compile than {PLAN_FILE}")
+
+
+def _checksum_in(folder: Path, name: str) -> str | None:
+    file = file_beside(folder / PLAN_FILE, name)
+    try:
+        return checksum_of(file) if file is not None and file.is_file() else None
+    except OSError:
+        return None
 
 
 def plan_text(path: Path | bytes) -> bytes | None:

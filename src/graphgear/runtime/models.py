@@ -56,7 +56,7 @@ class LoadedModels:
         try:
             return self.backend.load(model)
         finally:
-            self._files.require_unchanged()
+            self._files.require_unchanged(model.source)
 
     def _make_room_for(self, model: ModelFile) -> None:
         """Light models stay: they take little, and a seeded random operator keeps its state in one."""

@@ -1,5 +1,6 @@
 """From a compiled model's files to a function for each gear, for a bundle and for one file."""
 
+from functools import partial
 from typing import Any, Protocol
 
 from graphgear.base.wording import one_line
@@ -51,7 +52,14 @@ class _Bundle:
             trampoline = Trampoline(code, files, blocks, max_trips)
             return lambda feeds, options: trampoline([feeds.get(name) for name in names], options)
 
-        self.gears = [opened(gear.code) for gear in (*plan.gears, plan.fallback) if gear and gear.code]
+        def checked(run: RunGear, feeds: dict[str, Any], options: Any) -> list[Any]:
+            results = run(feeds, options)
+            files.require_weights_not_overwritten()
+            return results
+
+        self.gears: list[RunGear] = [
+            partial(checked, opened(gear.code)) for gear in (*plan.gears, plan.fallback) if gear and gear.code
+        ]
 
     def load_all(self) -> None:
         for index in range(len(self._plan.blocks)):

@@ -96,6 +96,7 @@ class Session:
     def close(self) -> None:
         """Free the loaded models and their threads. Dropping the session and its states does the same."""
         self._models.close()
+        self._files.close()
 
     def warm_up(self) -> None:
         """Load every block now, and not when a request first needs it."""
@@ -144,7 +145,7 @@ class Session:
         folder = self._files.folder
         models = [folder / block.file for block in self._plan.blocks[:1]] if folder else [self._files.source]
         metadata = read_metadata(models[0]) if models else ModelMetadata()
-        self._files.require_unchanged()
+        self._files.require_unchanged(*models)
         metadata.custom_metadata_map.pop(METADATA_KEY, None)
         metadata.graph_name = self._plan.report.name
         return metadata

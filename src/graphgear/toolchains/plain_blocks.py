@@ -13,7 +13,7 @@ from graphgear.core.naming import NamePool
 from graphgear.errors import LimitError, UsageError
 from graphgear.files.checksums import checksum_of
 from graphgear.plan.data import to_array
-from graphgear.plan.reading import damaged, read_plan
+from graphgear.plan.reading import damaged, read_plan, require_intact
 from graphgear.plan.schema import PLAN_FILE, WEIGHTS_FILE, Block, Data, Plan
 
 _ALIGNMENT = 64
@@ -23,6 +23,7 @@ def read_bundle(bundle: Path) -> Plan:
     plan = read_plan(bundle)
     if not bundle.is_dir():
         raise UsageError(f"{bundle} is one file, and has no blocks", fix="Compile to a bundle, such as -o model.gears.")
+    require_intact(bundle, plan)
     return plan
 
 
