@@ -64,7 +64,7 @@ class LimitError(GraphgearError):
 
 
 class PaddingError(GraphgearError):
-    """Padding a request would change the model's results."""
+    """Plain padding is not proved right and masks cannot take its place, or an output cannot be cut back."""
 
 
 class MaskError(GraphgearError):

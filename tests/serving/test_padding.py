@@ -1,4 +1,6 @@
+import html
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -7,6 +9,7 @@ from support.models import assert_same, noise, parse, run, saved, session, unopt
 import graphgear
 from benchmarks.corpus import MODELS
 
+STORED = Path(__file__).parents[1] / "trust"
 POOLED = """g (int64[B,L] ids, int64[B,L] mask) => (float[B,L,4] each, float[B,4] pooled) {
     each = Gather(table, ids)
     m = Cast<to=1>(mask)
@@ -33,8 +36,8 @@ def both(tmp_path, model, **options):
     return session(tmp_path / "out.onnx"), graphgear.Session(tmp_path / "out", unoptimised())
 
 
-def verdicts(bundle):
-    return {axis["name"]: axis for axis in json.loads((bundle / "plan.json").read_text())["padding"]["axes"]}
+def plan_of(bundle):
+    return json.loads((bundle / "plan.json").read_text())
 
 
 def test_both_outputs_pad_and_slice_back(tmp_path):
@@ -46,10 +49,8 @@ def test_both_outputs_pad_and_slice_back(tmp_path):
             compiled.run(None, sentence(1, 17))
         with pytest.raises(Exception, match="no gear takes"):
             compiled.run(None, sentence(1, 5) | {"mask": sentence(1, 4)["mask"]})
-    assert {name: (a["verdict"], a["splits"]) for name, a in verdicts(tmp_path / "out").items()} == {
-        "B": ("passed", True),
-        "L": ("passed", False),
-    }
+    axes = plan_of(tmp_path / "out")["padding"]["axes"]
+    assert [(axis["name"], axis["proved"], axis["splits"]) for axis in axes] == [("B", True, True), ("L", True, False)]
 
 
 def test_the_cheapest_gear_that_fits_is_taken(tmp_path):
@@ -78,47 +79,74 @@ def test_an_output_that_shrinks_by_a_stride_is_cut_by_its_rule(tmp_path):
             compiled.run(None, {"x": noise(1, 1, 2)})
 
 
-def test_wrong_padding_is_refused_with_the_axis_output_error_and_node(cli, tmp_path):
-    arguments = ["compile", saved(parse(CENTRED, **CONSTANTS), "m.onnx"), "-o", "out", "--on-miss", "pad"]
-    arguments += ["--dim", "B=1,2", "--dim", "L=4,8"]
-    error = cli(*arguments, code=2).err
-    for part in ('axis "L"', 'output "y" by up to', 'node ReduceMean "average"', "--pad-anyway"):
-        assert part in error
-    assert not (tmp_path / "out").exists()
-    assert "padded although the test failed" in cli(*arguments, "--pad-anyway").err
-    assert [axis["verdict"] for axis in verdicts(tmp_path / "out").values()] == ["passed", "failed"]
+def test_masks_take_the_place_of_padding_that_has_no_proof_and_every_report_says_so(cli, tmp_path):
+    model = parse(CENTRED, **CONSTANTS)
+    arguments = ["compile", saved(model, "m.onnx"), "--on-miss", "pad", "--dim", "B=1,2", "--dim", "L=4,8"]
+    reason = 'the padding reaches ReduceMean "average"'
+    for name in ("out", "out.onnx"):
+        said = cli(*arguments, "-o", name, "--pad-value", "x=9", "--report", "page.html", "--verify")
+        assert f"L: masks are used, as {reason}" in said.out
+        assert "warning" not in said.err
+        assert reason in cli("inspect", name).out
+        assert reason in html.unescape((tmp_path / "page.html").read_text())
+        assert_same(graphgear.Session(name).run(None, {"x": noise(5, 3)}), run(model, {"x": noise(5, 3)}), 1e-5)
 
 
-def test_an_axis_with_no_size_between_its_gears_is_tested_if_another_axis_can_force_it_up():
-    """A request of [1, 6] would go to the gear [2, 8], whose second row changes the mean."""
+def test_only_pad_anyway_pads_without_a_proof(cli, tmp_path):
+    model, x = parse(CENTRED, **CONSTANTS), noise(2, 3)
+    flags = ["--on-miss", "pad", "--dim", "B=1,2", "--dim", "L=4,8", "--pad-anyway"]
+    assert '"L" is padded without a proof' in cli("compile", saved(model, "m.onnx"), "-o", "out", *flags).err
+    assert [axis["verdict"] for axis in plan_of(tmp_path / "out")["padding"]["axes"]] == ["passed", "failed"]
+    (padded,) = run(model, {"x": np.pad(x, [(0, 0), (0, 1)])})
+    assert_same(graphgear.Session("out").run(None, {"x": x}), [padded[:, :3]], 1e-5)
+
+
+def test_an_axis_with_no_size_between_its_gears_needs_a_proof_only_if_another_axis_can_force_it_up(tmp_path):
+    """A request of [1, 6] goes to the gear [2, 8] if there is no [1, 8], and a second row changes the mean."""
     model = parse("g (float[B,L] x) => (float[B,L] y) { m = ReduceMean(x, first) y = Sub(x, m) }", first=[0])
-    with pytest.raises(graphgear.PaddingError, match='axis "B" from 1 to 2'):
-        graphgear.compile(model, [{"x": [1, 4]}, {"x": [2, 8]}], on_miss="pad")
+    for gears, policy in (([[1, 4], [2, 8]], "mask"), ([[1, 4], [1, 8], [2, 8]], "pad")):
+        for compiled in both(tmp_path, model, gears=[{"x": gear} for gear in gears]):
+            assert_same(compiled.run(None, {"x": noise(1, 6)}), run(model, {"x": noise(1, 6)}), 1e-5)
+        assert plan_of(tmp_path / "out")["on_miss"] == policy
 
 
-def test_a_pad_value_can_make_padding_right(cli, tmp_path):
+@pytest.mark.parametrize(("flags", "policy"), [([], "mask"), (["--pad-value", "x=-inf"], "pad")])
+def test_a_pad_value_can_make_masks_needless(cli, tmp_path, flags, policy):
     model = parse("g (float[1,L] x) => (float[1,1] y) { y = ReduceMax(x, second) }", **CONSTANTS)
     feeds = {"x": -1 - abs(noise(1, 3))}
-    np.savez("sample.npz", **feeds)
-    arguments = ["compile", saved(model, "m.onnx"), "--dim", "L=4,8", "--on-miss", "pad", "--sample", "sample.npz"]
-    cli(*arguments, "-o", "out", code=2)
     for name in ("out", "out.onnx"):
-        cli(*arguments, "-o", name, "--pad-value", "x=-inf")
+        cli("compile", saved(model, "m.onnx"), "-o", name, "--dim", "L=4,8", "--on-miss", "pad", *flags)
         assert_same(graphgear.Session(name).run(None, feeds), run(model, feeds))
+    assert plan_of(tmp_path / "out")["on_miss"] == policy
 
 
-@pytest.mark.parametrize(
-    ("body", "reason"),
-    [
-        ("r = RandomUniformLike(x) y = Add(x, r)", "is random"),
-        ("y = Reshape(x, last)", 'axis "L"'),
-        ("m = Softmax<axis=0>(x) y = Mul(m, tiny)", 'axis "B"'),
-    ],
-)
-def test_padding_that_cannot_be_shown_right_is_refused(body, reason):
-    model = parse(f"g (float[B,L] x) => (float[] y) {{ {body} }}", tiny=np.float32(1e-9), **CONSTANTS)
-    with pytest.raises(graphgear.PaddingError, match=reason):
-        graphgear.compile(model, dims={"B": 2 if "L" in reason else [2, 4], "L": [4, 8]}, on_miss="pad")
+def test_verify_checks_a_proof_between_the_gears(tmp_path):
+    model = parse("g (float[B,L] x) => (float[B,1] y) { y = ReduceSum(x, second) }", **CONSTANTS)
+    graphgear.compile(model, dims={"B": 3, "L": 4}, on_miss="pad").save(tmp_path / "out")
+    result = graphgear.verify(model, tmp_path / "out")
+    assert result.passed
+    assert {check.shapes["x"] for check in result.shapes} == {(3, 4), (2, 4), (1, 4), (3, 3), (3, 1), (2, 3), (1, 1)}
+    plan = plan_of(tmp_path / "out")
+    plan["padding"]["values"] = {"x": 1}
+    (tmp_path / "out" / "plan.json").write_text(json.dumps(plan))
+    assert "at x=[" in graphgear.verify(model, tmp_path / "out").outputs[0].note
+
+
+@pytest.mark.parametrize("name", ["bundle", "one-file.onnx"])
+@pytest.mark.parametrize(("folder", "axis"), [("format-1", "rows"), ("format-2/tested-padding", "length")])
+def test_stored_padding_that_passed_a_test_still_verifies_and_reports(cli, tmp_path, folder, axis, name):
+    stored = str(STORED / folder / name)
+    cli("verify", str(STORED / folder / "model.onnxtxt"), stored)
+    assert [axis, "passed"] in [line.split()[:2] for line in cli("inspect", stored).out.splitlines()]
+    cli("report", stored, "-o", "page.html")
+    assert "with a largest error of 0" in (tmp_path / "page.html").read_text()
+
+
+@pytest.mark.parametrize("name", ["bundle", "one-file.onnx"])
+def test_stored_padding_that_passed_a_test_still_serves(name):
+    feeds = {"signal": np.float32([[1, -3, 2], [0, 1, 0]]), "before": np.float32([[4], [4]])}
+    power, peak = graphgear.Session(STORED / "format-2" / "tested-padding" / name).run(None, feeds)
+    assert (power.tolist(), peak.tolist()) == ([[1, 9, 4], [0, 1, 0]], [[9], [4]])
 
 
 def test_the_dynamic_fallback_shares_the_weights(tmp_path):
@@ -131,26 +159,13 @@ def test_the_dynamic_fallback_shares_the_weights(tmp_path):
 
 
 @pytest.mark.public
-def test_minilm_pads_its_length_and_magika_its_batch(public, tmp_path):
+@pytest.mark.parametrize(("name", "policy"), [("minilm", "mask"), ("magika", "pad")])
+def test_minilm_needs_masks_for_its_length_and_magika_none_for_its_batch(public, tmp_path, name, policy):
     tokens = {"input_ids": np.arange(2000, 2021)[None], "attention_mask": np.ones((1, 21), np.int64)}
-    requests = {
+    feeds = {
         "minilm": tokens | {"token_type_ids": np.zeros((1, 21), np.int64)},
         "magika": {"bytes": np.random.default_rng(0).integers(0, 257, (5, 2048), np.int32)},
-    }
-    for name, feeds in requests.items():
-        graphgear.compile(public(name), MODELS[name].gears[:4:2], on_miss="pad").save(tmp_path / name)
-        assert_same(graphgear.Session(tmp_path / name).run(None, feeds), run(public(name), feeds), 1e-4)
-
-
-@pytest.mark.public
-@pytest.mark.parametrize(
-    ("name", "gears", "message"),
-    [
-        ("minilm_int8", MODELS["minilm"].gears[1:3], '"sequence_length".*"last_hidden_state".*DynamicQuantizeLinear'),
-        ("ocr_detect", [{"x": (1, 3, 96, 96)}, {"x": (1, 3, 64, 64)}], "DynamicDimension"),
-        ("ocr_recognise", [{"x": (1, 3, 48, 160)}, {"x": (1, 3, 48, 80)}], "DynamicDimension.1.*Conv"),
-    ],
-)
-def test_int8_minilm_and_the_ocr_sizes_are_refused(public, name, gears, message):
-    with pytest.raises(graphgear.PaddingError, match=message):
-        graphgear.compile(public(name), gears, on_miss="pad")
+    }[name]
+    graphgear.compile(public(name), MODELS[name].gears[:4:2], on_miss="pad").save(tmp_path / name)
+    assert plan_of(tmp_path / name)["on_miss"] == policy
+    assert_same(graphgear.Session(tmp_path / name).run(None, feeds), run(public(name), feeds), 1e-4)

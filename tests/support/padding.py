@@ -9,16 +9,20 @@ from support.models import assert_same, session, unoptimised
 
 class Padded:
     def __init__(self, folder, model, **options):
-        with warnings.catch_warnings(action="ignore", category=graphgear.GraphgearWarning):
+        with warnings.catch_warnings():
+            if options.get("pad_anyway"):
+                warnings.filterwarnings("ignore", ".*padded without a proof", graphgear.GraphgearWarning)
             graphgear.compile(model, on_miss="pad", **options).save(folder / "out")
         self.plan = json.loads((folder / "out" / "plan.json").read_text())
-        self.axes = {axis["name"]: axis for axis in self.plan["padding"]["axes"]}
+        self.axes = {axis["name"]: axis for axis in self.plan.get("padding", {}).get("axes", [])}
+        self.why_masked = self.plan["report"].get("why_masked", {})
         self.session = graphgear.Session(folder / "out", unoptimised())
         self.original = session(model)
 
     @property
-    def verdicts(self):
-        return {name: "proved" if axis.get("proved") else axis["verdict"] for name, axis in self.axes.items()}
+    def proved(self):
+        """The axes that are padded plainly, with a proof."""
+        return [name for name, axis in self.axes.items() if axis.get("proved")]
 
     @property
     def splitting(self):

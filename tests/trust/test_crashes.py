@@ -69,7 +69,7 @@ def test_the_interpreter_names_the_node_that_crashed():
 
 
 @pytest.mark.dynamic("Slice")
-def test_the_padding_test_and_verify_go_on_after_the_original_crashes(tmp_path):
+def test_verify_goes_on_after_the_original_crashes(tmp_path):
     # Data decides the length, so only a real run meets the empty sequence: on every request but the positive one.
     text = """g (float[2,B,3] x) => (float[2,B,3] z) {
         least = ReduceMin<keepdims=0>(x)  is_positive = GreaterOrEqual(least, zero)
@@ -113,11 +113,15 @@ def test_threads_get_their_own_answers_while_others_crash():
         list(pool.map(job, range(12)))
 
 
-def test_the_padding_test_leaves_no_files(tmp_path, monkeypatch):
-    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-    graphgear.compile(elu(), dims={"N": [2, 4]}, on_miss="pad")
+def test_verify_leaves_no_file_of_an_original_that_it_has_cut(tmp_path, monkeypatch):
+    model = parse("g (float[N] x) => (float[N] y) { r = Relu(x)  y = Neg(r) }")
+    graphgear.compile(model, dims={"N": 2}, outputs=["r"]).save(tmp_path / "out")
+    scratch = tmp_path / "scratch"
+    scratch.mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(scratch))
+    assert graphgear.verify(model, tmp_path / "out").passed
     gc.collect()
-    assert not list(tmp_path.iterdir())
+    assert not list(scratch.iterdir())
 
 
 def test_verify_takes_paths_from_the_current_folder(tmp_path, monkeypatch):

@@ -283,3 +283,18 @@ def test_each_gear_is_tried_with_the_switch_that_chooses_it(tmp_path, on_miss):
     assert graphgear.verify(model, tmp_path / "out").passed
     dividing = graphgear.verify(parse(text.format("Div")), tmp_path / "out")
     assert [check.verdict for check in dividing.outputs] == ["same", "differs"]
+
+
+@pytest.mark.parametrize("blocker", [-1e4, -1e9, -1e38])
+@pytest.mark.parametrize("blocking", ["Where(allowed, l, low)", "Add(l, bias)", "Mul(l, factor)"])
+def test_blocked_logits_do_not_blind_the_tolerance(tmp_path, blocking, blocker):
+    def model(body):
+        allowed, blocked = np.arange(20) < 5, np.float32(blocker)
+        weights = {"allowed": allowed, "low": blocked, "bias": ~allowed * blocked}
+        weights["factor"] = np.where(allowed, np.float32(1), blocked)
+        text = f"g (float[N,20] x) => (float[N,20] y) {{ t = Tanh(x)  u = Add(t, two)  {body}  y = {blocking} }}"
+        return parse(text, two=np.float32(2), off=np.float32(0.01), **weights)
+
+    graphgear.compile(model("l = Add(u, off)"), dims={"N": 4}).save(tmp_path / "out")
+    assert graphgear.verify(model("l = Add(u, off)"), tmp_path / "out").passed
+    assert not graphgear.verify(model("l = Identity(u)"), tmp_path / "out").passed

@@ -9,6 +9,8 @@ MAX_CALL_DEPTH = 500
 MAX_COUNTED_TRIPS = 1 << 24
 MAX_INTERPRETED_DEPTH = 200_000
 MAX_FOLDED_BYTES = 1 << 30
+LARGEST_SPLIT = 1 << 16
+"""A batch is analysed up to this size, so that what is learnt of it holds for a request that is served in parts."""
 MAX_TRAFFIC_DIMENSIONS = 8
 MAX_PLANNING_CELLS = 32_000_000
 """Distinct request sizes times gears."""

@@ -55,6 +55,7 @@ def _print_static(facts: StaticFacts) -> None:
 
 
 def _print_masks(masks: MaskFacts) -> None:
+    _print_section("padding", [f"{name}: masks are used, as {why}" for name, why in masks.why_masked.items()])
     _print_section("sizes", list(map(str, masks.dimensions)))
     _print_section("needs", [f"{need.condition}, for {need.node}" for need in masks.requirements])
     counts = ", ".join(f"{len(nodes):,} {operator}" for operator, nodes in masks.nodes.items())

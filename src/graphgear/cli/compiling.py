@@ -66,8 +66,8 @@ def _collecting_rarely() -> Iterator[None]:
               help="Rewrite and cut the blocks for this vendor's toolchain.")
 @click.option("--require-static", is_flag=True, help="Write nothing unless all outside the host blocks is static.")
 @click.option("--pad-value", multiple=True, metavar="NAME=VALUE", help="Pad this input with a value other than 0.")
-@click.option("--pad-anyway", is_flag=True, help="Pad even where the test shows that it changes results.")
-@click.option("--sample", type=PATH, help="A .npz file of real inputs, for the padding test and for --verify.")
+@click.option("--pad-anyway", is_flag=True, help="Pad without masks even where that is not proved right.")
+@click.option("--sample", type=PATH, help="A .npz file of real inputs, for --verify.")
 @click.option("--opset", type=int, metavar="N", help="Convert the standard operators to this opset, up or down.")
 @click.option("--fold-limit", type=click.IntRange(0), default=DEFAULT_FOLD_LIMIT, show_default=True, metavar="BYTES",
               help="The largest tensor that a fold may make.")

@@ -178,6 +178,7 @@ def _print_masks(masks: "MaskFacts") -> None:
         more = len(nodes) - _MAX_NODES_NAMED
         return ", ".join(nodes[:_MAX_NODES_NAMED]) + (f" and {more:,} more, which --json lists" if more > 0 else "")
 
+    print_table("Masks in place of plain padding", ["axis", "reason"], masks.why_masked.items())
     print_table("Sizes that are served", ["dimension"], [[dimension] for dimension in masks.dimensions])
     print_table("Requirements", ["condition", "for"], [(need.condition, need.node) for need in masks.requirements])
     rows = [(operator, len(nodes), some(nodes)) for operator, nodes in masks.nodes.items()]

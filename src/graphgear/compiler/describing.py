@@ -45,8 +45,6 @@ def describe_plan(source: Program, listed: GearList, made: MadeGears, carry: Map
             report.operators_after = count_operators(graphs)
     report.dynamic, report.branches = list(findings.dynamic.values()), list(findings.branches)
     report.warnings += findings.warnings()
-    failed = [axis for axis in padding.axes if axis.verdict == "failed"] if padding else []
-    report.warnings += [f"padded although the test failed: {axis.finding}" for axis in failed]
     if masks is not None:
         report.masked, report.inner = masked_nodes(masks.gears), inner_findings(masks.gears)
         report.dynamic = heavy_and_dynamic(masks.gears)

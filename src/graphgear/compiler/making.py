@@ -1,18 +1,19 @@
 """From the shared program to one program a gear, under each policy for a request between the gears."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from graphgear.base.limits import MAX_TOTAL_NODES
 from graphgear.compiler.gears import name_gear
 from graphgear.compiler.listing import GearList
 from graphgear.compiler.masking import Bounds, MaskCompiler
 from graphgear.compiler.options import MissOptions
-from graphgear.compiler.padding import PadOptions, check_padding
+from graphgear.compiler.padding import PlainPadding
 from graphgear.compiler.specialising import OnProgress, input_types
 from graphgear.compiler.switches import inputs_read, with_setting
 from graphgear.core.program import Program
-from graphgear.errors import LimitError, MaskError, ShapeError
+from graphgear.errors import LimitError, MaskError, PaddingError, ShapeError, UsageError
+from graphgear.passes.masking.old_opsets import at_masking_opset
 from graphgear.passes.masking.sections import Section
 from graphgear.passes.specialiser import Specialiser
 from graphgear.passes.specialiser.binding import Settled
@@ -22,6 +23,7 @@ _NOTHING_TO_MASK = (
     "no axis is masked, so only the gears' own shapes are served: an axis is exact where its size is 1, and where "
     "--input-shape gives it as a number. Give the largest size with --dim, or write -1 there and use --dynamic-dims"
 )
+_WITHOUT_MASKS = "Use --on-miss dynamic, or list a gear for each size, or add --pad-anyway to pad without a proof."
 
 
 @dataclass(frozen=True)
@@ -53,8 +55,12 @@ class GearMaker:
     specialiser: Specialiser
     gears: GearList
     step: OnProgress
+    keeps_opset: bool
+    """Whether the user or a target chose the opset, so that masks may not raise it."""
 
     def make(self, miss: MissOptions, carry: Mapping[str, str], report: Report) -> MadeGears:
+        if miss.policy == "pad":
+            return self._padded(miss, carry, report)
         if miss.policy == "mask":
             if masked := self._masked(miss, carry):
                 return masked
@@ -62,13 +68,38 @@ class GearMaker:
         programs = self._each(self._exact_gear)
         if miss.policy == "dynamic":
             return MadeGears("dynamic", [*programs, self.specialiser.run(self.shared, {})])
-        if miss.policy == "pad":
-            options = PadOptions(miss.pad_values, miss.pad_anyway, self.gears.sample, miss.elementwise)
-            padding = check_padding(
-                self.source, self.shared, self.specialiser, self.gears.shapes, programs, options, self.step
-            )
-            return MadeGears("pad", programs, padding)
         return MadeGears("error", programs)
+
+    def _padded(self, miss: MissOptions, carry: Mapping[str, str], report: Report) -> MadeGears:
+        """Plainly where that is proved right or the user insists, and otherwise under masks."""
+        self.step("analysing the padding", 0, 1)
+        plain = PlainPadding(
+            self.source.main, self.shared, self.specialiser, self.gears.shapes, miss.pad_values, miss.elementwise
+        )
+        if plain.obstacles and not miss.pad_anyway:
+            if masked := self._masked_instead(plain, miss, carry):
+                report.why_masked = plain.obstacles
+                return masked
+            return MadeGears("error", self._each(self._exact_gear))  # No dimension is above 1, so none has a gap.
+        programs = self._each(self._exact_gear)
+        report.warnings += plain.warnings
+        return MadeGears("pad", programs, plain.describe(programs))
+
+    def _masked_instead(self, plain: PlainPadding, miss: MissOptions, carry: Mapping[str, str]) -> MadeGears | None:
+        """Only the axes that would have been padded are masked, so the others need no mask rules."""
+        maker = replace(self, gears=replace(self.gears, exact=plain.exact_axes))
+        try:
+            if not self.keeps_opset:
+                shared, specialiser = at_masking_opset(self.shared, self.specialiser)
+                maker = replace(maker, shared=shared, specialiser=specialiser)
+            return maker._masked(miss, carry)
+        except (MaskError, LimitError, UsageError) as error:
+            name, obstacle = next(iter(plain.obstacles.items()))
+            raise PaddingError(
+                f'padding the axis "{name}" is not proved right, and masks cannot take its place',
+                **{"padding": obstacle, "masks": error.cause, **error.where},
+                fix=f"{_WITHOUT_MASKS} Or, with --on-miss mask: {error.fix}" if error.fix else _WITHOUT_MASKS,
+            ) from None
 
     def _masked(self, miss: MissOptions, carry: Mapping[str, str]) -> MadeGears | None:
         """None if no gear has anything to mask."""

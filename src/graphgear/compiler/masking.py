@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from graphgear.base.limits import LARGEST_SPLIT
 from graphgear.compiler.dimensions import DimensionIndex, InputDimensions, Place, confirmed_dimensions, place_name
 from graphgear.compiler.gears import GearShapes
 from graphgear.compiler.specialising import input_types
@@ -23,9 +24,6 @@ from graphgear.plan.routes import sizes_by_place
 from graphgear.plan.schema import Dimension
 from graphgear.sizes.expressions import Size, symbols_in
 from graphgear.sizes.formulas import evaluate_formula
-
-LARGEST_SPLIT = 1 << 16
-"""A batch is analysed up to this size, so that what is learnt of it holds for a request that is served in parts."""
 
 
 class Bounds:
@@ -87,7 +85,7 @@ class MaskCompiler:
     ) -> None:
         self._shared = shared
         self.bounds = bounds
-        self._options = specialiser.knowledge.options
+        self.knowledge = specialiser.knowledge
         self._own = own
         self._masker = GearMasker(specialiser.knowledge, own, on_host)
         self._inner_gears = inner_gears or {}
@@ -137,7 +135,7 @@ class MaskCompiler:
                 with_setting(self._shared, setting),
                 inputs_for,
                 largest,
-                self._options,
+                self.knowledge.options,
                 self._own,
                 self._inner_gears,
                 self._carry,

@@ -112,13 +112,15 @@ def compile(
         specialiser = Specialiser(shared.opsets, folding)
     stage("shared", shared)
 
-    maker = GearMaker(source, shared, None if passes or opset else settled, specialiser, listed, step)
+    settled = None if passes or opset else settled
+    maker = GearMaker(source, shared, settled, specialiser, listed, step, keeps_opset=opset is not None)
     made = maker.make(miss, carried, report)
+    knowledge = made.masks.knowledge if made.masks else specialiser.knowledge  # Masks may have raised the opset.
     if chosen_target is not None:
         step(f"rewriting for {chosen_target.name}", 0, 1)
-        fit_programs(made.static_programs, chosen_target, specialiser.knowledge)
+        fit_programs(made.static_programs, chosen_target, knowledge)
     for program in made.static_programs if made.masks else ():
-        lower_primitives(program, specialiser.knowledge)
+        lower_primitives(program, knowledge)
     for number, program in enumerate(made.programs[: len(listed.shapes)], 1):
         stage("gear", program, f"-{number}")
         stage("lowered", partial(lowered, program), f"-{number}")

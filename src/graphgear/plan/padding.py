@@ -1,4 +1,4 @@
-"""Padding a request up to a gear, splitting it, and cutting the results back. The compile tests this very code."""
+"""Padding a request up to a gear, splitting it, and cutting the results back."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple

@@ -189,7 +189,7 @@ class PaddedAxis(Struct, omit_defaults=True):
     verdict: Literal["passed", "failed"]
     sizes_tested: list[int]
     largest_error: float | None
-    """None if it is infinite, or if no test could be run."""
+    """These two are empty, except in a stored plan whose padding was accepted on a test."""
     finding: str
     splits: bool
     proved: bool = False
@@ -280,6 +280,8 @@ class Report(Struct, omit_defaults=True):
     inner: list[InnerFinding] = []
     masked: dict[str, list[str]] = {}
     """By operator, the nodes from which masks keep the padding."""
+    why_masked: dict[str, str] = {}
+    """If masks took the place of --on-miss pad, the axes that had no proof, each with the reason."""
     work: Work | None = None
     new_inputs: list[str] = []
     """The tensors that --in-nodes made inputs."""

@@ -43,6 +43,8 @@ class MaskFacts:
     requirements: list[Need]
     nodes: dict[str, list[str]]
     """By operator, the nodes that would have seen the padding."""
+    why_masked: dict[str, str]
+    """If plain padding was asked for, the axes that had no proof, each with the reason."""
 
 
 def mask_facts(plan: Plan) -> MaskFacts | None:
@@ -65,7 +67,7 @@ def mask_facts(plan: Plan) -> MaskFacts | None:
         if gear.masks
         for each in (*gear.masks.requirements, *gear.masks.inner_requirements)
     ]
-    return MaskFacts(dimensions, list(dict.fromkeys(needs)), plan.report.masked)
+    return MaskFacts(dimensions, list(dict.fromkeys(needs)), plan.report.masked, plan.report.why_masked)
 
 
 def show_range(least: int, most: int) -> str:

@@ -1,4 +1,4 @@
-"""The input shapes at which `verify` compares: each gear's own, and under masks those where a fault would show."""
+"""The input shapes at which `verify` compares: each gear's own, and padded ones where a fault would show."""
 
 import random
 from collections.abc import Iterator, Mapping
@@ -39,7 +39,7 @@ class Trial(NamedTuple):
 def choose_trials(plan: Plan, seed: int, sample: Mapping[str, Any]) -> list[Trial]:
     if plan.masking is None:
         own = [Trial(index, gear_shapes(gear)) for index, gear in enumerate(plan.gears)]
-        return own + _for_fallback(plan, sample) if can_reach_fallback(plan) else own
+        return own + (_for_fallback(plan, sample) if can_reach_fallback(plan) else _for_padding(plan))
     chooser, trials = _Chooser(plan, plan.masking, seed), {}
     for route in chooser.router.table.routes:
         for trial in chooser.for_gear(route):
@@ -90,6 +90,26 @@ def _other_switches(plan: Plan) -> dict[str, int] | None:
             if other not in settings:
                 return other
     return None
+
+
+def _for_padding(plan: Plan) -> list[Trial]:
+    """A check of the proof, if all padding has one: each gear with its axes shorter by 1, and as short as they get."""
+    axes = plan.padding.axes if plan.padding else []
+    if not axes or not all(axis.proved for axis in axes):
+        return []
+    router, trials = Router(plan), {}
+    groups = [*(axis.places for axis in axes), [place for axis in axes for place in axis.places]]
+    for route, places in product(router.table.routes, groups):
+        shorter = {place: max(route.most[place] - 1, route.least[place]) for place in places}
+        for sizes in (shorter, {place: route.least[place] for place in places}):
+            shapes = {
+                name: tuple(sizes.get((name, axis), size) for axis, size in enumerate(shape))
+                for name, shape in router.gears[route.gear].items()
+            }
+            choice = router.choose(tuple(shapes.values()), ())
+            if isinstance(choice, Padded) and shapes not in router.gears:
+                trials[*shapes.values()] = Trial(choice.gear, shapes)
+    return list(trials.values())
 
 
 class _Chooser:

@@ -178,7 +178,7 @@ def _output_checks(
     for port in plan.outputs:
         trial, by_output = max(compared, key=lambda pair: pair[1][port.name].severity)
         worst = by_output[port.name]
-        if plan.masking is not None and not worst.is_rounding:
+        if (plan.masking or plan.padding) and not worst.is_rounding:
             worst = worst._replace(note=": ".join(filter(None, [f"at {show_shapes(trial.shapes)}", worst.note])))
         checks.append(_output_check(gear, port.name, worst, port.name in random_names))
     return checks

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from graphgear.base.limits import LARGEST_SPLIT
 from graphgear.errors import NoGearError
 from graphgear.plan.data import Array
 from graphgear.plan.formulas import is_met, number_of
@@ -84,7 +85,8 @@ class Router:
 
     def _split(self, sizes: Mapping[Place, int]) -> Split | None:
         for axis in self.table.padded_axes:
-            if axis.splits and (parts := _parts(self.table.routes, axis.places, sizes)):
+            may_split = axis.splits and sizes[axis.places[0]] <= LARGEST_SPLIT
+            if may_split and (parts := _parts(self.table.routes, axis.places, sizes)):
                 return Split(seams_of(axis), parts)
         for dimension in self._plan.masking.dimensions if self._plan.masking else ():
             first, splitting = dimension.places[0], dimension.splitting

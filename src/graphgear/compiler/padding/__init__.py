@@ -1,5 +1,5 @@
-"""`--on-miss pad`: how to cut the outputs back, and whether padding leaves them as they were."""
+"""`--on-miss pad`: whether padding without masks leaves the results as they were, and how to cut the outputs back."""
 
-from graphgear.compiler.padding.verdicts import PadOptions, check_padding
+from graphgear.compiler.padding.plain_padding import PlainPadding
 
-__all__ = ["PadOptions", "check_padding"]
+__all__ = ["PlainPadding"]

@@ -5,23 +5,26 @@ that axis, and it gives the original's answer to both. So the answers agree. Tha
 """
 
 from collections.abc import Collection, Mapping
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from onnx import TensorProto
 
+from graphgear.base.wording import counted
 from graphgear.compiler.masking import AnalysedGear, MaskCompiler
 from graphgear.compiler.padding.axes import Axes
-from graphgear.core.analyses import all_nodes, needed_nodes
-from graphgear.core.graph import Graph, Node
+from graphgear.core.analyses import all_nodes
+from graphgear.core.graph import Node
 from graphgear.core.program import Program
-from graphgear.core.types import Array, TensorType
+from graphgear.core.types import Array
 from graphgear.errors import GraphgearError
+from graphgear.operators.table import has_own_stream
+from graphgear.passes.masking.analysis import symbols_of
+from graphgear.passes.masking.old_opsets import at_masking_opset
 from graphgear.passes.masking.spelling import ElementwiseAxes
 from graphgear.passes.specialiser import Specialiser
 from graphgear.sizes.evaluating import evaluate
-from graphgear.sizes.expressions import Expr, Size, symbol, symbols_in
+from graphgear.sizes.expressions import Size, symbol, symbols_in
 
 
 class Analyser:
@@ -32,15 +35,19 @@ class Analyser:
         texts = {p.name for p in shared.main.parameters if getattr(p.type, "dtype", None) == TensorProto.STRING}
         numbers = {name: values.get(name, 0) for name in axes.gears[0] if name not in texts}
         self._fillers = {name: float(n) if isinstance(n, str) else n for name, n in numbers.items()}
+        self.failure = ""
+        """Why the last run gave nothing."""
 
     def run(self, unbounded: Collection[str] = ()) -> "Analysis | None":
         """None if the model is beyond it. The axes in `unbounded` are followed far past their gears."""
         bounds = self._axes.bounds()
         bounds.batches = set(unbounded)
-        compiler = MaskCompiler(self._shared, bounds, self._specialiser, self._own)
         try:
+            shared, specialiser = at_masking_opset(self._shared, self._specialiser)
+            compiler = MaskCompiler(shared, bounds, specialiser, self._own)
             compiler.make(bounds.gears[0], self._fillers)
-        except GraphgearError:
+        except GraphgearError as error:
+            self.failure = error.cause
             return None
         return Analysis(self._axes, compiler.gears[0], bounds.shapes(bounds.gears[0], _symbols(compiler.gears[0])))
 
@@ -68,45 +75,40 @@ class Analysis:
         """For many requests at once."""
         return np.asarray(evaluate(size, {atom: requests[n] for n, atom in self._atoms.items() if n in requests}))
 
-    def seeing(self, name: str) -> list[Node]:
+    def obstacle(self, name: str) -> str:
+        """Why padding an axis is not proved to leave the real elements as they were. Empty if it is."""
+        nodes = list(dict.fromkeys(node.describe() for node in self._seeing(name)))
+        if not nodes:
+            return self.uncovered_size() or self._unchecked_request()
+        more = f" and {counted(len(nodes) - 1, 'more node')}" if len(nodes) > 1 else ""
+        return f"the padding reaches {nodes[0]}{more}"
+
+    def uncovered_size(self) -> str:
+        """A gear that lies outside what was analysed, if there is one."""
+        for axis in self._axes.free:
+            if (least := self._axes.tops(axis)[0]) < self.sizes_that_run(axis.name)[0]:
+                return f'the analysis does not cover the size {least} of "{axis.name}"'
+        return ""
+
+    def _seeing(self, name: str) -> list[Node]:
         """The nodes that see the padding of an axis, or the gear's size in place of the request's."""
-        return [node for node, atoms in self.gear.masked.seeing.items() if self._atoms.get(name) in atoms]
+        atom = self._atoms.get(name)
+        nodes = [node for node, atoms in self.gear.masked.seeing.items() if atom in atoms]
+        # A seeded generator draws numbers for the padding too, which moves all that follow.
+        seeded = [node for node in all_nodes(self._main) if has_own_stream(node.op)]
+        return nodes + [node for node in seeded if any(atom in symbols_of(value.type) for value in node.outputs)]
 
-    def proves(self, name: str) -> bool:
-        return not self.caveat and not self.seeing(name)
-
-    @cached_property
-    def caveat(self) -> str:
-        """Why some request that is padded lies outside what was analysed. Nothing is then proved."""
+    def _unchecked_request(self) -> str:
+        """Plain padding checks only the range of each size, so it would answer requests that masks refuse."""
         if self._axes.derived:
-            return f'Nothing checks that a request\'s size at "{self._axes.derived[0].name}" fits that name'
+            return f'nothing would check that a size fits its name "{self._axes.derived[0].name}"'
         domain = self.gear.masked.domain
         for axis in self._axes.free:
-            running, tops = self.sizes_that_run(axis.name), self._axes.tops(axis)
-            if tops[0] < running[0]:
-                return f'The analysis does not cover the size {tops[0]} of "{axis.name}"'
             if axis.name in self._atoms:
-                domain = domain.with_values(self._atoms[axis.name], np.arange(running[0], tops[-1] + 1))
+                served = np.arange(self.sizes_that_run(axis.name)[0], self._axes.tops(axis)[-1] + 1)
+                domain = domain.with_values(self._atoms[axis.name], served)
         unmet = [demand for need, demand in self.gear.masked.requirements.items() if not domain.proves(need)]
-        return f"Padding also serves sizes that {unmet[0].node} refuses in the original" if unmet else ""
-
-    @cached_property
-    def conditions(self) -> list[Expr]:
-        """The truth values that sizes decide, as 0 or 1."""
-        types = [value.type for node in all_nodes(self._main) for value in node.outputs]
-        flags = [type_ for type_ in types if isinstance(type_, TensorType) and type_.dtype == TensorProto.BOOL]
-        elements = dict.fromkeys(element for type_ in flags for element in type_.elements or ())
-        return [each for each in elements if isinstance(each, Expr) and self.gear.masked.domain.covers(each)]
-
-    def outputs_after(self, nodes: Collection[Node]) -> dict[Node, list[str]]:
-        """For each of these nodes, the outputs that depend on it."""
-        after: dict[Node, list[str]] = {node: [] for node in nodes}
-        for port, output in zip(self._main.ports, self._main.outputs):
-            needed = needed_nodes(self._main, [output])
-            bodies = [value for node in needed for value in node.inputs if isinstance(value, Graph)]
-            for node in after.keys() & {*needed, *(node for body in bodies for node in all_nodes(body))}:
-                after[node].append(port.name)
-        return after
+        return f"padding would serve sizes that {unmet[0].node} refuses" if unmet else ""
 
 
 def _symbols(gear: AnalysedGear) -> dict[str, Size]:

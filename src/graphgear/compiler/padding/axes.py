@@ -10,9 +10,6 @@ from graphgear.core.graph import Graph
 from graphgear.plan.routes import cheapest_first
 from graphgear.plan.schema import Dimension
 
-Request = Mapping[str, int]
-"""A size for each free axis."""
-
 
 class Axes:
     """The padded axes. One is free, or derived from free ones as a decoder's mask is from its past and its tokens."""
@@ -26,7 +23,6 @@ class Axes:
         self.free = [axis for axis in self.all if axis.name not in {each.name for each in self.derived}]
         operands = {name for each in self.derived for name in each.formula.operands}
         self._fixed_operands = [each for each in declared.independent if each.name in operands - names]
-        self._bounds = self.bounds()
 
     def bounds(self) -> Bounds:
         """One gear with the largest size on every axis, so that one analysis covers all requests and all gears."""
@@ -42,11 +38,10 @@ class Axes:
         """The gears' sizes, ascending."""
         return sorted({size_on(axis, gear) for gear in self.gears})
 
-    def sizes(self, shapes: GearShapes) -> dict[str, int]:
-        return {axis.name: size_on(axis, shapes) for axis in self.free}
-
-    def shapes(self, request: Request) -> GearShapes:
-        return _shapes(self._bounds, self.gears[0], request)
+    def has_gaps(self, axis: Dimension, smallest: int) -> bool:
+        """Whether a request may be padded on an axis. None is if each gear has a cheaper twin that is shorter by 1."""
+        rows = [{each.name: size_on(each, gear) for each in self.all} for gear in self.gears]
+        return any(row[axis.name] > smallest and row | {axis.name: row[axis.name] - 1} not in rows for row in rows)
 
 
 def size_on(axis: Dimension, shapes: GearShapes) -> int:
@@ -54,8 +49,8 @@ def size_on(axis: Dimension, shapes: GearShapes) -> int:
     return shapes[name][index]
 
 
-def _shapes(bounds: Bounds, gear: GearShapes, request: Request) -> GearShapes:
-    shapes = bounds.shapes(gear, request)
+def _shapes(bounds: Bounds, gear: GearShapes, sizes: Mapping[str, int]) -> GearShapes:
+    shapes = bounds.shapes(gear, sizes)
     return {name: tuple(size for size in shape if isinstance(size, int)) for name, shape in shapes.items()}
 
 

@@ -4,7 +4,9 @@ from onnx import TensorProto
 
 from graphgear.core.types import TensorType
 from graphgear.operators.call import OpCall
-from graphgear.operators.masks.call import by_batch, unchanged
+from graphgear.operators.masks.buffers import NoMaskRule
+from graphgear.operators.masks.call import MaskCall, Masked, by_batch, by_rows, unchanged
+from graphgear.operators.masks.toolkit import Masks
 from graphgear.operators.record import Operator
 
 _MEASURED = (
@@ -18,8 +20,20 @@ def _hashes(call: OpCall) -> TensorType:
     return call.result(call.dims(), TensorProto.UINT32 if call.attrs.get("positive", 1) else TensorProto.INT32)
 
 
+def _mask_one_hot(call: MaskCall, m: Masks) -> Masked:
+    if call.attrs.get("zeros", 1):
+        return call.native()
+    # Here a value that is no category is an error, so the padding must hold one.
+    categories = call.attrs.get("cats_int64s")
+    if not categories:
+        raise NoMaskRule("it fails on a text that is no category")
+    return call.native({0: m.make_harmless(call.buffer(), categories[0])})
+
+
 OPERATORS = {
     **{f"ai.onnx.ml.{name}": Operator(measurable=True, mask=by_batch) for name in _MEASURED},
-    **dict.fromkeys(("TfIdfVectorizer", "ai.onnx.ml.OneHotEncoder"), Operator(measurable=True)),
+    # A vector is one text, and a matrix has one in each row.
+    "TfIdfVectorizer": Operator(measurable=True, mask=by_rows),
+    "ai.onnx.ml.OneHotEncoder": Operator(measurable=True, mask=_mask_one_hot),
     "com.microsoft.MurmurHash3": Operator(_hashes, measurable=True, mask=unchanged),
 }

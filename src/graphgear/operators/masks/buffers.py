@@ -44,7 +44,9 @@ class Buffer(NamedTuple):
         """Whether that is proved. A request may hold an infinity and any sum may overflow, so it seldom is."""
         if numpy_dtype(self.dtype).kind in "biu":
             return True
-        return isinstance(self.value, Constant) and bool(np.isfinite(self.value.numpy()).all())
+        producer = self.value.producer
+        source = producer.inputs[0] if producer is not None and producer.kind == "Gather" else self.value
+        return isinstance(source, Constant) and bool(np.isfinite(source.numpy()).all())
 
     def holding_only(self, axes: range | list[int]) -> "Buffer":
         return self._replace(holds={axis: number for axis, number in self.holds.items() if axis in axes})
