@@ -10,7 +10,7 @@ from graphgear.base.stack import may_nest_deeply
 from graphgear.core.graph import Graph, Node, Value
 from graphgear.core.labels import Label, Port
 from graphgear.core.op import FAIL, Op
-from graphgear.core.types import TensorType, Type, is_static
+from graphgear.core.types import TensorType, Type
 from graphgear.errors import ShapeError
 from graphgear.operators.bodies import scan_layout
 from graphgear.operators.call import axis_in
@@ -20,11 +20,12 @@ from graphgear.passes.masking.domains import open_requirements
 from graphgear.passes.masking.hosting import real_value
 from graphgear.passes.masking.inner_sizes import InnerSize
 from graphgear.passes.masking.masker import ControlRule, Masker
+from graphgear.passes.masking.stacks import Stack, real_slices, stacks_of
 from graphgear.passes.specialiser.symbols import Demand
 from graphgear.passes.specialiser.virtual import only_element
 from graphgear.passes.specialiser.walk import CANNOT_RUN
 from graphgear.sizes.conditions import Requirement, at_most
-from graphgear.sizes.expressions import Atom, Size, symbol
+from graphgear.sizes.expressions import Atom, Expr, symbol
 
 _Arm = Callable[[Masker], Sequence[Value]]
 _Check = tuple[Requirement, Demand]
@@ -137,14 +138,13 @@ def _entered(masker: Masker, body: Graph) -> tuple[Masker, list[Value]]:
     return inner, parameters
 
 
-def _idling(body: Graph, is_real: Callable[[Masker], Value], passed: Sequence[Value], label: Label) -> _Arm:
+def _idling(
+    body: Graph, wanted: Sequence[Any], is_real: Callable[[Masker], Value], passed: Sequence[Value], label: Label
+) -> _Arm:
     """A loop that gathers items makes as many trips as its bound. Those past the real count only pass values on."""
-    wanted = [port.type for port in body.ports]
 
     def trip(masker: Masker) -> Sequence[Value]:
         types: list[Any] = [masker.bounded(type_) for type_ in wanted]
-        if not all(map(is_static, types[len(passed) :])):
-            raise NoMaskRule("the items that it gathers have no static shape")
 
         def idle(inner: Masker) -> Sequence[Value]:
             blanks = [(inner.masks.constant(0, t.dtype), np.array(t.shape, np.int64)) for t in types[len(passed) :]]
@@ -161,26 +161,21 @@ def _loop(masker: Masker, node: Node) -> Sequence[Value]:
     inner, parameters = _entered(masker, body)
     leading = [masker.value_of(limit), masker.value_of(condition)]
     carried = [_as_buffer_for(masker, value, old.type) for value, old in zip(initial, body.parameters[2:])]
-    trip: _Arm = _run(body, [port.type for port in body.ports])
-    count = _moving_count(masker, node.outputs[len(initial) :], [0])
-    if count is not None:
+    stacks = stacks_of(node, body, [0] * (node.op.results - len(initial)))
+    wanted = _body_results(body, stacks)
+    trip: _Arm = _run(body, wanted)
+    count: Any = stacks[0].trips if stacks else None
+    idles = isinstance(count, Expr) and all(masker.has_buffer(stack.result.type) for stack in stacks)
+    if idles:
         real = masker.masks.number(count)
         leading = [masker.out.constant(masker.masks.bound(count)), masker.out.constant(True, bool)]
-        working = _idling(body, lambda each: each.out.Less(parameters[0], real), parameters[1:], node.label)
+        working = _idling(body, wanted, lambda each: each.out.Less(parameters[0], real), parameters[1:], node.label)
 
         def trip(each: Masker) -> Sequence[Value]:
             return [parameters[1], *working(each)[1:]]  # The count already says when the body would have stopped.
 
-    graph = _finished(inner, trip, [masker.bounded(port.type) for port in body.ports])
-    types = [masker.bounded(value.type) for value in node.outputs]
-    return masker.out.append(node.op, [*leading, *carried, graph], node.label, node.outputs, types)
-
-
-def _moving_count(masker: Masker, gathered: Sequence[Value], axes: Sequence[int]) -> Size | None:
-    """The trips of a loop that gathers items, if a real size decides them."""
-    dims: Any = gathered[0].type.dims if gathered and isinstance(gathered[0].type, TensorType) else None
-    count = dims[axes[0]] if dims else 0
-    return count if not isinstance(count, int) and masker.has_buffer(TensorType(0, (count,))) else None
+    graph = _finished(inner, trip, [masker.bounded(type_) for type_ in wanted])
+    return _appended(masker, node, node.op, [*leading, *carried, graph], stacks, idles=idles)
 
 
 def _scan(masker: Masker, node: Node) -> Sequence[Value]:
@@ -190,15 +185,18 @@ def _scan(masker: Masker, node: Node) -> Sequence[Value]:
     states = [
         _as_buffer_for(masker, value, old.type) for value, old in zip(node.inputs[: scan.states], body.parameters)
     ]
-    scanned = [masker.buffer_of(value) for value in node.inputs[scan.states : -1]]
-    types: list[Any] = [masker.bounded(value.type) for value in node.outputs]
-    body_types = [masker.bounded(port.type) for port in body.ports]
-    counts = {buffer.sizes[axis] for buffer, (axis, _) in zip(scanned, scan.inputs) if buffer.sizes}
+    scanned = list(zip(node.inputs[scan.states : -1], scan.inputs))
+    stacks = stacks_of(node, body, [axis for axis, _ in scan.outputs])
+    wanted = _body_results(body, stacks)
+    body_types = [masker.bounded(type_) for type_ in wanted]
+    along_trips = [*node.inputs[scan.states : -1], *(stack.result for stack in stacks)]
+    are_buffers = all(masker.has_buffer(value.type) for value in along_trips)
+    counts = {masker.buffer_of(value).sizes[axis] for value, (axis, _) in scanned} if are_buffers else set()
     if not any(masker.is_padded(TensorType(0, (count,))) for count in counts):
-        graph = _finished(inner, _run(body, [port.type for port in body.ports]), body_types)
-        return masker.out.append(
-            node.op, [*states, *(b.value for b in scanned), graph], node.label, node.outputs, types
-        )
+        slices = body.parameters[scan.states :]
+        columns = [real_slices(masker, value, axis, one.type) for (value, (axis, _)), one in zip(scanned, slices)]
+        graph = _finished(inner, _run(body, wanted), body_types)
+        return _appended(masker, node, node.op, [*states, *columns, graph], stacks, idles=False)
     if len(counts) > 1:
         raise NoMaskRule("its inputs are not known to be equally long")
     (count,) = counts
@@ -208,8 +206,9 @@ def _scan(masker: Masker, node: Node) -> Sequence[Value]:
         return (m.take(buffer, axis, count, lambda position: count - 1 - position) if is_reversed else buffer).value
 
     is_real = inner.out.add_parameter("is_real", TensorType(TensorProto.BOOL, ()))
-    graph = _finished(inner, _idling(body, lambda _: is_real, parameters[: scan.states], node.label), body_types)
-    columns = [forwards(buffer, *way) for buffer, way in zip(scanned, scan.inputs)]
+    trip = _idling(body, wanted, lambda _: is_real, parameters[: scan.states], node.label)
+    graph = _finished(inner, trip, body_types)
+    columns = [forwards(masker.buffer_of(value), *way) for value, way in scanned]
     columns.append(masker.out.Less(m.positions(m.bound(count)), m.number(count)))
     op = node.op.with_attrs(
         num_scan_inputs=len(columns),
@@ -217,9 +216,24 @@ def _scan(masker: Masker, node: Node) -> Sequence[Value]:
         scan_input_directions=None,
         scan_output_directions=None,
     )
-    results = masker.out.append(op, [*states, *columns, graph], node.label, node.outputs, types)
+    results = _appended(masker, node, op, [*states, *columns, graph], stacks, idles=True)
     gathered = map(masker.adopt, node.outputs[scan.states :], results[scan.states :])
     return [*results[: scan.states], *(forwards(buffer, *way) for buffer, way in zip(gathered, scan.outputs))]
+
+
+def _body_results(body: Graph, stacks: Sequence[Stack]) -> list[Type | None]:
+    return [*(port.type for port in body.ports[: len(body.ports) - len(stacks)]), *(stack.item for stack in stacks)]
+
+
+def _appended(
+    masker: Masker, node: Node, op: Op, inputs: list[Value], stacks: Sequence[Stack], *, idles: bool
+) -> list[Value]:
+    """The results of the masked loop. One that `idles` makes as many trips as its bound."""
+    carried = node.op.results - len(stacks)
+    types = [masker.bounded(value.type) for value in node.outputs[:carried]]
+    types += [masker.bounded(stack.result.type) if idles else stack.type_after_real_trips(masker) for stack in stacks]
+    results = masker.out.append(op, inputs, node.label, node.outputs, types)
+    return [*results[:carried], *(stack.received(masker, value) for stack, value in zip(stacks, results[carried:]))]
 
 
 CONTROL_RULES: dict[str, ControlRule] = {"If": _if, "Loop": _loop, "Scan": _scan, FAIL: _fail}

@@ -1,6 +1,6 @@
 """Running a node on the host, at real sizes: its operands are cut to those, and its results are padded again."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from graphgear.core.types import UNKNOWN, TensorType, is_static, loosen, without
 from graphgear.operators.masks.buffers import Buffer, NoMaskRule
 from graphgear.operators.table import has_own_stream
 from graphgear.passes.masking.analysis import symbols_of
-from graphgear.sizes.expressions import Expr
+from graphgear.sizes.expressions import Expr, Size
 
 if TYPE_CHECKING:
     from graphgear.passes.masking.masker import Masker
@@ -35,14 +35,19 @@ def real_value(masker: "Masker", value: Value) -> Value:
     """A value of the symbolic program, without any padding."""
     if value is ABSENT or not masker.has_buffer(value.type):
         return masker.value_of(value)
-    buffer, m = masker.buffer_of(value), masker.masks
-    axes = m.padded_axes(buffer)
+    buffer = masker.buffer_of(value)
+    return cut_to(masker, buffer.value, {axis: buffer.sizes[axis] for axis in masker.masks.padded_axes(buffer)})
+
+
+def cut_to(masker: "Masker", value: Value, sizes: Mapping[int, Size]) -> Value:
+    """A value with its real sizes on these axes."""
+    m, axes = masker.masks, list(sizes)
     if not axes:
-        return buffer.value
+        return value
     if m.opset < _FIRST_OPSET_WITH_SLICE_INPUTS:
         raise NoMaskRule(f"running it on the host needs opset {_FIRST_OPSET_WITH_SLICE_INPUTS}")
-    ends = m.numbers([buffer.sizes[axis] for axis in axes], [len(axes)])
-    cut: Value = m.b.Slice(buffer.value, [0] * len(axes), ends, axes)
+    ends = m.numbers(list(sizes.values()), [len(axes)])
+    cut: Value = m.b.Slice(value, [0] * len(axes), ends, axes)
     return cut
 
 
@@ -57,12 +62,12 @@ def received(masker: "Masker", old: Value, new: Value) -> Buffer:
         return masker.adopt(old, new)
     shape = masker.masks.bounds(dims)
     if not is_static(new.type):
-        new = _padded_to(masker, new, shape, [axis for axis, size in enumerate(dims) if isinstance(size, Expr)])
+        new = padded_to(masker, new, shape, [axis for axis, size in enumerate(dims) if isinstance(size, Expr)])
     buffer = masker.adopt(old, new)
     return masker.masks.fitted(buffer, buffer.sizes)
 
 
-def _padded_to(masker: "Masker", value: Value, shape: tuple[int, ...], axes: list[int]) -> Value:
+def padded_to(masker: "Masker", value: Value, shape: tuple[Any, ...], axes: list[int]) -> Value:
     """By Concat, as Pad takes few element types. What is past the bound is cut: such a request is refused later."""
     b, dtype = masker.out, Buffer(value, ()).dtype
     filler = masker.masks.constant(0, dtype)

@@ -1,6 +1,7 @@
-"""Counting the trips of a loop whose condition depends only on counters, without making the trips."""
+"""Counting the trips of a loop whose condition depends only on counters and sizes, without making the trips."""
 
 from collections.abc import Sequence
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -14,8 +15,9 @@ from graphgear.passes.specialiser.crossing import Crossing
 from graphgear.passes.specialiser.rolling import add_carried
 from graphgear.passes.specialiser.virtual import Closure, known_integer, only_element
 from graphgear.passes.specialiser.walk import Walk
+from graphgear.sizes.arithmetic import ceil_div, maximum, minimum
 from graphgear.sizes.evaluating import evaluate
-from graphgear.sizes.expressions import Atom, Expr, Size, symbols_in
+from graphgear.sizes.expressions import Atom, Expr, Size, bounds, polynomial, symbols_in, terms_of
 
 _COUNTER_BOUND = 2**30
 """Well inside an int32, so that arithmetic on a counter is seen not to overflow."""
@@ -28,11 +30,27 @@ class _Counter(NamedTuple):
     step: int
 
 
-def count_trips(
+class _Falling(NamedTuple):
+    """A size that is `first` on the first trip, and less by `drop` on each later one."""
+
+    first: Size
+    drop: int
+
+
+class Going(NamedTuple):
+    """A body's condition for one more trip, as a formula of its counters."""
+
+    again: Size
+    counters: dict[Atom, _Counter]
+
+
+def find_going(
     walk: Walk, body: Closure, leading: Sequence[Value], initial: Sequence[Value], crossings: Sequence[Crossing]
-) -> int | None:
-    """The trip after which the body says to stop. `leading` is the first trip's number and condition."""
-    starts = [known_integer(value) for value in initial]
+) -> Going | None:
+    """None if more decides than counters and what is fixed before the loop. `leading` is the first trip's number and
+    condition.
+    """
+    starts, outside = [known_integer(value) for value in initial], walk.out.symbols.names()
     try:
         _, before, after = _symbolic_trip(walk, body, leading, crossings, set())
         counters = {_TRIP: _Counter(0, 1)}
@@ -43,7 +61,52 @@ def count_trips(
     except ShapeError:
         return None
     by_symbol = {atom: counter for slot, counter in counters.items() for atom in symbols_in(before[slot] or 0)}
-    return _first_stop(again, by_symbol) if again is not None and symbols_in(again) <= by_symbol.keys() else None
+    if again is None or not all(atom in by_symbol or atom.text in outside for atom in symbols_in(again)):
+        return None
+    return Going(again, by_symbol)
+
+
+def count_trips(going: Going, starts: Size) -> Size | None:
+    """The trips of a loop with no limit. `starts` is its first condition, as 1 or 0."""
+    if starts == 1 and symbols_in(going.again) <= going.counters.keys():
+        return _first_stop(going.again, going.counters)
+    margins = [_by_trip(margin, going.counters) for margin in _margins(going.again)]
+    if not margins or any(margin is None or margin.drop <= 0 for margin in margins):
+        return None
+    falling = [margin for margin in margins if margin is not None]
+    # A while loop asks the same before its first trip as after each, and may make none.
+    if starts != 1 and set(_margins(starts)) != {first + drop for first, drop in falling}:
+        return None
+    count = maximum(reduce(minimum, [ceil_div(first, drop) + 1 for first, drop in falling]), int(starts == 1))
+    return count if _stay_in_bounds(going.counters, bounds(count)[1]) else None
+
+
+def _margins(condition: Size) -> list[Size]:
+    """Sizes that are all above 0 exactly where the condition is."""
+    if bounds(condition)[0] > 0:
+        return []
+    number = terms_of(condition).get((), 0)
+    rest = condition - number
+    atom = rest.atom if isinstance(rest, Expr) else None
+    if atom is not None and atom.kind == "min":
+        return [margin for operand in atom.operands for margin in _margins(operand + number)]
+    if atom is not None and atom.kind == "max" and bounds(atom.operands[1] + number)[1] <= 0:
+        return _margins(atom.operands[0] + number)
+    return [condition]
+
+
+def _by_trip(margin: Size, counters: dict[Atom, _Counter]) -> _Falling | None:
+    """None unless each trip changes it by the same number."""
+    first, drop = margin, 0
+    for atom, (start, step) in counters.items():
+        coefficient = terms_of(margin).get((atom,), 0)
+        first += coefficient * (start - polynomial({(atom,): 1}))
+        drop -= coefficient * step
+    return _Falling(first, drop) if symbols_in(first).isdisjoint(counters) else None
+
+
+def _stay_in_bounds(counters: dict[Atom, _Counter], trip: int) -> bool:
+    return all(max(abs(start), abs(start + step * trip)) <= _COUNTER_BOUND for start, step in counters.values())
 
 
 def _symbolic_trip(
@@ -72,6 +135,5 @@ def _first_stop(again: Size, counters: dict[Atom, _Counter]) -> int | None:
         (stops,) = np.nonzero(np.broadcast_to(evaluate(again, values), trips.shape) == 0)
         if stops.size:
             last = first + int(stops[0])
-            ends = [end for start, step in counters.values() for end in (start, start + step * last)]
-            return last + 1 if max(map(abs, ends)) <= _COUNTER_BOUND else None
+            return last + 1 if _stay_in_bounds(counters, last) else None
     return None

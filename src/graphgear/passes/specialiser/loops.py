@@ -10,13 +10,13 @@ from graphgear.core.types import UNKNOWN, loosen, numpy_dtype
 from graphgear.ir.edits import Edit
 from graphgear.operators.bodies import counter_shapes
 from graphgear.operators.call import fitting
-from graphgear.passes.specialiser.counting import count_trips
+from graphgear.passes.specialiser.counting import count_trips, find_going
 from graphgear.passes.specialiser.crossing import Crossing
 from graphgear.passes.specialiser.emitter import Emitter
 from graphgear.passes.specialiser.rolling import add_carried, body_of, keep, make_trip, may_unroll, roll, stacked_type
 from graphgear.passes.specialiser.virtual import Closure, known_integer, only_element
 from graphgear.passes.specialiser.walk import Handler, Walk
-from graphgear.sizes.arithmetic import maximum
+from graphgear.sizes.arithmetic import maximum, minimum
 from graphgear.sizes.expressions import Size
 
 
@@ -45,12 +45,8 @@ def _loop(walk: Walk, node: Node, inputs: list[Value]) -> list[Value]:
         return [trip, leading[1], *add_carried(out, crossings)]
 
     rolled = roll(walk, node, body, initial, arguments)
-    if count is None and is_decided and rolled.item_types and node not in walk.state.uncounted_loops:
-        count = count_trips(walk, body, leading, initial, rolled.crossings)
-        if count is None:
-            walk.state.uncounted_loops.add(node)
-        elif most is not None:
-            count = min(count, most)
+    if count is None and rolled.item_types and (is_decided or walk.out.knowledge.may_assume):
+        count = _counted(walk, node, body, leading, inputs[:-1], rolled.crossings)
     stacked = [stacked_type(walk, type_, 0, count, makes_a_trip=is_decided) for type_ in rolled.item_types]
     if count == 0 and all(type_.shape is not None for type_ in stacked):
         Edit().discard(rolled.body)
@@ -62,6 +58,23 @@ def _plain_count(limit: Value, body: Closure) -> Size | None:
     """The trips of a loop that runs to its limit."""
     most = None if limit is ABSENT else fitting(only_element(limit), TensorProto.INT64)
     return maximum(most, 0) if most is not None and _never_breaks(body) else None
+
+
+def _counted(
+    walk: Walk, node: Node, body: Closure, leading: Sequence[Value], given: list[Value], crossings: Sequence[Crossing]
+) -> Size | None:
+    """The trips of a loop that its condition may end. Only a walk that may assume has a use for a formula."""
+    limit, condition, *initial = given
+    most = None if limit is ABSENT else fitting(only_element(limit), TensorProto.INT64)
+    starts = 1 if condition is ABSENT else only_element(condition)
+    if starts is None or (most is None and limit is not ABSENT) or node in walk.state.uncounted_loops:
+        return None
+    going = find_going(walk, body, leading, initial, crossings)
+    count = None if going is None else count_trips(going, starts)
+    if count is None or not (isinstance(count, int) or walk.out.knowledge.may_assume):
+        walk.state.uncounted_loops.add(node)
+        return None
+    return count if most is None else minimum(count, maximum(most, 0))
 
 
 def _unroll(

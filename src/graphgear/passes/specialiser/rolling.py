@@ -146,7 +146,7 @@ def keep(
 def stacked_type(
     walk: Walk, item: Type | None, axis: int, count: Size | None, *, makes_a_trip: bool = False
 ) -> TensorType:
-    if not makes_a_trip and (count is None or not (is_at_most(1, count) or walk.out.knowledge.may_assume)):
+    if not (makes_a_trip or walk.out.knowledge.may_assume or (count is not None and is_at_most(1, count))):
         item = without_symbols(item)  # With no trips, a runtime cannot know such a size, and makes it 0.
     if not isinstance(item, TensorType) or item.dims is None:
         return TensorType(item.dtype) if isinstance(item, TensorType) else UNKNOWN

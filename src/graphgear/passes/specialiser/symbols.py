@@ -50,6 +50,10 @@ class Symbols:
     def are_in_use(self) -> bool:
         return bool(self._pool.taken)
 
+    def names(self) -> frozenset[str]:
+        """Those of all symbols so far."""
+        return frozenset(self._pool.taken)
+
     def fresh(self, hint: str, low: int = 0, high: int = LARGEST_SIZE) -> Size:
         return symbol(self._pool.fresh(hint), low, high)
 
