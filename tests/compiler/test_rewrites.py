@@ -222,5 +222,5 @@ def test_a_weight_of_any_element_type_keeps_its_bytes(tmp_path, dtype):
     model.graph.initializer.append(weight)
     onnx.save(model, tmp_path / "in.onnx")
     graphgear.compile(tmp_path / "in.onnx", dims={"N": 1}).save(tmp_path / "out")
-    (kept,) = onnx.load(tmp_path / "out" / "block-000.onnx").graph.initializer
+    (kept,) = [each for each in onnx.load(tmp_path / "out" / "block-000.onnx").graph.initializer if each.name == "w"]
     assert (kept.data_type, kept.raw_data, kept.string_data) == (dtype, weight.raw_data, weight.string_data)

@@ -3,7 +3,7 @@
 import numpy as np
 import onnx
 import pytest
-from support.models import Outputs, noise, parse, run, session
+from support.models import Outputs, assert_same, noise, parse, run, session
 
 import graphgear
 
@@ -173,6 +173,30 @@ def test_a_shape_that_the_file_declares_behind_an_unknown_operator_is_used(decla
 def test_but_not_if_the_recorded_shapes_are_seen_to_be_stale():
     model = parse(PLUGIN.format("1,4", ", float[1,4] r"), domains={"lab": 1})
     assert "lab.Find" in graphgear.compile(model, dims={"N": [2, 3]}).dynamic['Find "found"']
+
+
+def behind_an_unknown_operator(declared, opset):
+    """onnxruntime's SampleOp gives its operand. The sum would hide a wrong size from the runtime's own checks."""
+    text = f"""g (float[N,M] x) => (float y, int64[2] shape) <float[{declared}] found> {{
+        found = com.microsoft.SampleOp(x) shape = Shape(found) y = ReduceSum<keepdims = 0>(found)
+    }}"""
+    return parse(text, opset, domains=MICROSOFT)
+
+
+@pytest.mark.parametrize(("output", "opset"), [("out", 18), ("out.onnx", 12)])
+@pytest.mark.parametrize("on_miss", ["error", "mask"])
+@pytest.mark.parametrize(("declared", "is_true"), [("N,M", True), ("1,M", False), ("N,N", False), ("M,N", False)])
+def test_a_declared_shape_that_is_false_gives_no_answer(tmp_path, declared, is_true, on_miss, output, opset):
+    model, feeds = behind_an_unknown_operator(declared, opset), {"x": noise(2, 3)}
+    dims = {"N": 2, "M": 3} if on_miss == "error" else {"N": 4, "M": 4}
+    graphgear.compile(model, dims=dims, on_miss=on_miss, on_host=["com.microsoft.SampleOp"] * (on_miss == "mask")).save(
+        tmp_path / output
+    )
+    if is_true:
+        assert_same(graphgear.Session(tmp_path / output).run(None, feeds), run(model, feeds), 1e-6)
+    else:
+        with pytest.raises(graphgear.GraphgearError, match="must have the size that the model declares"):
+            graphgear.Session(tmp_path / output).run(None, feeds)
 
 
 @pytest.mark.dynamic("Run")

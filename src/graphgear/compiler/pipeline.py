@@ -22,6 +22,7 @@ from graphgear.compiler.stages import DumpOptions, StageDumper
 from graphgear.compiler.tails import choose_inputs
 from graphgear.core.program import DEFAULT_OPSET
 from graphgear.errors import GraphgearWarning, UsageError
+from graphgear.passes.declared_shapes import check_declared_shapes
 from graphgear.passes.extracting import choose_outputs
 from graphgear.passes.masking.old_opsets import raise_opset
 from graphgear.passes.masking.primitives import lower_primitives
@@ -121,6 +122,8 @@ def compile(
         fit_programs(made.static_programs, chosen_target, knowledge)
     for program in made.static_programs if made.masks else ():
         lower_primitives(program, knowledge)
+    for program in {each.main: each for each in (*made.static_programs, *made.programs)}.values():
+        check_declared_shapes(program, miss.elementwise)
     for number, program in enumerate(made.programs[: len(listed.shapes)], 1):
         stage("gear", program, f"-{number}")
         stage("lowered", partial(lowered, program), f"-{number}")

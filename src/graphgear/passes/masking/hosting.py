@@ -9,7 +9,8 @@ from graphgear.core.graph import ABSENT, Node, Value
 from graphgear.core.op import Op
 from graphgear.core.types import UNKNOWN, TensorType, is_static, loosen, without_symbols
 from graphgear.operators.masks.buffers import Buffer, NoMaskRule
-from graphgear.operators.table import has_own_stream
+from graphgear.operators.table import has_own_stream, is_known
+from graphgear.passes.declared_shapes import checking_label
 from graphgear.passes.masking.analysis import symbols_of
 from graphgear.sizes.expressions import Expr, Size
 
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 
 _FIRST_OPSET_WITH_SLICE_INPUTS = 10
 _IDENTITY = Op("Identity")
+_RESHAPE = Op("Reshape")
 
 
 def on_host(masker: "Masker", node: Node) -> Sequence[Buffer]:
@@ -28,7 +30,21 @@ def on_host(masker: "Masker", node: Node) -> Sequence[Buffer]:
         operands = [_without_sizes(masker, value) for value in operands]
         types = [loosen(type_, keep_sizes=not operands) or UNKNOWN for type_ in types]
     results = masker.out.append(node.op, operands, node.label, node.outputs, types)
+    if not is_known(node.op):
+        results = [_as_declared(masker, node, old, new) for old, new in zip(node.outputs, results)]
     return [received(masker, old, new) for old, new in zip(node.outputs, results)]
+
+
+def _as_declared(masker: "Masker", node: Node, old: Value, new: Value) -> Value:
+    """Check each size that is only declared to follow the request. Padding to its bound would hide a wrong one."""
+    dims = (old.type.dims or ()) if isinstance(old.type, TensorType) else ()
+    for axis, size in enumerate(dims):
+        if isinstance(size, Expr) and masker.has_buffer(TensorType(0, (size,))):
+            # A 0 keeps an axis as it is. Not by Concat, in which onnxruntime's optimiser would put -1 for the size.
+            shape = masker.out.Mul(masker.masks.number(size), np.eye(len(dims), dtype=np.int64)[axis])
+            type_ = without_symbols(old.type) or UNKNOWN
+            (new,) = masker.out.append(_RESHAPE, [new, shape], checking_label(node, axis), (), [type_])
+    return new
 
 
 def real_value(masker: "Masker", value: Value) -> Value:
