@@ -68,6 +68,20 @@ def test_an_output_shares_memory_with_nothing(tmp_path, nodes, on_miss, gear, na
     assert_same(compiled.run(None, feeds), wanted)
 
 
+@pytest.mark.dynamic("Loop")
+def test_what_a_loop_gathers_shares_memory_with_nothing(tmp_path):
+    model = parse("""g (float[2] x, int64 trips) => (seq(float[2]) items, float[?, 2] rows, float[?, 2] again) {
+        none = SequenceEmpty()
+        items, rows = Loop(trips, "", none) <
+            body = trip (int64 i, bool go, seq(float[2]) old) => (bool on, seq(float[2]) new, float[2] row) {
+                on = Identity(go) new = SequenceInsert(old, x) row = Neg(x) }>
+        again = Identity(rows) }""")
+    x = noise(2)
+    items, *stacks = opened(tmp_path / "out.gears", model).run(None, {"x": x, "trips": np.array(2)})
+    assert_same([*items, *stacks], [x, x, np.stack([-x, -x]), np.stack([-x, -x])])
+    assert not any(np.shares_memory(*pair) for pair in combinations([x, *items, *stacks], 2))
+
+
 @FORMS
 @WAYS
 @pytest.mark.parametrize("nodes", CARRYING.values(), ids=CARRYING)

@@ -89,7 +89,7 @@ def test_a_near_miss_stays(tmp_path, rewrite, nodes, kept):
         ("RandomNormal", "mean = 5.0"),
         ("RandomNormal", "scale = 0.25"),
         ("RandomNormal", "mean = -2.0, scale = 3.0, dtype = 11"),
-        ("RandomUniform", "low = -4.0, high = -3.0"),
+        ("RandomUniform", "low = 2.0, high = 5.0"),
     ],
 )
 def test_noise_without_an_operand_draws_the_same_numbers(tmp_path, kind, attributes):
