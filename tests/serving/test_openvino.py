@@ -7,6 +7,7 @@ from support.nests import generate_nest
 
 import graphgear
 from benchmarks.corpus import MODELS
+from graphgear.engines.imports import openvino_module
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -109,3 +110,65 @@ def test_an_inner_size_past_its_gears_is_an_error_in_one_file(tmp_path, sizes):
     assert session.run(None, {"x": noise(2), "count": 3})[0].tolist() == [0, 1, 2]
     with pytest.raises(graphgear.RunError):
         session.run(None, {"x": noise(2), "count": 5})
+
+
+def alone(path):
+    """One file without a `Session`, which would check a request's shapes itself."""
+    compiled = openvino_module().Core().compile_model(path, "CPU", {"EXECUTION_MODE_HINT": "ACCURACY"})
+    return lambda feeds: list(compiled(feeds).to_tuple())
+
+
+def assert_guards(path, model, served, refused, reason):
+    run_alone = alone(path)
+    assert_same(run_alone(served), run(model, served), 1e-5)
+    with pytest.raises(RuntimeError, match=reason):
+        run_alone(refused)
+
+
+# Nothing is cropped from these, and OpenVINO drops a node that it can tell to change nothing.
+FIXED_OUTPUTS = {
+    "scalar": "(float y) {{ {} y = ReduceSum<keepdims = 0>(h) }}",
+    "one element": "(float[1] y) {{ {} s = ReduceSum<keepdims = 0>(h) y = Unsqueeze(s, first) }}",
+    "matrix": "(float[2, 2] y) {{ {} s = ReduceSum<keepdims = 0>(h) y = Mul(s, square) }}",
+}
+CONSTANTS = {"zero": np.float32(0), "first": [0], "square": noise(2, 2), "pairs": [-1, 2]}
+
+
+@pytest.mark.parametrize("sizes", [[4], [2, 4]])
+@pytest.mark.parametrize("tail", FIXED_OUTPUTS.values(), ids=FIXED_OUTPUTS)
+def test_an_output_of_a_fixed_shape_is_refused_past_the_inner_gears(tmp_path, tail, sizes):
+    model = parse("g (float[n] x) => " + tail.format("hit = Greater(x, zero) h = Compress(x, hit)"), **CONSTANTS)
+    graphgear.compile(model, dims={"n": 8}, on_miss="mask", inner_dims=sizes).save(tmp_path / "out.onnx")
+    served, refused = ({"x": np.ones(n, np.float32)} for n in (4, 5))
+    assert_guards(tmp_path / "out.onnx", model, served, refused, "past its largest gear")
+
+
+@pytest.mark.parametrize("tail", FIXED_OUTPUTS.values(), ids=FIXED_OUTPUTS)
+def test_an_output_of_a_fixed_shape_is_refused_where_the_model_cannot_run(tmp_path, tail):
+    model = parse("g (float[n] x) => " + tail.format("h = Reshape(x, pairs)"), **CONSTANTS)
+    graphgear.compile(model, dims={"n": 8}, on_miss="mask").save(tmp_path / "out.onnx")
+    assert_guards(tmp_path / "out.onnx", model, {"x": noise(4)}, {"x": noise(5)}, "cannot run on this request")
+
+
+@pytest.mark.parametrize("on_miss", ["error", "mask"])
+@pytest.mark.parametrize(
+    "change", [{"mode": np.array([5])}, {"z": noise(1)}, {"x": noise(9), "z": noise(9)}], ids=["switch", "tie", "size"]
+)
+def test_a_request_that_no_gear_takes_is_refused(tmp_path, on_miss, change):
+    text = """g (float[n] x, float[n] z, int64[1] mode) => (float[1] y) {
+        gain = Cast<to = 1>(mode) sum = Add(x, z) mean = ReduceMean(sum) y = Mul(mean, gain) }"""
+    graphgear.compile(parse(text), dims={"n": [2, 4], "mode": [1, 2]}, on_miss=on_miss).save(tmp_path / "out.onnx")
+    served = {"x": noise(4), "z": noise(4, seed=1), "mode": np.array([2])}
+    assert_guards(tmp_path / "out.onnx", parse(text), served, served | change, "no gear takes")
+
+
+@pytest.mark.parametrize("tail", FIXED_OUTPUTS.values(), ids=FIXED_OUTPUTS)
+def test_an_inner_size_inside_a_branch_is_refused_past_its_gear(tmp_path, tail):
+    branch = """h = If(go) <else_branch = e () => (float b) { b = ReduceMax<keepdims = 0>(x) },
+        then_branch = t () => (float a) {
+            hit = Greater(x, zero) kept = Compress(x, hit) a = ReduceSum<keepdims = 0>(kept)
+        }>"""
+    model = parse("g (float[n] x, bool go) => " + tail.format(branch), **CONSTANTS)
+    graphgear.compile(model, dims={"n": 8}, on_miss="mask", inner_dims=[4]).save(tmp_path / "out.onnx")
+    served, refused = ({"x": np.ones(n, np.float32), "go": np.array(True)} for n in (4, 5))
+    assert_guards(tmp_path / "out.onnx", model, served, refused, "past its largest gear")

@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 from onnx import TensorProto
 
+from graphgear.compiler.runtime_quirks import also_failing_on_openvino, zero_or_refusal
 from graphgear.core.graph import Value
 from graphgear.core.types import Array
 from graphgear.ir.builder import Builder
@@ -33,9 +34,9 @@ class Choice:
         return cls(builder, inner_routes(name, gears), builder.Reshape(checked, [1]))
 
     def refuse_a_miss(self, reason: str) -> None:
-        """ONNX has no assert. This lookup fails for a miss, and runtimes print the name of a node that fails."""
-        positions = np.arange(len(self._routes), dtype=np.int64)
-        self._position = self._builder.Gather(positions, self._position, name=reason)
+        b, miss = self._builder, len(self._routes)
+        is_miss = b.Cast(b.Equal(self._position, miss), to=TensorProto.INT64)
+        self._position = b.Add(self._position, zero_or_refusal(b, is_miss, reason))
 
     def is_chosen(self, gear: int) -> Value:
         """A miss chooses the gear after the last, which is the fallback."""
@@ -75,7 +76,9 @@ class Choice:
 
 
 def checked_inner_size(b: Builder, size: Value, name: str, largest: int) -> Value:
-    """The error of the lookup gives its index, and so the size that was needed."""
-    reason = f'the inner size "{name}" is past its largest gear, {largest}. It is the index'
-    checked: Value = b.Add(size, b.Gather(b.Expand(0, [largest + 1]), size, name=reason))
+    """The size, or a refusal. The error of the lookup gives its index, and so the size that was needed."""
+    reason = f'the inner size "{name}" is past its largest gear, {largest}'
+    zero = b.Gather(b.Expand(0, [largest + 1]), size, name=f"{reason}. It is the index")
+    is_past = b.Cast(b.Less(largest, size), to=TensorProto.INT64)
+    checked: Value = b.Add(size, also_failing_on_openvino(b, zero, is_past, reason))
     return checked

@@ -34,10 +34,30 @@ def spell_failures(program: Program) -> None:
             outside = b.Add(b.Cast(b.Reshape(node.inputs[0], np.array([1])), to=TensorProto.INT64), 1)
             where = "on its sizes" if node.attrs.get("is_check") else "at this gear"
             reason = f"this branch cannot run {where}: {node.attrs['message']}, at {node.attrs['node']}"
-            never = also_failing_on_openvino(b, b.Gather(np.array([0]), outside, name=reason), outside, reason)
+            never = zero_or_refusal(b, outside, reason)
             for value in node.outputs:
                 edit.replace_uses(value, _never_made(b, never, value.type))
             edit.remove(node)
+
+
+def zero_or_refusal(b: Builder, excess: Value, reason: str) -> Value:
+    """0, unless `excess` is above 0. ONNX has no assert, but runtimes name a lookup that is out of range."""
+    return also_failing_on_openvino(b, b.Gather(np.array([0]), excess, name=reason), excess, reason)
+
+
+def after_check(b: Builder, value: Value, zero: Value) -> Value:
+    """The same value, for which `zero` must be computed first.
+
+    By an If, as an optimiser drops a Reshape or a sum that it can tell to change nothing, and the check with it.
+    """
+    arms = [b.nested(name) for name in ("checked", "also_checked")]
+    for arm in arms:
+        same = arm.Identity(value)
+        same.type = value.type
+        arm.graph.finish([same])
+    passed: Value = b.op("If", b.Equal(zero, 0), results=1, then_branch=arms[0], else_branch=arms[1])
+    passed.type = value.type
+    return passed
 
 
 def also_failing_on_openvino(b: Builder, looked_up: Value, excess: Value, reason: str) -> Value:

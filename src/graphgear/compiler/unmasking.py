@@ -3,13 +3,10 @@
 from collections.abc import Mapping, Sequence
 from functools import reduce
 
-from onnx import TensorProto
-
 from graphgear.compiler.choice import checked_inner_size
 from graphgear.compiler.dispatch import BEYOND_ANY_END, Dispatch
-from graphgear.compiler.runtime_quirks import also_failing_on_openvino
+from graphgear.compiler.runtime_quirks import after_check, zero_or_refusal
 from graphgear.core.graph import Value
-from graphgear.core.types import TensorType
 from graphgear.errors import ModelError
 from graphgear.ir.builder import Builder
 from graphgear.operators.masks.size_nodes import SizeNodes, one_if_unmet
@@ -37,7 +34,7 @@ class Unmasking:
 
         self._nodes = SizeNodes(builder, opset, read)
         largest = {inner.name: inner.gears[-1] for masks in self._masks for inner in masks.inner if inner.gears}
-        zeros = [self._within_gears(found[name], name, most) for name, most in largest.items()]
+        zeros = [builder.Mul(checked_inner_size(builder, found[name], name, most), 0) for name, most in largest.items()]
         zeros += self._checks()
         self._zero = reduce(builder.Add, zeros) if zeros else None
         """Computing it fails for a request that is refused, so each output is made to depend on it."""
@@ -50,8 +47,8 @@ class Unmasking:
         if axes:
             ends = b.Concat(*(b.Reshape(self._end([shape[axis] for shape in shapes]), [1]) for axis in axes), axis=0)
             value = b.Slice(value, [0] * len(axes), ends if self._zero is None else b.Add(ends, self._zero), axes)
-        elif self._zero is not None and isinstance(value.type, TensorType):
-            value = b.Reshape(value, b.Add(b.Shape(value), self._zero))
+        elif self._zero is not None:
+            value = after_check(b, value, self._zero)
         return self._after_old_rows(value, output)
 
     def _after_old_rows(self, new: Value, output: str) -> Value:
@@ -67,13 +64,8 @@ class Unmasking:
     def _end(self, by_gear: Sequence[schema.Formula | None]) -> Value:
         return self._of_chosen([BEYOND_ANY_END if size is None else self._size(size) for size in by_gear])
 
-    def _within_gears(self, size: Value, name: str, largest: int) -> Value:
-        b, reason = self._builder, f'the inner size "{name}" is past its largest gear, {largest}'
-        zero = b.Mul(checked_inner_size(b, size, name, largest), 0)
-        return also_failing_on_openvino(b, zero, b.Cast(b.Less(largest, size), to=TensorProto.INT64), reason)
-
     def _checks(self) -> list[Value]:
-        """ONNX has no assert. Each is a lookup that gives 0 or fails, and runtimes name the node that fails."""
+        """Each gives 0, or fails if the chosen gear's requirement is not met."""
         unmet: dict[tuple[Size, str], list[Size]] = {}
         for gear, masks in enumerate(self._masks):
             for need in (*masks.requirements, *masks.inner_requirements):
@@ -81,8 +73,7 @@ class Unmasking:
                 size = one_if_unmet(Requirement(any_of, need.message))
                 reason = f"the model cannot run on this request: {need.message}, at {need.node}"
                 unmet.setdefault((size, reason), [0] * len(self._masks))[gear] = size
-        b, flags = self._builder, [(reason, self._of_chosen(sizes)) for (_, reason), sizes in unmet.items()]
-        return [also_failing_on_openvino(b, b.Gather([0], flag, name=reason), flag, reason) for reason, flag in flags]
+        return [zero_or_refusal(self._builder, self._of_chosen(sizes), reason) for (_, reason), sizes in unmet.items()]
 
     def _of_chosen(self, by_gear: Sequence[Size]) -> Value:
         if len(set(by_gear)) == 1:
