@@ -229,12 +229,24 @@ def test_what_a_loop_gathers_is_bounded_by_its_limit(tmp_path):
         masked.assert_answers({"x": noise(n) * 40})
 
 
-def test_a_seeded_generator_draws_the_originals_numbers_across_gears(tmp_path):
-    model = parse("g (float[2, n] x) => (float[2, n] y) { r = RandomNormalLike<seed = 3.0>(x) y = Add(x, r) }")
+@pytest.mark.parametrize(
+    "body", ["r = RandomNormalLike<seed = 3.0>(x) y = Add(x, r)", "y = RandomNormalLike<seed = 3.0>(x)"]
+)
+def test_a_seeded_generator_draws_the_originals_numbers_across_gears(tmp_path, body):
+    model = parse(f"g (float[2, n] x) => (float[2, n] y) {{ {body} }}")
     masked, original = MaskedOutputs(tmp_path, model, {"n": [3, 8]}), session(model)
     for n in (2, 7, 3, 8, 2):
         feeds = {"x": noise(2, n)}
         assert_same(masked.session.run(None, feeds), original.run(None, feeds))
+
+
+def test_each_gear_of_one_file_draws_as_a_session_of_the_original_does(tmp_path):
+    model = parse("g (float[2, n] x) => (float[2, n] y) { r = RandomNormalLike<seed = 3.0>(x) y = Add(x, r) }")
+    one_file = session(MaskedOutputs(tmp_path, model, {"n": [3, 8]}).file)
+    small, large = session(model), session(model)
+    for n in (2, 7, 3, 8, 2):
+        feeds = {"x": noise(2, n)}
+        assert_same(one_file.run(None, feeds), (small if n <= 3 else large).run(None, feeds))
 
 
 def test_an_unseeded_generator_stays_in_the_static_block(tmp_path):

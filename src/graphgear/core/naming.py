@@ -15,6 +15,10 @@ class NamePool:
         taken.add(name)
         return name
 
+    def restart_numbers(self) -> None:
+        """So that the next names depend only on those that are taken now."""
+        self._last_suffix.clear()
+
     def fresh_for_all(self, hints: list[str]) -> list[str]:
         """Mostly no hint clashes, and that is quicker to see for all at once."""
         distinct = set(hints)

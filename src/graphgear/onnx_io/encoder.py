@@ -101,6 +101,7 @@ class Encoder:
 
     def encode(self, graph: Graph, *, is_interface: bool = True, with_defaults: bool = True) -> EncodedGraph:
         """Encode a top-level graph. If `is_interface`, its inputs and outputs have the names given to the encoder."""
+        self._in_scope.restart_numbers()  # Equal blocks must get equal names, or they would not be stored once.
         names = _Names(self)
         fields, outputs, node_bytes = self._graph(graph, names, is_interface=is_interface)
         for parameter in graph.parameters:
