@@ -109,6 +109,24 @@ def test_a_decoders_mask_covers_the_cache_and_all_new_tokens(cli, mask_length):
     assert lengths(compiled_gears(cli, model, "--input-shape", "x:1,4;past:1,6;mask:1,10")) == [[4, 6, 10]]
 
 
+SUMMED = "mean = ReduceMean(x, along) both = Concat<axis=1>(past, mean) y = Mul(both, weights)"
+IN_A_BRANCH = f"""z = If(flag) <then_branch = a () => (float[1,?] y) {{ {SUMMED} }},
+                              else_branch = b () => (float[1,?] w) {{ w = Neg(weights) }}>"""
+
+
+@pytest.mark.parametrize("on_miss", ["error", "mask"])
+@pytest.mark.parametrize("nodes", [SUMMED + " z = Neg(y)", IN_A_BRANCH], ids=["plain", "in a branch"])
+def test_the_same_name_is_taken_literally_where_the_nodes_require_that(tmp_path, nodes, on_miss):
+    inputs = 'float[1,length] x, float[1,past_length] past, float[1,"past_length + 1"] weights, bool flag'
+    model = parse(f"g ({inputs}) => (float[1,?] z) {{ {nodes} }}", along=np.array([1]))
+    compiled = graphgear.compile(model, dims={"length": 4, "past_length": 8}, on_miss=on_miss)
+    assert compiled.gears[0]["weights"] == (1, 9)
+    compiled.save(tmp_path / "out")
+    for length, past in [(4, 8), (3, 2), (1, 5)] if on_miss == "mask" else [(4, 8)]:
+        feeds = {"x": noise(1, length), "past": noise(1, past), "weights": noise(1, past + 1), "flag": np.array(True)}
+        assert_same(graphgear.Session(tmp_path / "out").run(None, feeds), run(model, feeds), 1e-6)
+
+
 def test_the_loose_name_of_an_old_decoders_mask_refuses_no_size(cli):
     """On its first step a merged decoder is given a cache that it ignores."""
     model = negating(x=["sequence_length"], past=["past_sequence_length"], mask=["past_sequence_length + 1"])

@@ -74,9 +74,11 @@ def confirmed_dimensions(graph: Graph, gears: Sequence[Mapping[str, Sequence[int
     columns = {dimension.name: sizes_at(dimension.places[0]) for dimension in confirmed.independent}
     rows = [dict(zip(columns, sizes)) for sizes in zip(*columns.values())]
     for derived in declared.derived:
-        expected = [derived.formula.size(row) for row in rows]
-        if all(sizes_at(place) == expected for place in derived.places):
-            confirmed.derived.append(derived)
+        for formula in derived.formula.readings:
+            expected = [formula.size(row) for row in rows]
+            if all(sizes_at(place) == expected for place in derived.places):
+                confirmed.derived.append(derived._replace(formula=formula))
+                break
         else:
             confirmed.independent.extend(apart(derived.places))
     return confirmed

@@ -49,12 +49,16 @@ def resolve_gears(
     given: Sequence[GivenShapes],
     named: Sequence[Mapping[str, int]],
     settings: Sequence[Mapping[str, int]] = (),
+    dimensions: InputDimensions | None = None,
 ) -> list[GearShapes]:
-    """Every given gear with every row of named sizes, as full shapes. `settings` has the switches of each row."""
+    """Every given gear with every row of named sizes, as full shapes. `settings` has the switches of each row.
+
+    `dimensions` says which sizes follow from others. By default the names in the model do.
+    """
     if not given or not named:
         raise GearError("the list of gears or of sizes is empty", fix="Give at least one, or leave the argument out.")
     require_few_gears(len(given) * len(named))
-    dimensions, dimension_index = declared_dimensions(graph), DimensionIndex(graph)
+    dimensions, dimension_index = dimensions or declared_dimensions(graph), DimensionIndex(graph)
     rows = [_named_sizes(row, dimension_index) for row in named]
     gears = [_resolve(graph, shapes, row, dimensions) for shapes in given for row in rows]
     firsts: dict[object, int] = {}

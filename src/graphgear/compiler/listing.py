@@ -6,6 +6,7 @@ from typing import Any
 
 from graphgear.compiler import interface
 from graphgear.compiler.gears import GearShapes, resolve_gears
+from graphgear.compiler.loose_sums import required_dimensions
 from graphgear.compiler.options import GearOptions
 from graphgear.compiler.overriding import free_fixed_axes
 from graphgear.compiler.switches import Setting, take_switches
@@ -37,7 +38,7 @@ def list_gears(program: Program, options: GearOptions) -> GearList:
     given = [_without(gear, removed) for gear in options.shapes]
     overridden = free_fixed_axes(program.main, given, rows) if options.override_shape else {}
     return GearList(
-        shapes=resolve_gears(program.main, given, rows, settings),
+        shapes=resolve_gears(program.main, given, rows, settings, required_dimensions(program)),
         settings=settings * len(given),
         pins=pins,
         overridden=overridden,

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from graphgear.compiler.dimensions import declared_dimensions, place_name, symbolic_shapes
+from graphgear.compiler.dimensions import place_name, symbolic_shapes
+from graphgear.compiler.loose_sums import required_dimensions
 from graphgear.compiler.specialising import input_types
 from graphgear.core.graph import Parameter
 from graphgear.core.program import Program
@@ -36,7 +37,7 @@ def _inferred_types(program: Program, names: list[str]) -> dict[str, Type]:
     head = clone(program)
     choose_outputs(head.main, names)
     remove_dead_code(head)
-    dimensions = declared_dimensions(head.main)
+    dimensions = required_dimensions(program)
     sizes = {each.name: symbol(each.name, 1, _LARGEST_SIZE) for each in dimensions.independent}
     inputs = input_types(head, symbolic_shapes(head.main, dimensions, sizes))
     specialiser = Specialiser(head.opsets, FoldOptions(), may_assume=True)

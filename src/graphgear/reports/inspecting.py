@@ -9,8 +9,9 @@ from typing import Any, Literal
 from msgspec.structs import replace
 
 from graphgear.compiler.deciders import Decided, Deciders
-from graphgear.compiler.dimensions import declared_dimensions, free_dimensions, symbolic_shapes
+from graphgear.compiler.dimensions import free_dimensions, symbolic_shapes
 from graphgear.compiler.findings import count_operators, weight_bytes
+from graphgear.compiler.loose_sums import required_dimensions
 from graphgear.compiler.specialising import input_types
 from graphgear.core.analyses import all_nodes
 from graphgear.core.program import Program
@@ -160,7 +161,7 @@ def _plain_dims(type_: Type | None) -> list[int | str | None] | None:
 
 
 def _output_sizes(program: Program) -> dict[str, list[int | str | None]]:
-    dimensions = declared_dimensions(program.main)
+    dimensions = required_dimensions(program)
     sizes = {each.name: symbol(each.name, 1, _LARGEST_FOR_FORMULAS) for each in dimensions.independent}
     inputs = input_types(program, symbolic_shapes(program.main, dimensions, sizes))
     try:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
-from graphgear.sizes.expressions import Expr, symbol, symbols_in
+from graphgear.sizes.expressions import Expr, Size, symbol, symbols_in
 from graphgear.sizes.formulas import evaluate_formula
 
 _PLACEHOLDER = re.compile(r"[?*_.\s-]*|-\d+|none|null|nan|unk|unknown|undefined|dynamic|any", re.IGNORECASE)
@@ -19,6 +19,12 @@ class Formula:
     """The dimensions that its value depends on. None of them has a formula itself."""
     is_binding: bool = True
     """False where exporters are known to write it loosely. It then only gives the size if nothing else does."""
+    literal: "Formula | None" = None
+    """If `text` is the loose reading of a name, the name as it stands."""
+
+    @property
+    def readings(self) -> list["Formula"]:
+        return [self] if self.literal is None else [self, self.literal]
 
     def size(self, sizes: Mapping[str, int]) -> int | None:
         """None if an operand is missing, or if it divides by zero."""
@@ -46,9 +52,18 @@ def find_formulas(names: Collection[str]) -> dict[str, Formula]:
             continue
         # Older decoder exports call the mask's length "past_sequence_length + 1" even if they take many new tokens.
         loose = _CACHE_PLUS_ONE.fullmatch(name)
-        text = f"{loose['cached']} + {loose['new']}" if loose and loose["new"] in symbols else name
-        size = evaluate_formula(text, symbols)
-        if isinstance(size, Expr):
-            operands = tuple(sorted(atom.text for atom in symbols_in(size)))
-            formulas[name] = Formula(text, operands, is_binding=loose is None)
+        formula = _formula(name, symbols, is_binding=loose is None)
+        if formula is not None and loose and loose["new"] in symbols:
+            formula = _formula(f"{loose['cached']} + {loose['new']}", symbols, is_binding=False, literal=formula)
+        if formula is not None:
+            formulas[name] = formula
     return formulas
+
+
+def _formula(
+    text: str, symbols: Mapping[str, Size], *, is_binding: bool, literal: Formula | None = None
+) -> Formula | None:
+    size = evaluate_formula(text, symbols)
+    if not isinstance(size, Expr):
+        return None
+    return Formula(text, tuple(sorted(atom.text for atom in symbols_in(size))), is_binding, literal)
