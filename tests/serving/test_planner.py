@@ -95,6 +95,9 @@ def test_a_file_as_spreadsheets_save_it_gives_the_same_plan(tmp_path, text):
         (b"length,count\n10,5\n#N/A,5\n", 'line 3.*"#N/A"'),
         (b"length,count\n-3,5\n", '"-3"'),
         (b"length,count\n3,\n", '"count" is empty'),
+        (b"length,Frequency\n10,50\n12,3\n", 'whether the column "frequency"'),
+        ("Häufigkeit;length\n50;10\n3;12\n".encode(), 'whether the column "häufigkeit"'),
+        (b"length,latency_ms\n10,50\n10,48\n", 'whether the column "latency_ms"'),
         (CLEAN.encode("utf-16"), "not UTF-8"),
     ],
 )
@@ -102,6 +105,19 @@ def test_an_ambiguous_file_gets_a_message_that_names_the_cause(tmp_path, content
     (tmp_path / "traffic.csv").write_bytes(content)
     with pytest.raises(graphgear.TrafficError, match=message):
         graphgear.choose_gears(tmp_path / "traffic.csv")
+
+
+def test_the_model_or_a_count_shows_that_a_doubtful_column_is_a_dimension(cli):
+    saved(parse("g (float[time,Frequency] x) => (float[time,Frequency] y) { y = Neg(x) }"), "m.onnx")
+    Path("log.csv").write_text("time,frequency\n10,64\n12,80\n")
+    Path("counted.csv").write_text("time,frequency,count\n10,64,1\n12,80,1\n")
+    assert "--model" in cli("plan", "log.csv", code=2).err
+    for arguments in (["log.csv", "--model", "m.onnx"], ["counted.csv"]):
+        assert json.loads(cli("plan", *arguments, "--gears", "1", "--json").out)["gears"] == [
+            {"time": 12, "frequency": 80}
+        ]
+    cli("compile", "m.onnx", "-o", "out", "--traffic", "log.csv", "--gears", "1", "--on-miss", "mask", "--report")
+    assert graphgear.Session("out").gears == [{"x": (12, 80)}]
 
 
 def test_a_column_of_notes_is_ignored_with_a_warning(tmp_path):

@@ -25,7 +25,7 @@ def compile_arguments(flags: SimpleNamespace, model: Path) -> dict[str, Any]:
     inputs, outputs = _tensors(flags.in_nodes, names), _tensors(flags.out_nodes, names)
     if inputs:
         names.cut(inputs, outputs)
-    planned = _planned(flags)
+    planned = _planned(flags, names.dimensions)
     stages = shape_flags.split_list(flags.dump_stages.lower(), ",;")
     dump_limits = (flags.dump_detail, flags.dump_max_files, flags.dump_max_bytes)
     return {
@@ -131,14 +131,14 @@ def _named_sizes(flags: SimpleNamespace, dimensions: Names, planned: GearChoice 
     return [row | combination for row in rows for combination in combinations]
 
 
-def _planned(flags: SimpleNamespace) -> GearChoice | None:
+def _planned(flags: SimpleNamespace, dimensions: Names) -> GearChoice | None:
     if flags.gears and not flags.traffic:
         raise UsageError("--gears needs --traffic", fix="To list the gears yourself, use --dim or --gear.")
     if flags.traffic and flags.gear:
         raise GearError("--traffic and --gear both list the gears", fix="Give one of them.")
     if not flags.traffic:
         return None
-    choice = graphgear.choose_gears(flags.traffic, flags.gears or _GEARS_FOR_TRAFFIC)
+    choice = graphgear.choose_gears(flags.traffic, flags.gears or _GEARS_FOR_TRAFFIC, dimensions=list(dimensions))
     if flags.on_miss == "error":
         warn("requests between the planned gears will be refused. To serve them, add --on-miss mask")
     return choice

@@ -1,7 +1,7 @@
 """Finding a model's names in a flag. A name may hold the flag's own punctuation, so the model tells where it ends."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from graphgear.cli.terminal import warn
@@ -39,6 +39,9 @@ class Names:
         self._by_loose_form: dict[str, list[str]] = {}
         for name in self._known:
             self._by_loose_form.setdefault(self._loose_form(name), []).append(name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._known)
 
     def find(self, typed: str) -> str | None:
         """The name that is meant. Escapes are those of punctuation, and those with which we print a line break."""

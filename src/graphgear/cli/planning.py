@@ -12,12 +12,13 @@ from graphgear.cli.terminal import PATH, json_option, print_json, print_table, s
 
 if TYPE_CHECKING:
     from graphgear.core.graph import Graph
+    from graphgear.core.program import Program
 
 
 @click.command("plan")
 @click.argument("traffic", type=PATH)
 @click.option("--gears", type=click.IntRange(1), default=4, show_default=True, help="How many gears to choose.")
-@click.option("--model", type=PATH, help="The model, so that the printed command is complete.")
+@click.option("--model", type=PATH, help="The model, which tells its dimensions and completes the printed command.")
 @json_option
 def plan_command(traffic: Path, gears: int, model: Path | None, as_json: bool) -> None:
     """Choose the gears that waste least on the requests in TRAFFIC.
@@ -28,8 +29,9 @@ def plan_command(traffic: Path, gears: int, model: Path | None, as_json: bool) -
     Example:
       graphgear plan traffic.csv --gears 4
     """
-    choice = graphgear.choose_gears(traffic, gears)
-    command, mask_refusal = _command(model, choice.gears, choice.inner_gears)
+    program = None if model is None else graphgear.load(model)
+    choice = graphgear.choose_gears(traffic, gears, dimensions=_dimension_names(program.main) if program else ())
+    command, mask_refusal = _command(model, program, choice.gears, choice.inner_gears)
     if as_json:
         print_json(asdict(choice) | {"command": command, "mask_refusal": mask_refusal})
         return
@@ -60,15 +62,16 @@ def _print_gears(choice: "graphgear.GearChoice", gears: int) -> None:
     print_table("The share of all work that is padding", ["choice", "waste", ""], comparison)
 
 
-def _command(model: Path | None, gears: list[dict[str, int]], inner: dict[str, list[int]]) -> tuple[str, str | None]:
+def _command(
+    model: Path | None, program: "Program | None", gears: list[dict[str, int]], inner: dict[str, list[int]]
+) -> tuple[str, str | None]:
     """The command, and the reason if it cannot use masks."""
-    if model is None:
+    if model is None or program is None:
         return compile_command_line(
             Path("model.onnx"), [*gear_flags(gears), ("--on-miss", "mask"), *inner_gear_flags(inner)]
         ), None
     from graphgear.reports.suggesting import suggest_on_miss
 
-    program = graphgear.load(model)
     others = _other_dimensions(program.main, gears[0])
     on_miss, mask_refusal = suggest_on_miss(program, [gear | others for gear in gears], inner)
     flags = [
@@ -78,6 +81,12 @@ def _command(model: Path | None, gears: list[dict[str, int]], inner: dict[str, l
         *inner_gear_flags(inner if on_miss == "mask" else {}),
     ]
     return compile_command_line(model, flags), mask_refusal
+
+
+def _dimension_names(graph: "Graph") -> list[str]:
+    from graphgear.compiler.dimensions import DimensionIndex
+
+    return list(DimensionIndex(graph).places)
 
 
 def _other_dimensions(graph: "Graph", planned: dict[str, int]) -> dict[str, int]:

@@ -48,7 +48,7 @@ def write_report(compiled: Path, target: Path, traffic: Path | None = None, keep
         separate=stored + (len(plan.gears) - 1) * (plan.weights_bytes or min(plan.report.source_bytes, stored)),
         diagrams=_diagrams(plan),
         box=(diagram.BOX_WIDTH, diagram.BOX_HEIGHT),
-        histograms=histograms(read_traffic(traffic), plan) if traffic else [],
+        histograms=histograms(read_traffic(traffic, [each.name for each in plan.dimensions]), plan) if traffic else [],
     )
     write_text(target, page, keep=[*compiled_paths(compiled), *filter(None, [traffic]), *keep])
 

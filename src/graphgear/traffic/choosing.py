@@ -1,6 +1,7 @@
 """`choose_gears`: the gears that waste least, beside the usual choices."""
 
 import os
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -33,13 +34,16 @@ class GearChoice:
     inner_waste: dict[str, float] = field(default_factory=dict)
 
 
-def choose_gears(traffic: str | os.PathLike[str], gears: int = 4) -> GearChoice:
-    """Choose at most `gears` gears for a traffic file. Where one dimension moves, the choice is the best there is."""
+def choose_gears(traffic: str | os.PathLike[str], gears: int = 4, *, dimensions: Collection[str] = ()) -> GearChoice:
+    """Choose at most `gears` gears for a traffic file. Where one dimension moves, the choice is the best there is.
+
+    `dimensions` names those of the model, for a file whose columns could be taken for something else.
+    """
     if gears < 1:
         raise UsageError("at least one gear is needed")
     if gears > MAX_GEARS:
         raise LimitError(f"{gears:,} gears are past the limit of {MAX_GEARS:,}", fix="Ask for fewer.")
-    table = read_traffic(Path(traffic))
+    table = read_traffic(Path(traffic), dimensions)
     inner = [_choice(_without_zeros(each), gears, traffic) for each in table.inner]
     names = [each.names[0] for each in table.inner]
     return replace(

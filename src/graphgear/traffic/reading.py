@@ -1,6 +1,7 @@
 """Traffic: the distinct requests of a traffic file, with their counts."""
 
 import csv
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -24,7 +25,8 @@ class Traffic:
     """A table of one column for each inner size, whose name keeps its letter case."""
 
 
-def read_traffic(path: Path) -> Traffic:
+def read_traffic(path: Path, dimensions: Collection[str] = ()) -> Traffic:
+    """`dimensions` are names that the model is known to have."""
     try:
         text = path.expanduser().read_bytes().decode("utf-8-sig")
     except OSError as error:
@@ -32,7 +34,7 @@ def read_traffic(path: Path) -> Traffic:
     except UnicodeError as error:
         raise TrafficError(f"{path} is not UTF-8 text", fix='Save it as "CSV UTF-8".') from error
     try:
-        names, table = read_table(path, text)
+        names, table = read_table(path, text, dimensions)
     except csv.Error as error:
         raise TrafficError(f"{path} is not a CSV file: {error}", fix=LAYOUT) from error
     return _without_derived_columns(_with_inner_sizes_apart(_distinct(names, table[:, :-1], table[:, -1])))
@@ -62,7 +64,10 @@ def _without_derived_columns(traffic: Traffic) -> Traffic:
         return traffic
     requests = [dict(zip(traffic.names, sizes)) for sizes in traffic.sizes.tolist()]
     derived = {
-        name for name, formula in formulas.items() if all(formula.size(sizes) == sizes[name] for sizes in requests)
+        name
+        for name, formula in formulas.items()
+        for reading in formula.readings
+        if all(reading.size(sizes) == sizes[name] for sizes in requests)
     }
     kept = [column for column, name in enumerate(traffic.names) if name not in derived]
     return Traffic([traffic.names[column] for column in kept], traffic.sizes[:, kept], traffic.counts, traffic.inner)

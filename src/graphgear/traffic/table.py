@@ -5,7 +5,7 @@ import io
 import re
 import warnings
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ import numpy.typing as npt
 
 from graphgear.errors import GraphgearWarning, TrafficError
 from graphgear.plan.traffic_columns import COMMENT, COUNT, LOOKS_NUMERIC, column_names
+from graphgear.sizes.dimension_names import find_formulas
 
 LAYOUT = "Write a line that names the columns, such as sequence_length,count, and then a line for each size."
 
@@ -22,9 +23,13 @@ _DELIMITERS = ";\t|,"  # In a tie the first wins. A comma may also be a decimal 
 _ROWS_SAMPLED = 100
 # Three zeros after the mark would be a thousand in some countries, and one in others.
 _NUMBER = re.compile(r"\+?\d+([.,]0{1,2})?|\d+([.,]\d+)?[eE][-+]?\d+")
+# Only what names no count or measurement: "n", "time" and "frequency" may be a dimension, or may not.
+_USUAL_DIMENSION = re.compile(
+    r"[hw]|.*:\d+|.*(batch|length|len|sequence|seq|height|width|depth|size|channels|frames|tokens)[ _]?\d*", re.DOTALL
+)
 
 
-def read_table(path: Path, text: str) -> tuple[list[str], npt.NDArray[np.int64]]:
+def read_table(path: Path, text: str, dimensions: Collection[str]) -> tuple[list[str], npt.NDArray[np.int64]]:
     """The names of the sizes, and for each distinct line a row of its sizes and then its number of requests."""
     delimiter = max(_DELIMITERS, key=lambda mark: _numbers_found(text, mark))
     header_row, names = _header(path, text, delimiter)
@@ -32,6 +37,8 @@ def read_table(path: Path, text: str) -> tuple[list[str], npt.NDArray[np.int64]]
     repeats = Counter(map(tuple, islice(_reader(text, delimiter), header_row + 1, None)))
     rows = {row: cells for row in repeats if _is_data(cells := _stripped(row), names)}
     sizes, table = _columns_of_sizes(names, list(rows.values())), []
+    if COUNT not in names and len(sizes) > 1:
+        _require_dimensions(path, sizes, dimensions)
     for row, cells in rows.items():
         try:
             by_name = _by_name(cells, names)
@@ -101,6 +108,18 @@ def _columns_of_sizes(names: list[str], rows: list[list[str]]) -> list[str]:
         if name not in with_numbers:
             warnings.warn(f'the column "{name}" holds no number, and is ignored', GraphgearWarning, 2)
     return [name for name in named if name in with_numbers]
+
+
+def _require_dimensions(path: Path, columns: list[str], dimensions: Collection[str]) -> None:
+    """In a file without a count, any column might be the count under another name, or a time or an id."""
+    known = {name.strip().casefold() for name in dimensions} | find_formulas(columns).keys()
+    for column in columns:
+        if column.casefold() not in known and not _USUAL_DIMENSION.fullmatch(column):
+            raise TrafficError(
+                f'{path}: cannot tell whether the column "{column}" is a dimension, or counts the requests',
+                fix=f'If it counts them, call it "{COUNT}". If it is a dimension, give a model that has it, as with '
+                f'--model, or add a column "{COUNT}" that holds 1. If it is neither, remove it.',
+            )
 
 
 def _by_name(cells: list[str], names: list[str]) -> dict[str, str]:
