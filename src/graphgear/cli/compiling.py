@@ -114,7 +114,7 @@ def compile_command(**given: Any) -> None:
     sample = read_arrays(flags.sample) if flags.sample else None
     with progress_bar() as progress:
         with _collecting_rarely():
-            compiled = graphgear.compile(model, sample=sample, progress=progress, **compile_arguments(flags, model))
+            compiled = graphgear.compile(model, progress=progress, **compile_arguments(flags, model))
             progress("writing", 0, 1)
             written = compiled.save(output)
         verification = graphgear.verify(model, output, sample=sample, progress=progress) if flags.verify else None

@@ -24,7 +24,6 @@ class GearList:
     overridden: dict[Place, int]
     """The axes that the file fixes and a gear changes, with the file's sizes."""
     exact: list[str]
-    sample: Mapping[str, Any] | None
 
     @property
     def has_switches(self) -> bool:
@@ -43,7 +42,6 @@ def list_gears(program: Program, options: GearOptions) -> GearList:
         pins=pins,
         overridden=overridden,
         exact=[place for place in options.exact if place.rpartition(":")[0] not in removed],
-        sample=options.sample and _without(options.sample, removed),
     )
 
 

@@ -19,10 +19,12 @@ from graphgear.passes.masking.analysis import Symbolic, analyse
 from graphgear.passes.masking.gear import GearMasker, MaskedGear
 from graphgear.passes.masking.inner_sizes import InnerGears
 from graphgear.passes.masking.spelling import ElementwiseAxes
+from graphgear.passes.reach.analysis import row_axis
+from graphgear.passes.reach.tracks import Track
 from graphgear.passes.specialiser import Specialiser
 from graphgear.plan.routes import sizes_by_place
 from graphgear.plan.schema import Dimension
-from graphgear.sizes.expressions import Size, symbols_in
+from graphgear.sizes.expressions import Size
 from graphgear.sizes.formulas import evaluate_formula
 
 
@@ -156,18 +158,18 @@ def is_batch(dimension: Dimension) -> bool:
 def independent_rows(gear: AnalysedGear, name: str) -> dict[str, int] | None:
     """If each position on a dimension gives its own part of every output, the axis on which each output has it."""
     atom, masked = gear.symbolic.symbols[name], gear.masked
-    if atom.high < LARGEST_SPLIT or atom.low > 1 or atom in masked.mixed | masked.ruleless:
+    if atom.high < LARGEST_SPLIT or atom.low > 1:
         return None
     any_batch = masked.domain.with_values(atom, np.arange(1, LARGEST_SPLIT + 1))
     for requirements in gear.symbolic.requirements.values():
         if not all(any_batch.proves(each) for each in requirements if atom in each.symbols and any_batch.decides(each)):
             return None
-    axes = {}
-    for port, shape in zip(masked.program.main.ports, masked.output_shapes):
-        following = [axis for axis, size in enumerate(shape or ()) if size is None or atom in symbols_in(size)]
-        if shape is None or len(following) != 1 or getattr(shape[following[0]], "atom", None) is not atom:
+    main, axes = gear.symbolic.program.main, {}
+    for port, output, dependence in zip(main.ports, main.outputs, gear.symbolic.trace(atom)):
+        axis = row_axis(output, dependence, atom)
+        if axis is None or not isinstance(dependence, Track) or dependence.run != 1:
             return None
-        axes[port.name] = following[0]
+        axes[port.name] = axis
     return axes
 
 

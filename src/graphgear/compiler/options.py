@@ -25,7 +25,6 @@ class GearOptions:
     freeze_defaults: bool
     override_shape: bool
     exact: list[str]
-    sample: Mapping[str, Any] | None
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from graphgear.compiler.gears import GivenShapes, expand_dims, inner_gears
 from graphgear.compiler.listing import list_gears
 from graphgear.compiler.making import GearMaker
 from graphgear.compiler.options import GearOptions, MissOptions, as_names, check_policy, fold_options, given_shapes
+from graphgear.compiler.override_proof import Serving
 from graphgear.compiler.overriding import follow_sizes
 from graphgear.compiler.preparing import Model, own_copy, prepare, start_report
 from graphgear.compiler.specialising import OnProgress, Pass, run_passes, share
@@ -70,7 +71,7 @@ def compile(
     a list of rows. `passes` are functions that change the typed program in place, once for all gears.
     """
     rows = [{}] if dims is None else expand_dims(dims) if isinstance(dims, Mapping) else dims
-    asked = GearOptions(given_shapes(gears), rows, pin or {}, freeze_defaults, override_shape, as_names(exact), sample)
+    asked = GearOptions(given_shapes(gears), rows, pin or {}, freeze_defaults, override_shape, as_names(exact))
     miss = MissOptions(
         on_miss, pad_values or {}, pad_anyway, inner_gears(inner_dims), as_names(on_host), elementwise_axes(elementwise)
     )
@@ -98,7 +99,8 @@ def compile(
     specialiser = Specialiser(source.opsets, folding)
     if listed.overridden:
         step("following the overridden sizes", 0, 1)
-        source = follow_sizes(source, listed.overridden, listed.shapes, specialiser, listed.sample)
+        serving = Serving(on_miss, listed.exact, miss.elementwise)
+        source = follow_sizes(source, listed.overridden, listed.shapes, specialiser, serving)
         report.overridden = list(listed.overridden)
     stage("prepared", source)
 

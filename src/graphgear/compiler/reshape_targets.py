@@ -60,7 +60,7 @@ class TargetFollower:
     def _follow_others(
         self, source: Sequence[Size], before: Sequence[int], target: list[Size], after: Sequence[int], asked: Any
     ) -> None:
-        """Nothing can check these afterwards, so a change must have only one axis to go to."""
+        """No analysis can tell which of several axes was meant, so a change must have only one axis to go to."""
         same_batch = {self._batch: self._originals[self._batch]} if self._batch else {}
         for ours, theirs in _groups(before, after):
             total = substitute(product(source[axis] for axis in ours), same_batch)

@@ -1,6 +1,6 @@
 """All that is known of one operator."""
 
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -9,6 +9,7 @@ from graphgear.core.op import Op
 from graphgear.core.types import Array, Type
 from graphgear.operators.call import OpCall, Sizes
 from graphgear.operators.masks.call import MaskRule
+from graphgear.operators.reach import ReachRule
 from graphgear.sizes.expressions import Size
 
 TypeRule: TypeAlias = Callable[[OpCall], Type | list[Type] | None]
@@ -79,6 +80,13 @@ class Operator:
     """For a result's slot, the operand that it begins with and the axis on which it goes on, if there is one."""
     updates: Callable[[Op, int], tuple[int, int] | None] | None = None
     """The same for a cache that it writes into, where data decides at which row."""
+
+    reach: ReachRule | None = None
+    """Which positions of its operands an element of a result reads along each axis. Without it: any of them."""
+    sets_only_sizes: tuple[int, ...] = ()
+    """The `sizing` operands that do nothing else. Unlike where a Slice ends, where it starts also moves elements."""
+    picks: Callable[[OpCall], Mapping[int, Size | None]] | None = None
+    """The axes of its first operand of which it reads only some positions, each with the last one if that is known."""
 
     commutes: bool = False
     """Whether the order of its operands does not matter."""

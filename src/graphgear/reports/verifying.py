@@ -12,6 +12,7 @@ import onnx
 
 from graphgear.compiler.gears import resolve_gears
 from graphgear.compiler.interface import pin_inputs
+from graphgear.compiler.override_proof import Serving
 from graphgear.compiler.overriding import follow_sizes, free_fixed_axes
 from graphgear.compiler.tails import choose_inputs
 from graphgear.core.program import Program
@@ -95,7 +96,7 @@ def verify(
     plan, program = read_plan(Path(compiled).expanduser()), load(original)
     if changed := changed_files(Path(compiled).expanduser(), plan):
         return Verification(False, [], [], changed_files=changed)
-    reference = _reference(original, program, plan, sample)
+    reference = _reference(original, program, plan)
     gears = CompiledRuns(Path(compiled).expanduser(), backend)
     probes = Probes(program.main, {name: v for name, v in (sample or {}).items() if name not in plan.pins}, seed)
     tracer, random_names = Interpreter(program), random_outputs(program.main)
@@ -121,9 +122,7 @@ def verify(
     return Verification(passed, outputs, _unreached(program, plan, tracer), shapes, untried, [], fallback)
 
 
-def _reference(
-    original: str | os.PathLike[str] | onnx.ModelProto, program: Program, plan: Plan, sample: Mapping[str, Any] | None
-) -> Run:
+def _reference(original: str | os.PathLike[str] | onnx.ModelProto, program: Program, plan: Plan) -> Run:
     """Also cuts `program` at the plan's inputs and outputs."""
     main, outputs = program.main, [port.name for port in plan.outputs]
     is_cut = bool(plan.report.new_inputs) or not set(outputs) <= {port.name for port in main.ports}
@@ -138,7 +137,7 @@ def _reference(
         )
     choose_outputs(main, outputs)
     if plan.report.overridden:
-        return _with_overridden_sizes(program, plan, sample)
+        return _with_overridden_sizes(program, plan)
     if is_cut:
         return run_program(program)
     if isinstance(original, onnx.ModelProto):
@@ -147,15 +146,14 @@ def _reference(
     return run_as_written(read_model(path) if is_text(path) else path, outputs)
 
 
-def _with_overridden_sizes(program: Program, plan: Plan, sample: Mapping[str, Any] | None) -> Run:
-    """The original cannot run at these gears. Its stand-in is checked against it row by row, as in the compile."""
+def _with_overridden_sizes(program: Program, plan: Plan) -> Run:
+    """The original cannot run at these gears. Its stand-in is made and proved as in the compile."""
     gears = [gear_shapes(gear) for gear in plan.gears]
     changed = clone(program)
     pin_inputs(changed, {name: to_array(data) for name, data in plan.pins.items()}, [])
     fixed = free_fixed_axes(changed.main, gears, [])
-    unpinned = sample and {name: value for name, value in sample.items() if name not in plan.pins}
     gears = resolve_gears(changed.main, gears, [{}])
-    run = run_program(follow_sizes(changed, fixed, gears, Specialiser(changed.opsets, FoldOptions()), unpinned))
+    run = run_program(follow_sizes(changed, fixed, gears, Specialiser(changed.opsets, FoldOptions()), Serving()))
     return lambda feeds: run({name: value for name, value in feeds.items() if name not in plan.pins})
 
 

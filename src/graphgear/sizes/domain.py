@@ -60,7 +60,7 @@ class Domain:
     def proves(self, requirement: Requirement) -> bool:
         grid = self._grid(requirement.symbols)
         if grid is not None:
-            return bool(_meets(requirement, grid).all())
+            return bool(meets(requirement, grid).all())
         gaps = [(relation, self.extremes(right - left)) for left, relation, right in requirement.any_of]
         return any(low >= 0 and (relation == "<=" or high == 0) for relation, (low, high) in gaps)
 
@@ -71,7 +71,7 @@ class Domain:
             return self
         (symbol,) = symbols
         values = self.values[symbol]
-        return self.with_values(symbol, values[_meets(requirement, {symbol: values})])
+        return self.with_values(symbol, values[meets(requirement, {symbol: values})])
 
     @property
     def is_empty(self) -> bool:
@@ -125,5 +125,5 @@ def _holds(comparison: Comparison, grid: Mapping[Atom, Any]) -> Any:
     return left == right if comparison.relation == "==" else left <= right
 
 
-def _meets(requirement: Requirement, grid: Mapping[Atom, Any]) -> Any:
+def meets(requirement: Requirement, grid: Mapping[Atom, Any]) -> Any:
     return reduce(np.logical_or, [_holds(comparison, grid) for comparison in requirement.any_of])

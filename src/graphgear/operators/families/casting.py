@@ -12,6 +12,7 @@ from graphgear.operators.call import RANGES, Clash, OpCall, fitting, with_elemen
 from graphgear.operators.families.elementwise import mask_keeping_zero
 from graphgear.operators.masks.call import MaskCall, Masked, unchanged
 from graphgear.operators.masks.toolkit import Masks
+from graphgear.operators.reach import pointwise
 from graphgear.operators.record import Operator, Rewritten
 from graphgear.sizes.arithmetic import one_if_unequal
 
@@ -68,7 +69,9 @@ def _mask_cast(call: MaskCall, m: Masks) -> Masked:
 
 
 OPERATORS = {
-    "Cast": Operator(_cast, takes_any_type=True, fold=_fold, is_identity=_is_identity, mask=_mask_cast),
+    "Cast": Operator(
+        _cast, takes_any_type=True, fold=_fold, is_identity=_is_identity, mask=_mask_cast, reach=pointwise
+    ),
     "CastLike": Operator(_cast, rewrite=_name_the_type),
-    "BitCast": Operator(mask=unchanged),
+    "BitCast": Operator(mask=unchanged, reach=pointwise),
 }

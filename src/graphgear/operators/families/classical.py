@@ -7,6 +7,7 @@ from graphgear.operators.call import OpCall
 from graphgear.operators.masks.buffers import NoMaskRule
 from graphgear.operators.masks.call import MaskCall, Masked, by_batch, by_rows, unchanged
 from graphgear.operators.masks.toolkit import Masks
+from graphgear.operators.reach import along_last_axis, by_first_axis, pointwise
 from graphgear.operators.record import Operator
 
 _MEASURED = (
@@ -31,9 +32,9 @@ def _mask_one_hot(call: MaskCall, m: Masks) -> Masked:
 
 
 OPERATORS = {
-    **{f"ai.onnx.ml.{name}": Operator(measurable=True, mask=by_batch) for name in _MEASURED},
+    **{f"ai.onnx.ml.{name}": Operator(measurable=True, mask=by_batch, reach=by_first_axis) for name in _MEASURED},
     # A vector is one text, and a matrix has one in each row.
-    "TfIdfVectorizer": Operator(measurable=True, mask=by_rows),
-    "ai.onnx.ml.OneHotEncoder": Operator(measurable=True, mask=_mask_one_hot),
-    "com.microsoft.MurmurHash3": Operator(_hashes, measurable=True, mask=unchanged),
+    "TfIdfVectorizer": Operator(measurable=True, mask=by_rows, reach=by_first_axis),
+    "ai.onnx.ml.OneHotEncoder": Operator(measurable=True, mask=_mask_one_hot, reach=along_last_axis),
+    "com.microsoft.MurmurHash3": Operator(_hashes, measurable=True, mask=unchanged, reach=pointwise),
 }

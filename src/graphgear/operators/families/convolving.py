@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from fractions import Fraction
 
 import numpy as np
 from onnx import TensorProto
@@ -11,10 +12,18 @@ from graphgear.core.op import Op
 from graphgear.core.types import TensorType
 from graphgear.operators.call import AskKernel, OpCall, Sizes
 from graphgear.operators.families.products import zero_point
-from graphgear.operators.families.windows import Window, auto_pad, pads_to_same_size, under_windows, windows
+from graphgear.operators.families.windows import (
+    Window,
+    auto_pad,
+    pads_to_same_size,
+    sliding_reach,
+    under_windows,
+    windows,
+)
 from graphgear.operators.masks.buffers import Buffer, NoMaskRule
 from graphgear.operators.masks.call import MaskCall, Masked
 from graphgear.operators.masks.toolkit import Masks
+from graphgear.operators.reach import Reach, ReachCall, Reaches, Stencil, by_first_axis, same_axes
 from graphgear.operators.record import Operator
 from graphgear.sizes.arithmetic import floor_div, minimum
 from graphgear.sizes.conditions import at_most, equal
@@ -58,7 +67,12 @@ def _conv(*, weight_slot: int = 1, zero_slot: int | None = None, dtype: int = 0,
     def multiply_adds(call: OpCall, result: Sizes) -> Size:
         return product(result) * product(call.dims(weight_slot)[1:])
 
-    return Operator(infer, multiply_adds=multiply_adds, measurable=True, mask=mask)
+    def reach(call: ReachCall) -> Reaches:
+        if call.attrs.get("channels_last"):
+            return by_first_axis(call)
+        return sliding_reach(call, conv_windows(call, weight_slot))
+
+    return Operator(infer, multiply_adds=multiply_adds, measurable=True, mask=mask, reach=reach)
 
 
 def _require_fitting_bias(call: OpCall, channels: Size) -> None:
@@ -171,6 +185,17 @@ def _with_stated_pads(call: MaskCall, m: Masks, extras: Sequence[int]) -> Op:
     return call.op.with_attrs(auto_pad=None, pads=befores + [total - before for total, before in zip(totals, befores)])
 
 
+def _reach_of_conv_transpose(call: ReachCall) -> Reaches:
+    """A position reads each input whose window covers it."""
+    reaches = same_axes(call, [0])
+    has_stated_pads = "output_shape" not in call.attrs and not pads_to_same_size(call.op)
+    for axis, window in enumerate(conv_windows(call) if has_stated_pads else (), 2):
+        if isinstance(span := window.reach, int):
+            step = Fraction(1, window.stride)
+            reaches[axis] = [Reach(0, axis, Stencil(step, (window.before + 1 - span) * step, window.before * step))]
+    return reaches
+
+
 def _causal_conv(call: OpCall) -> None:
     """Runtimes do not agree on what a past of another length means."""
     if call.has(3):
@@ -186,6 +211,7 @@ OPERATORS = {
         measurable=True,
         multiply_adds=lambda call, _: product(call.dims()) * product(call.dims(1)[1:]),
         mask=_mask_conv_transpose,
+        reach=_reach_of_conv_transpose,
     ),
     "CausalConvWithState": Operator(_causal_conv),
     "com.microsoft.ConvTransposeWithDynamicPads": Operator(sizing=(2,), measurable=True),

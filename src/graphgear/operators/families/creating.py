@@ -13,6 +13,7 @@ from graphgear.operators.call import OpCall, fitting, with_elements
 from graphgear.operators.families.joining import asked_sizes
 from graphgear.operators.masks.call import MaskCall, Masked
 from graphgear.operators.masks.toolkit import Masks
+from graphgear.operators.reach import broadcasting
 from graphgear.operators.record import Operator, Rewritten
 from graphgear.sizes.arithmetic import ceil_div, maximum
 
@@ -91,6 +92,8 @@ OPERATORS = {
         sizing=(0,),
         fold=_fold_constant_of_shape,
         mask=_mask_constant_of_shape,
+        reach=lambda call: broadcasting(call, ()),
+        sets_only_sizes=(0,),
     ),
     **dict.fromkeys(("Range", "com.microsoft.Range"), _RANGE),
     "EyeLike": Operator(

@@ -23,6 +23,7 @@ from graphgear.operators.masks.call import (
     unchanged,
 )
 from graphgear.operators.masks.toolkit import Masks
+from graphgear.operators.reach import pointwise
 from graphgear.operators.record import Fold, Operator, Rewrite, Rewritten
 from graphgear.sizes.arithmetic import absolute, one_if_less, one_if_unequal
 
@@ -46,7 +47,7 @@ def _arithmetic(on_integers: OnIntegers | None = None, **more: Any) -> Operator:
     def infer(call: OpCall) -> TensorType:
         return with_computed_elements(call, TensorType(_common_dtype(call), common_dims(call)), on_integers)
 
-    return Operator(infer, is_pointwise=True, **{"mask": mask_elementwise, **more})
+    return Operator(infer, is_pointwise=True, reach=pointwise, **{"mask": mask_elementwise, **more})
 
 
 def _predicate(function: Callable[..., Any], ufunc: Callable[..., Any], **more: Any) -> Operator:
@@ -54,7 +55,7 @@ def _predicate(function: Callable[..., Any], ufunc: Callable[..., Any], **more: 
         _common_dtype(call)
         return with_computed_elements(call, TensorType(TensorProto.BOOL, common_dims(call)), OnIntegers(function))
 
-    return Operator(infer, fold=_exactly(ufunc), mask=mask_elementwise, **more)
+    return Operator(infer, fold=_exactly(ufunc), mask=mask_elementwise, reach=pointwise, **more)
 
 
 def _mod(call: OpCall) -> TensorType:
@@ -185,7 +186,7 @@ def _mask_division(call: MaskCall, m: Masks) -> Masked:
 
 
 def _function(mask: MaskRule = mask_elementwise, **more: Any) -> Operator:
-    return Operator(like_first, is_pointwise=True, mask=mask, **more)
+    return Operator(like_first, is_pointwise=True, reach=pointwise, mask=mask, **more)
 
 
 def _each(kinds: str, operator: Operator) -> dict[str, Operator]:
@@ -205,7 +206,10 @@ OPERATORS = {
     "Ceil": _function(mask_keeping_zero, fold=_exactly(np.ceil)),
     "Floor": _function(mask_keeping_zero, fold=_exactly(np.floor)),
     "Sqrt": _function(mask_keeping_zero, fold=_exactly(np.sqrt)),
-    **_each("IsInf IsNaN", Operator(lambda call: call.result(call.dims(), TensorProto.BOOL), mask=unchanged)),
+    **_each(
+        "IsInf IsNaN",
+        Operator(lambda call: call.result(call.dims(), TensorProto.BOOL), mask=unchanged, reach=pointwise),
+    ),
     "Abs": _arithmetic(OnIntegers(absolute), fold=_exactly(np.abs), mask=mask_keeping_zero),
     "Neg": _arithmetic(_wrapping(operator.neg), fold=_exactly(np.negative), mask=mask_keeping_zero),
     "Add": _arithmetic(
@@ -234,7 +238,7 @@ OPERATORS = {
         rewrite=_dropping(1.0, (1,)),
         mask=_mask_division,
     ),
-    "Mod": Operator(_mod, fold=_fold_mod, mask=_mask_division),
+    "Mod": Operator(_mod, fold=_fold_mod, reach=pointwise, mask=_mask_division),
     "Max": _arithmetic(OnIntegers(integers.greatest), is_identity=_has_one_operand, commutes=True),
     "Min": _arithmetic(OnIntegers(integers.least), is_identity=_has_one_operand, commutes=True),
     "Sum": _arithmetic(is_identity=_has_one_operand, mask=mask_keeping_zero, commutes=True),
@@ -242,8 +246,10 @@ OPERATORS = {
     "PRelu": _arithmetic(),
     "BitShift": _arithmetic(),
     **_each("BitwiseAnd BitwiseOr BitwiseXor", _arithmetic(commutes=True)),
-    "Pow": Operator(lambda call: call.result(common_dims(call)), is_pointwise=True, mask=mask_elementwise),
-    "Where": Operator(_where, fold=_fold_where, mask=mask_elementwise),
+    "Pow": Operator(
+        lambda call: call.result(common_dims(call)), is_pointwise=True, mask=mask_elementwise, reach=pointwise
+    ),
+    "Where": Operator(_where, fold=_fold_where, reach=pointwise, mask=mask_elementwise),
     "Not": _predicate(lambda a: 1 - a, np.logical_not),
     "And": _predicate(integers.least, np.logical_and, rewrite=_dropping(1.0, (1, 0)), commutes=True),
     "Or": _predicate(integers.greatest, np.logical_or, rewrite=_dropping(0.0, (1, 0)), commutes=True),
@@ -255,13 +261,14 @@ OPERATORS = {
     "GreaterOrEqual": _predicate(lambda a, b: one_if_less(b, a + 1), np.greater_equal),
     "StringConcat": _arithmetic(),
     **_each(
-        "RegexFullMatch ai.onnx.ml.CategoryMapper ai.onnx.ml.LabelEncoder", Operator(measurable=True, mask=unchanged)
+        "RegexFullMatch ai.onnx.ml.CategoryMapper ai.onnx.ml.LabelEncoder",
+        Operator(measurable=True, mask=unchanged, reach=pointwise),
     ),
     **_each(
         "com.microsoft.QLinearAdd com.microsoft.QLinearMul",
-        Operator(lambda call: call.result(common_dims(call, (0, 3))), mask=mask_elementwise),
+        Operator(lambda call: call.result(common_dims(call, (0, 3))), mask=mask_elementwise, reach=pointwise),
     ),
     "com.microsoft.QLinearWhere": Operator(
-        lambda call: call.result(common_dims(call, (0, 1, 4)), call.dtype(1)), mask=mask_elementwise
+        lambda call: call.result(common_dims(call, (0, 1, 4)), call.dtype(1)), mask=mask_elementwise, reach=pointwise
     ),
 }

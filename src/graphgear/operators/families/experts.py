@@ -5,6 +5,7 @@ from graphgear.operators.call import OpCall, like_first
 from graphgear.operators.masks.buffers import Buffer
 from graphgear.operators.masks.call import MaskCall, Masked
 from graphgear.operators.masks.toolkit import Masks
+from graphgear.operators.reach import ReachCall, Reaches, same_axes
 from graphgear.operators.record import Operator
 from graphgear.sizes.arithmetic import floor_div, remainder
 from graphgear.sizes.conditions import equal
@@ -39,4 +40,10 @@ def _routes(m: Masks, router: Buffer, tokens: Buffer) -> Buffer:
     return m.take(router, 0, rows, lambda row: floor_div(row, room) * length + remainder(row, room))
 
 
-OPERATORS = dict.fromkeys(("com.microsoft.MoE", "com.microsoft.QMoE"), Operator(_mixture, mask=_mask_mixture))
+def _reach_of_mixture(call: ReachCall) -> Reaches:
+    return same_axes(call, [0], (0, *_ROUTER_SLOTS)) if len(call.dims()) == 2 else {}
+
+
+OPERATORS = dict.fromkeys(
+    ("com.microsoft.MoE", "com.microsoft.QMoE"), Operator(_mixture, mask=_mask_mixture, reach=_reach_of_mixture)
+)

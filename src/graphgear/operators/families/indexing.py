@@ -17,6 +17,7 @@ from graphgear.operators.masks.call import (
     Masked,
 )
 from graphgear.operators.masks.toolkit import Masks
+from graphgear.operators.reach import ReachCall, Reaches, apart_from, same_axes, same_place
 from graphgear.operators.record import FIRST, Operator, Rewritten
 from graphgear.sizes.arithmetic import maximum
 from graphgear.sizes.conditions import at_most, equal
@@ -272,16 +273,108 @@ def _mask_tensor_scatter(call: MaskCall, m: Masks) -> Masked:
     return call.instead(Op("ScatterElements", {"axis": axis}), [cache.value, safe, update.value])
 
 
+def _indexed_axis(call: OpCall) -> int:
+    return axis_in(call.attrs.get("axis", 0), len(call.dims()))
+
+
+def _reach_of_lookup(call: ReachCall, first: int = 0) -> Reaches:
+    """The axes of the indices, which the result has from `first` on."""
+    first = axis_in(call.attrs.get("gather_axis", first), len(call.dims()))
+    return {first + axis: same_place(call, {1: axis}) for axis in range(len(call.dims(1)))}
+
+
+def _reach_of_gather(call: ReachCall) -> Reaches:
+    indexed, added = _indexed_axis(call), len(call.dims(1)) - 1
+    later = {axis + added: same_place(call, {0: axis}) for axis in range(indexed + 1, len(call.dims()))}
+    return {**same_axes(call, range(indexed)), **_reach_of_lookup(call, indexed), **later}
+
+
+def _picked_by_gather(call: OpCall) -> dict[int, Size | None]:
+    axis, indices = _indexed_axis(call), call.inputs[1]
+    if not isinstance(indices, Constant) or not indices.tensor.size or indices.numpy().min() < 0:
+        return {axis: None}
+    return {axis: int(indices.numpy().max())}
+
+
+def _reach_of_gather_elements(call: ReachCall) -> Reaches:
+    return same_axes(call, call.result_axes, (0, 1)) | same_axes(call, [_indexed_axis(call)], (1,))
+
+
+def _reach_of_gather_nd(call: ReachCall) -> Reaches:
+    batch, places = call.attrs.get("batch_dims", 0), len(call.dims(1)) - 1
+    dropped = len(call.dims()) - len(call.result_dims)
+    later = {axis: same_place(call, {0: axis + dropped}) for axis in call.result_axes[places:]}
+    return same_axes(call, range(batch), (0, 1)) | same_axes(call, range(batch, places), (1,)) | later
+
+
+def _picked_by_gather_nd(call: OpCall) -> dict[int, Size | None]:
+    batch, depth = call.attrs.get("batch_dims", 0), call.dims(1)[-1]
+    return dict.fromkeys(range(batch, batch + depth if isinstance(depth, int) else len(call.dims())))
+
+
+def _reach_of_scatter_elements(call: ReachCall) -> Reaches:
+    """Where the updates are shorter than the table, only the first positions get any."""
+    whole = [axis for axis, size in enumerate(call.dims(1)) if size == call.dims()[axis]]
+    return apart_from([_indexed_axis(call)], same_axes(call, whole, (0, 1, 2)))
+
+
+def _reach_of_scatter_nd(call: ReachCall) -> Reaches:
+    depth, added = call.dims(1)[-1], len(call.dims(2)) - len(call.dims())
+    later = call.result_axes[depth:] if isinstance(depth, int) else ()
+    return {axis: same_place(call, {0: axis, 2: axis + added}) for axis in later}
+
+
+def _reach_of_tensor_scatter(call: ReachCall) -> Reaches:
+    written = axis_in(call.attrs.get("axis", -2), len(call.dims()))
+    return apart_from([written], same_axes(call, call.result_axes, (0, 1, 2)))
+
+
+def _reach_of_reverse_sequence(call: ReachCall) -> Reaches:
+    batch = call.attrs.get("batch_axis", 1)
+    return same_axes(call, call.result_axes[2:]) | {batch: same_place(call, {0: batch, 1: 0})}
+
+
+def _reach_of_one_hot(call: ReachCall) -> Reaches:
+    new = axis_in(call.attrs.get("axis", -1), len(call.result_dims))
+    return {axis: same_place(call, {0: axis - (axis > new)}) for axis in call.result_axes if axis != new}
+
+
 OPERATORS = {
-    "Gather": Operator(_gather, fold=_fold_gather, moves=FIRST, rewrite=_check_lookup, mask=_mask_gather),
-    "GatherElements": Operator(_gather_elements, mask=_mask_gather_elements),
-    **dict.fromkeys(("GatherND", "com.microsoft.GatherND"), Operator(_gather_nd, mask=_mask_gather_nd)),
-    **dict.fromkeys(("Scatter", "ScatterElements"), Operator(_scatter_elements, mask=_mask_scatter_elements)),
-    "ScatterND": Operator(_scatter_nd, mask=_mask_scatter_nd),
-    "TensorScatter": Operator(_tensor_scatter, mask=_mask_tensor_scatter),
-    "ReverseSequence": Operator(like_first, mask=_mask_reverse_sequence),
-    **dict.fromkeys(("Trilu", "com.microsoft.Trilu"), Operator(like_first, mask=_mask_triangle)),
-    "OneHot": Operator(_one_hot, sizing=(1,), measurable=True, mask=_mask_one_hot),
-    "com.microsoft.GatherBlockQuantized": Operator(_gather_quantised, measurable=True, mask=_mask_gather_quantised),
-    "com.microsoft.GatherPacked": Operator(_gather_packed, measurable=True, mask=_mask_gather_quantised),
+    "Gather": Operator(
+        _gather,
+        fold=_fold_gather,
+        moves=FIRST,
+        rewrite=_check_lookup,
+        reach=_reach_of_gather,
+        picks=_picked_by_gather,
+        mask=_mask_gather,
+    ),
+    "GatherElements": Operator(
+        _gather_elements,
+        mask=_mask_gather_elements,
+        reach=_reach_of_gather_elements,
+        picks=lambda call: {_indexed_axis(call): None},
+    ),
+    **dict.fromkeys(
+        ("GatherND", "com.microsoft.GatherND"),
+        Operator(_gather_nd, mask=_mask_gather_nd, reach=_reach_of_gather_nd, picks=_picked_by_gather_nd),
+    ),
+    **dict.fromkeys(
+        ("Scatter", "ScatterElements"),
+        Operator(_scatter_elements, mask=_mask_scatter_elements, reach=_reach_of_scatter_elements),
+    ),
+    "ScatterND": Operator(_scatter_nd, mask=_mask_scatter_nd, reach=_reach_of_scatter_nd),
+    "TensorScatter": Operator(_tensor_scatter, mask=_mask_tensor_scatter, reach=_reach_of_tensor_scatter),
+    "ReverseSequence": Operator(like_first, mask=_mask_reverse_sequence, reach=_reach_of_reverse_sequence),
+    **dict.fromkeys(
+        ("Trilu", "com.microsoft.Trilu"),
+        Operator(like_first, mask=_mask_triangle, reach=lambda call: same_axes(call, call.result_axes[:-2])),
+    ),
+    "OneHot": Operator(_one_hot, sizing=(1,), measurable=True, mask=_mask_one_hot, reach=_reach_of_one_hot),
+    "com.microsoft.GatherBlockQuantized": Operator(
+        _gather_quantised, measurable=True, reach=_reach_of_lookup, mask=_mask_gather_quantised
+    ),
+    "com.microsoft.GatherPacked": Operator(
+        _gather_packed, measurable=True, reach=_reach_of_lookup, mask=_mask_gather_quantised
+    ),
 }

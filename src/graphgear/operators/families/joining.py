@@ -17,6 +17,7 @@ from graphgear.operators.masks.call import (
     Masked,
 )
 from graphgear.operators.masks.toolkit import Masks
+from graphgear.operators.reach import ReachCall, Reaches, apart_from, broadcasting, same_axes
 from graphgear.operators.record import EVERY, FIRST, Operator, Rewritten
 from graphgear.sizes.arithmetic import maximum, one_if_less, remainder
 from graphgear.sizes.conditions import at_most, equal
@@ -137,6 +138,15 @@ def _mask_tile(call: MaskCall, m: Masks) -> Masked:
     return call.native({0: buffer, 1: np.array(repeats, np.int64)})
 
 
+def _reach_of_concat(call: ReachCall, slots: Sequence[int]) -> Reaches:
+    joined = axis_in(call.attrs["axis"], len(call.result_dims))
+    return apart_from([joined], same_axes(call, call.result_axes, slots))
+
+
+def _reach_of_tile(call: ReachCall) -> Reaches:
+    return same_axes(call, [axis for axis, size in enumerate(call.dims()) if size in (1, call.result_dims[axis])])
+
+
 OPERATORS = {
     "Concat": Operator(
         _concat,
@@ -146,10 +156,12 @@ OPERATORS = {
         appends=lambda op, _: (0, op.attrs["axis"]),
         rewrite=_drop_empty_parts,
         mask=_mask_concat,
+        reach=lambda call: _reach_of_concat(call, range(len(call.inputs))),
     ),
     "com.microsoft.QLinearConcat": Operator(
         lambda call: _joined(call, [type_.dims for type_ in call.types[2::3]], call.dtype(2)),
         mask=lambda call, m: _mask_concat(call, m, call.slots[2::3]),
+        reach=lambda call: _reach_of_concat(call, range(2, len(call.inputs), 3)),
     ),
     "Expand": Operator(
         _expand,
@@ -158,6 +170,8 @@ OPERATORS = {
         moves=FIRST,
         is_identity=keeps_dims,
         mask=_mask_expand,
+        reach=lambda call: broadcasting(call, [0]),
+        sets_only_sizes=(1,),
     ),
     "Tile": Operator(
         _tile,
@@ -166,5 +180,7 @@ OPERATORS = {
         moves=FIRST,
         is_identity=keeps_dims,
         mask=_mask_tile,
+        reach=_reach_of_tile,
+        sets_only_sizes=(1,),
     ),
 }

@@ -1,6 +1,6 @@
 """Normalisations."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from onnx import TensorProto
 
@@ -15,6 +15,17 @@ from graphgear.operators.masks.call import (
     exact_but,
 )
 from graphgear.operators.masks.toolkit import Masks
+from graphgear.operators.reach import (
+    ReachCall,
+    Reaches,
+    all_axes_but,
+    apart_from,
+    by_first_axis,
+    everything,
+    pointwise,
+    same_axes,
+    same_place,
+)
 from graphgear.operators.record import Operator
 from graphgear.sizes.conditions import at_most, equal
 from graphgear.sizes.ordering import differ
@@ -153,26 +164,63 @@ def _zeros_along(axes: Callable[[MaskCall], int]) -> MaskRule:
     return lambda call, m: call.native({0: m.fill(call.buffer(), [axis_in(axes(call), len(call.dims()))], 0)})
 
 
+def _reach_by_channel(call: ReachCall, other_axes: Iterable[int]) -> Reaches:
+    """All operands but the first are vectors for the channels."""
+    vectors = dict.fromkeys(range(1, len(call.inputs)), 0)
+    return same_axes(call, other_axes) | {1: same_place(call, {0: 1, **vectors})}
+
+
+def _reach_of_batch(call: ReachCall) -> Reaches:
+    if call.op.results > 1 or call.attrs.get("training_mode"):
+        return everything(call)
+    return _reach_by_channel(call, call.result_axes if call.attrs.get("spatial", 1) else [0])
+
+
+def _reach_of_layer(call: ReachCall) -> Reaches:
+    return apart_from(call.result_axes[call.attrs.get("axis", -1) :], pointwise(call))
+
+
+def _reach_of_norm(call: ReachCall) -> Reaches:
+    return all_axes_but(call, [axis_in(call.attrs.get("axis", -1), len(call.dims()))])
+
+
+def _reach_of_branches(call: ReachCall) -> Reaches:
+    return same_axes(call, call.result_axes[: -1 if call.attrs.get("num_branches") else -2])
+
+
 OPERATORS = {
-    "BatchNormalization": Operator(_by_channel, measurable=True, mask=_mask_batch),
-    "InstanceNormalization": Operator(_by_channel, mask=_mask_instance),
+    "BatchNormalization": Operator(_by_channel, measurable=True, mask=_mask_batch, reach=_reach_of_batch),
+    "InstanceNormalization": Operator(
+        _by_channel, mask=_mask_instance, reach=lambda call: _reach_by_channel(call, [0])
+    ),
     **dict.fromkeys(
         ("LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization"),
-        Operator(_by_layer, measurable=True, mask=_mask_layer),
+        Operator(_by_layer, measurable=True, mask=_mask_layer, reach=_reach_of_layer),
     ),
     **dict.fromkeys(
         ("com.microsoft.SkipLayerNormalization", "com.microsoft.SkipSimplifiedLayerNormalization"),
-        Operator(_with_skip, mask=_mask_skip),
+        Operator(_with_skip, mask=_mask_skip, reach=_reach_of_layer),
     ),
     **dict.fromkeys(
         ("com.microsoft.EmbedLayerNormalization", "com.microsoft.QEmbedLayerNormalization"),
-        Operator(_embedded, mask=_mask_embedding),
+        Operator(
+            _embedded,
+            mask=_mask_embedding,
+            reach=lambda call: same_axes(call, [0], (0, _SEGMENTS, _TOKEN_MASK, _POSITIONS)),
+        ),
     ),
-    "LpNormalization": Operator(like_first, mask=_zeros_along(lambda call: call.attrs.get("axis", -1))),
-    "LRN": Operator(like_first, mask=_zeros_along(lambda call: 1)),
-    "ImageScaler": Operator(like_first, mask=exact_but(lambda call: {0: (0, 2, 3)})),
-    **dict.fromkeys(("GroupNormalization", "MeanVarianceNormalization"), Operator(like_first)),
-    "com.microsoft.BranchwiseRMSNorm": Operator(like_first, mask=_mask_branches),
-    "com.microsoft.GatedRMSNorm": Operator(_gated, mask=_mask_gated),
-    "com.microsoft.GroupNorm": Operator(like_first),
+    "LpNormalization": Operator(
+        like_first, mask=_zeros_along(lambda call: call.attrs.get("axis", -1)), reach=_reach_of_norm
+    ),
+    "LRN": Operator(like_first, mask=_zeros_along(lambda call: 1), reach=lambda call: all_axes_but(call, [1])),
+    "ImageScaler": Operator(
+        like_first, mask=exact_but(lambda call: {0: (0, 2, 3)}), reach=lambda call: all_axes_but(call, [1])
+    ),
+    "GroupNormalization": Operator(like_first, reach=by_first_axis),
+    "MeanVarianceNormalization": Operator(like_first),
+    "com.microsoft.BranchwiseRMSNorm": Operator(like_first, mask=_mask_branches, reach=_reach_of_branches),
+    "com.microsoft.GatedRMSNorm": Operator(
+        _gated, mask=_mask_gated, reach=lambda call: same_axes(call, call.result_axes[:-1], (0, 2))
+    ),
+    "com.microsoft.GroupNorm": Operator(like_first, reach=by_first_axis),
 }

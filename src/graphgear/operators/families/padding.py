@@ -12,6 +12,7 @@ from graphgear.core.types import Array, Dim, TensorType, Type, known_elements
 from graphgear.operators.call import AskKernel, OpCall, axis_in, replaced
 from graphgear.operators.masks.call import MaskCall, Masked
 from graphgear.operators.masks.toolkit import Masks
+from graphgear.operators.reach import Reach, ReachCall, Reaches, Stencil, same_axes
 from graphgear.operators.record import Operator
 from graphgear.sizes.arithmetic import absolute, clamp, maximum, minimum, remainder
 from graphgear.sizes.conditions import at_most
@@ -101,6 +102,21 @@ def _source(mode: str, size: Size, before: Size, after: Size, position: Size) ->
     return start + (clamp(offset, 0, kept - 1) if mode == "edge" else kept - 1 - absolute(kept - 1 - absolute(offset)))
 
 
+def _reach_of_pad(call: ReachCall) -> Reaches:
+    reaches, mode = same_axes(call, call.result_axes), call.attrs.get("mode", "constant")
+    for axis, (before, after) in pads_by_axis(call).items():
+        if (before, after) == (0, 0):
+            continue
+        del reaches[axis]
+        if not isinstance(before, int) or not isinstance(after, int):
+            continue
+        if mode == "constant":
+            reaches[axis] = [Reach(0, axis, Stencil(1, -before, -before))]
+        elif mode != "wrap" and min(before, after) >= 0:  # A mirror reads as far inside as the position lies outside.
+            reaches[axis] = [Reach(0, axis, Stencil(1, -before - 2 * after, before))]
+    return reaches
+
+
 OPERATORS = {
     "Pad": Operator(
         _pad,
@@ -109,6 +125,7 @@ OPERATORS = {
         fold=_fold_pad,
         is_identity=_adds_nothing,
         mask=_mask_pad,
+        reach=_reach_of_pad,
     ),
-    "com.microsoft.Pad": Operator(_pad, sizing=(1,), measurable=True, mask=_mask_pad),
+    "com.microsoft.Pad": Operator(_pad, sizing=(1,), measurable=True, mask=_mask_pad, reach=_reach_of_pad),
 }

@@ -17,6 +17,7 @@ from graphgear.operators.families.windows import (
     auto_pad,
     pads_to_same_size,
     real_pads,
+    sliding_reach,
     under_windows,
     windows,
     without_ignored_pads,
@@ -27,6 +28,7 @@ from graphgear.operators.masks.call import (
     MaskRule,
 )
 from graphgear.operators.masks.toolkit import Masks
+from graphgear.operators.reach import ReachCall, Reaches, by_first_axis, everything, same_axes
 from graphgear.operators.record import Operator, Rewritten
 from graphgear.sizes.arithmetic import ceil_div, clamp, floor_div, maximum, minimum, truncated_div
 from graphgear.sizes.conditions import at_most, equal
@@ -118,7 +120,7 @@ def _global_pool(call: OpCall) -> TensorType | None:
     return call.result(dims[:2] + (1,) * (len(dims) - 2))
 
 
-def _pool_windows(call: MaskCall) -> Sequence[Window]:
+def _pool_windows(call: OpCall) -> Sequence[Window]:
     return windows(call.op, call.attrs["kernel_shape"])
 
 
@@ -227,19 +229,35 @@ def _mask_with_channels_last(call: MaskCall, m: Masks) -> Masked:
     return call.native({0: m.fill(image, image.axes[1:-1], -math.inf)})
 
 
+def _reach_of_pool(call: ReachCall) -> Reaches:
+    """The indices that MaxPool gives count through the whole tensor."""
+    if call.result_slot:
+        return everything(call)
+    channels = len(call.dims()) - 1 if call.attrs.get("channels_last") else 1
+    return {**sliding_reach(call, _pool_windows(call)), **same_axes(call, [channels])}
+
+
+def _reach_of_global(call: ReachCall) -> Reaches:
+    return same_axes(call, (0, 1))
+
+
 def _windowed(mask: MaskRule) -> Operator:
-    return Operator(_pool, measurable=True, rewrite=_as_onnx_counts, mask=mask)
+    return Operator(_pool, measurable=True, rewrite=_as_onnx_counts, reach=_reach_of_pool, mask=mask)
 
 
 OPERATORS = {
     "AveragePool": _windowed(_mask_average_pool),
     "LpPool": _windowed(_mask_norm_pool),
     "MaxPool": _windowed(_mask_max_pool),
-    "GlobalAveragePool": Operator(_global_pool, measurable=True, mask=_mask_global_average),
-    "GlobalLpPool": Operator(_global_pool, measurable=True, mask=_global(0)),
-    "GlobalMaxPool": Operator(_global_pool, measurable=True, mask=_global(-math.inf)),
-    "com.microsoft.QLinearAveragePool": Operator(_pool, measurable=True, mask=_mask_quantised_average),
+    "GlobalAveragePool": Operator(_global_pool, measurable=True, mask=_mask_global_average, reach=_reach_of_global),
+    "GlobalLpPool": Operator(_global_pool, measurable=True, mask=_global(0), reach=_reach_of_global),
+    "GlobalMaxPool": Operator(_global_pool, measurable=True, mask=_global(-math.inf), reach=_reach_of_global),
+    "com.microsoft.QLinearAveragePool": Operator(
+        _pool, measurable=True, mask=_mask_quantised_average, reach=_reach_of_pool
+    ),
     "MaxUnpool": Operator(sizing=(2,), measurable=True, distrusts_onnx=True),
     "com.microsoft.MaxpoolWithMask": Operator(measurable=True),
-    "com.microsoft.NhwcMaxPool": Operator(_pool_with_channels_last, measurable=True, mask=_mask_with_channels_last),
+    "com.microsoft.NhwcMaxPool": Operator(
+        _pool_with_channels_last, measurable=True, mask=_mask_with_channels_last, reach=by_first_axis
+    ),
 }

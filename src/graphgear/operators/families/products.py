@@ -1,6 +1,8 @@
 """Matrix products."""
 
 import re
+from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +19,15 @@ from graphgear.operators.masks.call import (
     by_rows,
 )
 from graphgear.operators.masks.toolkit import Masks
+from graphgear.operators.reach import (
+    ReachCall,
+    Reaches,
+    along_last_axis,
+    broadcasting,
+    everything,
+    same_axes,
+    same_place,
+)
 from graphgear.operators.record import Operator
 from graphgear.sizes.conditions import equal
 from graphgear.sizes.expressions import Size, product
@@ -42,7 +53,8 @@ def _matmul(mask: MaskRule, *, right_slot: int = 1, dtype: int = 0, dtype_slot: 
         dims = _product_dims(call, call.dims(), call.dims(right_slot), right_slot)
         return call.result(dims, dtype or call.dtype(dtype_slot))
 
-    return Operator(infer, multiply_adds=_product_work, mask=mask)
+    reach = partial(_reach_of_product, right_slot=right_slot)
+    return Operator(infer, multiply_adds=_product_work, mask=mask, reach=reach)
 
 
 def _transposed_if(call: OpCall, flag: str, slot: int) -> Sizes:
@@ -204,24 +216,65 @@ def _mask_square(call: MaskCall, m: Masks) -> Masked:
     return call.native({0: m.make_harmless(matrices, identity, matrices.axes[-2:])})
 
 
+def _reach_of_product(call: ReachCall, right_slot: int = 1, bias_slot: int | None = None) -> Reaches:
+    """The stacks broadcast. Then come the left matrix's rows and the right one's columns. A vector has neither."""
+    if call.attrs.get("transBatchA") or call.attrs.get("transBatchB"):
+        return everything(call)
+    left, right = len(call.dims()), len(call.dims(right_slot))
+    deepest = max(left, right)
+    followed = [{0: axis + left - deepest, right_slot: axis + right - deepest} for axis in range(deepest - 2)]
+    if left > 1:
+        followed.append({0: left - (1 if call.attrs.get("transA") else 2)})
+    if right > 1:
+        followed.append({right_slot: right - (2 if call.attrs.get("transB") else 1)})
+    bias = broadcasting(call, [] if bias_slot is None else [bias_slot])
+    return {axis: same_place(call, axes) + bias[axis] for axis, axes in enumerate(followed)}
+
+
+def _reach_of_einsum(call: ReachCall) -> Reaches:
+    """A label that one operand has twice takes a diagonal."""
+    operands, result = einsum_equation(call)
+    return {
+        axis: same_place(call, {slot: labels.index(label) for slot, labels in enumerate(operands) if label in labels})
+        for axis, label in enumerate(result)
+        if all(labels.count(label) < 2 for labels in operands)
+    }
+
+
+def _reach_of_square(call: ReachCall) -> Reaches:
+    return same_axes(call, range(len(call.dims()) - 2))
+
+
+def _reach_of_distances(call: ReachCall) -> Reaches:
+    return {0: same_place(call, {0: 0}), 1: same_place(call, {1: 0})}
+
+
 OPERATORS = {
     "MatMul": _matmul(_mask_product),
     "MatMulInteger": _matmul(_quantised_product(2), dtype=TensorProto.INT32),
     "com.microsoft.MatMulInteger16": _matmul(_mask_product, dtype=TensorProto.INT32),
     "QLinearMatMul": _matmul(_quantised_product(2, right_slot=3), right_slot=3, dtype_slot=7),
-    "com.microsoft.DynamicQuantizeMatMul": _matmul(_mask_quantising_product),
+    "com.microsoft.DynamicQuantizeMatMul": replace(_matmul(_mask_quantising_product), reach=everything),
     "com.microsoft.MatMulIntegerToFloat": _matmul(_quantised_product(4), dtype_slot=2),
     **dict.fromkeys(
         ("com.microsoft.FusedMatMul", "com.microsoft.TransposeMatMul"),
-        Operator(_fused_matmul, measurable=True, multiply_adds=_product_work, mask=_mask_product),
+        Operator(
+            _fused_matmul, measurable=True, reach=_reach_of_product, multiply_adds=_product_work, mask=_mask_product
+        ),
     ),
     **dict.fromkeys(
         ("Gemm", "com.microsoft.FusedGemm"),
-        Operator(_gemm, measurable=True, multiply_adds=_product_work, mask=_mask_product),
+        Operator(
+            _gemm,
+            measurable=True,
+            reach=partial(_reach_of_product, bias_slot=2),
+            multiply_adds=_product_work,
+            mask=_mask_product,
+        ),
     ),
     **dict.fromkeys(
         ("com.microsoft.MatMulBnb4", "com.microsoft.MatMulNBits"),
-        Operator(_by_packed_weights, multiply_adds=_product_work, mask=by_rows),
+        Operator(_by_packed_weights, multiply_adds=_product_work, mask=by_rows, reach=along_last_axis),
     ),
     "Einsum": Operator(
         _einsum,
@@ -229,10 +282,16 @@ OPERATORS = {
         distrusts_onnx=True,
         multiply_adds=lambda call, _: product(_label_sizes(call).values()),
         mask=_mask_einsum,
+        reach=_reach_of_einsum,
     ),
-    "Det": Operator(_square, mask=_mask_square),
-    "com.microsoft.Inverse": Operator(_square, mask=_mask_square),
-    "com.microsoft.CDist": Operator(_distances, measurable=True, mask=_mask_distances),
-    "com.microsoft.QGemm": Operator(_quantised_gemm, measurable=True, mask=_mask_quantised_gemm),
+    "Det": Operator(_square, mask=_mask_square, reach=_reach_of_square),
+    "com.microsoft.Inverse": Operator(_square, mask=_mask_square, reach=_reach_of_square),
+    "com.microsoft.CDist": Operator(_distances, measurable=True, mask=_mask_distances, reach=_reach_of_distances),
+    "com.microsoft.QGemm": Operator(
+        _quantised_gemm,
+        measurable=True,
+        mask=_mask_quantised_gemm,
+        reach=partial(_reach_of_product, right_slot=3, bias_slot=6),
+    ),
     "com.microsoft.MatMulFpQ4": Operator(sizing=(2,), measurable=True),
 }

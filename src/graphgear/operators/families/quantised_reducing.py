@@ -13,6 +13,7 @@ from graphgear.operators.call import OpCall, axis_in, like_first
 from graphgear.operators.masks.buffers import Buffer
 from graphgear.operators.masks.call import MaskCall, Masked
 from graphgear.operators.masks.toolkit import Masks
+from graphgear.operators.reach import all_axes_but
 from graphgear.operators.record import Operator
 from graphgear.sizes.conditions import at_most
 from graphgear.sizes.expressions import product
@@ -35,10 +36,14 @@ def _quantised(call: MaskCall, m: Masks, floats: Value, scale: float | Value) ->
     return result
 
 
-def _mask_softmax(call: MaskCall, m: Masks) -> Masked:
-    b, rank = m.b, len(call.dims())
+def _softmax_axes(call: OpCall) -> list[int]:
+    rank = len(call.dims())
     first = axis_in(call.attrs.get("axis", -1), rank)
-    axes = [first] if call.attrs["opset"] >= _FIRST_OPSET_WITH_ONE_SOFTMAX_AXIS else list(range(first, rank))
+    return [first] if call.attrs["opset"] >= _FIRST_OPSET_WITH_ONE_SOFTMAX_AXIS else list(range(first, rank))
+
+
+def _mask_softmax(call: MaskCall, m: Masks) -> Masked:
+    b, axes = m.b, _softmax_axes(call)
     if not m.padded_axes(call.buffer(), axes):
         return call.native()
     scores = m.fill(_dequantised(call, m, _scalar(call, m, _SCALE)), axes, -math.inf).value
@@ -73,6 +78,13 @@ def _mask_global_average(call: MaskCall, m: Masks) -> Masked:
 
 
 OPERATORS = {
-    "com.microsoft.QLinearSoftmax": Operator(like_first, mask=_mask_softmax),
-    "com.microsoft.QLinearGlobalAveragePool": Operator(_global_average, measurable=True, mask=_mask_global_average),
+    "com.microsoft.QLinearSoftmax": Operator(
+        like_first, mask=_mask_softmax, reach=lambda call: all_axes_but(call, _softmax_axes(call))
+    ),
+    "com.microsoft.QLinearGlobalAveragePool": Operator(
+        _global_average,
+        measurable=True,
+        mask=_mask_global_average,
+        reach=lambda call: all_axes_but(call, _image_axes(call)),
+    ),
 }

@@ -6,6 +6,7 @@ from graphgear.core.types import TensorType, Type
 from graphgear.operators.call import OpCall, Sizes, axis_in, replaced
 from graphgear.operators.masks.call import MaskCall, Masked
 from graphgear.operators.masks.toolkit import Masks
+from graphgear.operators.reach import ReachCall, Reaches, apart_from, everything, pointwise, same_axes, same_place
 from graphgear.operators.record import Operator
 from graphgear.sizes.arithmetic import ceil_div
 from graphgear.sizes.conditions import equal
@@ -59,14 +60,23 @@ def _mask_dynamic(call: MaskCall, m: Masks) -> Masked:
     return call.native({0: m.fill(call.buffer(), call.buffer().axes, 0)})
 
 
+def _reach_of_scaled(call: ReachCall) -> Reaches:
+    if (found := _scale_sizes(call, 1)) is None:
+        return same_axes(call, call.result_axes)
+    axis = found[0]
+    if call.attrs.get("block_size"):
+        return apart_from([axis], pointwise(call))
+    return same_axes(call, call.result_axes) | {axis: same_place(call, {0: axis, 1: 0, 2: 0})}
+
+
 # Converters fuse a pair of these only into a node that is its one reader, so quantisers repeat them on purpose.
-_QUANTISE = Operator(_quantise, quantises=True, may_merge=False, mask=_mask_scaled)
-_DEQUANTISE = Operator(_dequantise, quantises=True, may_merge=False, mask=_mask_scaled)
+_QUANTISE = Operator(_quantise, quantises=True, may_merge=False, mask=_mask_scaled, reach=_reach_of_scaled)
+_DEQUANTISE = Operator(_dequantise, quantises=True, may_merge=False, mask=_mask_scaled, reach=_reach_of_scaled)
 
 OPERATORS = {
     **dict.fromkeys(("QuantizeLinear", "com.microsoft.QuantizeLinear"), _QUANTISE),
     **dict.fromkeys(("DequantizeLinear", "com.microsoft.DequantizeLinear"), _DEQUANTISE),
-    "DynamicQuantizeLinear": Operator(_quantise_dynamically, quantises=True, mask=_mask_dynamic),
+    "DynamicQuantizeLinear": Operator(_quantise_dynamically, quantises=True, mask=_mask_dynamic, reach=everything),
     **dict.fromkeys(("DequantizePacked", "Pack"), Operator(quantises=True)),
     "Unpack": Operator(sizing=(1,), quantises=True),
 }

@@ -4,6 +4,7 @@ from typing import Any
 
 from onnx import TensorProto
 
+from graphgear.core.graph import Constant
 from graphgear.core.types import Type
 from graphgear.operators.call import OpCall, Sizes, replaced
 from graphgear.operators.masks.buffers import NoMaskRule
@@ -12,6 +13,7 @@ from graphgear.operators.masks.call import (
     Masked,
 )
 from graphgear.operators.masks.toolkit import Masks
+from graphgear.operators.reach import ReachCall, Reaches, everything, same_place
 from graphgear.operators.record import Operator
 from graphgear.sizes.conditions import at_most, equal
 from graphgear.sizes.expressions import Size, product
@@ -76,6 +78,20 @@ def _work(call: OpCall, _: Sizes) -> Size:
     return product(call.dims()[:2]) * (product(call.dims(1)) + product(call.dims(2)))
 
 
+def _reach_of_recurrent(call: ReachCall) -> Reaches:
+    """Only the batch. In the usual layout it is the last axis but one of the input, the states and each result."""
+    is_first = call.attrs.get("layout")
+    followed = {**dict.fromkeys((0, *_STATES), 0 if is_first else 1), _LENGTHS: 0}
+    return {0 if is_first else len(call.result_dims) - 2: same_place(call, followed)}
+
+
+def _steps_read(call: OpCall) -> dict[int, Size | None]:
+    lengths = call.inputs[_LENGTHS] if call.has(_LENGTHS) else None
+    if not isinstance(lengths, Constant):
+        return {}
+    return {1 if call.attrs.get("layout") else 0: int(lengths.numpy().max(initial=0)) - 1}
+
+
 OPERATORS = {
     **dict.fromkeys(
         ("GRU", "LSTM", "RNN"),
@@ -83,10 +99,14 @@ OPERATORS = {
             _recurrent,
             measurable=True,
             distrusts_onnx=True,
+            reach=_reach_of_recurrent,
+            picks=_steps_read,
             multiply_adds=_work,
             mask=_mask_recurrent,
         ),
     ),
-    "com.microsoft.DynamicQuantizeLSTM": Operator(_quantised_lstm, multiply_adds=_work, mask=_mask_recurrent),
+    "com.microsoft.DynamicQuantizeLSTM": Operator(
+        _quantised_lstm, multiply_adds=_work, reach=everything, picks=_steps_read, mask=_mask_recurrent
+    ),
     "com.microsoft.AttnLSTM": Operator(measurable=True),
 }

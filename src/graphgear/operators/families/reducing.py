@@ -1,7 +1,7 @@
 """Operators that combine the elements along an axis."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from onnx import TensorProto
@@ -24,6 +24,7 @@ from graphgear.operators.masks.call import (
     MaskRule,
 )
 from graphgear.operators.masks.toolkit import Masks
+from graphgear.operators.reach import ReachCall, Reaches, all_axes_but, everything, same_place
 from graphgear.operators.record import Operator
 from graphgear.sizes.arithmetic import minimum
 from graphgear.sizes.conditions import at_most
@@ -57,7 +58,9 @@ def _reduction(mask: MaskRule, on_integers: Callable[..., Size] | None = None) -
         rows = elements.reshape(int(np.prod(result.shape or ())), -1).tolist()
         return with_elements(result, [None if None in row else _if_exact(on_integers(*row)) for row in rows])
 
-    return Operator(infer, sizing=(1,), measurable=True, mask=mask)
+    return Operator(
+        infer, sizing=(1,), measurable=True, reach=lambda call: _reach_of_reduction(call, reduced_axes(call)), mask=mask
+    )
 
 
 def _if_exact(size: Size) -> Size | None:
@@ -129,16 +132,40 @@ def _accumulating(neutral: float) -> MaskRule:
     return rule
 
 
-def softmax_axes(call: MaskCall, m: Masks) -> list[int]:
+def softmax_axes(call: OpCall, opset: int) -> list[int]:
     """Before opset 13, it works on all axes from the given one on."""
     rank = len(call.dims())
-    if m.opset >= _FIRST_OPSET_WITH_ONE_SOFTMAX_AXIS:
+    if opset >= _FIRST_OPSET_WITH_ONE_SOFTMAX_AXIS:
         return [axis_in(call.attrs.get("axis", -1), rank)]
     return list(range(axis_in(call.attrs.get("axis", 1), rank), rank))
 
 
 def _mask_softmax(call: MaskCall, m: Masks) -> Masked:
-    return call.native({0: m.fill(call.buffer(), softmax_axes(call, m), -math.inf)})
+    return call.native({0: m.fill(call.buffer(), softmax_axes(call, m.opset), -math.inf)})
+
+
+def _reach_of_reduction(call: ReachCall, reduced: Sequence[int]) -> Reaches:
+    if call.attrs.get("keepdims", 1):
+        return all_axes_but(call, reduced)
+    kept = [axis for axis in range(len(call.dims())) if axis not in reduced]
+    return {axis: same_place(call, {0: old}) for axis, old in enumerate(kept)}
+
+
+def _reach_of_arg_extreme(call: ReachCall) -> Reaches:
+    return _reach_of_reduction(call, [axis_in(call.attrs.get("axis", 0), len(call.dims()))])
+
+
+def _reach_of_top_k(call: ReachCall) -> Reaches:
+    return all_axes_but(call, [axis_in(call.attrs.get("axis", -1), len(call.dims()))])
+
+
+def _reach_of_accumulation(call: ReachCall) -> Reaches:
+    given = known_elements(call.types[1]) if call.has(1) else (call.attrs.get("axis", 0),)
+    return everything(call) if given is None else all_axes_but(call, [axis_in(given[0], len(call.dims()))])
+
+
+def _reach_of_softmax(call: ReachCall) -> Reaches:
+    return all_axes_but(call, softmax_axes(call, call.opset))
 
 
 OPERATORS = {
@@ -150,11 +177,13 @@ OPERATORS = {
     **dict.fromkeys(("ReduceL1", "ReduceL2", "ReduceSumSquare"), _reduction(_filling(0))),
     "ReduceLogSum": _reduction(_filling(0)),
     "ReduceLogSumExp": _reduction(_filling(-math.inf)),
-    **dict.fromkeys(("ArgMax", "ArgMin"), Operator(_arg_extreme, mask=_mask_arg_extreme)),
-    "TopK": Operator(_top_k, sizing=(1,), at_most=no_longer, mask=_mask_top_k),
-    "CumSum": Operator(like_first, mask=_accumulating(0)),
-    "CumProd": Operator(like_first, mask=_accumulating(1)),
-    "LogCumSumExp": Operator(like_first, mask=_accumulating(-math.inf)),
-    **dict.fromkeys(("Hardmax", "LogSoftmax", "Softmax"), Operator(like_first, mask=_mask_softmax)),
+    **dict.fromkeys(("ArgMax", "ArgMin"), Operator(_arg_extreme, mask=_mask_arg_extreme, reach=_reach_of_arg_extreme)),
+    "TopK": Operator(_top_k, sizing=(1,), at_most=no_longer, mask=_mask_top_k, reach=_reach_of_top_k),
+    "CumSum": Operator(like_first, reach=_reach_of_accumulation, mask=_accumulating(0)),
+    "CumProd": Operator(like_first, reach=_reach_of_accumulation, mask=_accumulating(1)),
+    "LogCumSumExp": Operator(like_first, reach=_reach_of_accumulation, mask=_accumulating(-math.inf)),
+    **dict.fromkeys(
+        ("Hardmax", "LogSoftmax", "Softmax"), Operator(like_first, mask=_mask_softmax, reach=_reach_of_softmax)
+    ),
     "com.microsoft.BiasSoftmax": Operator(like_first),
 }

@@ -1,5 +1,6 @@
 """Operators that keep every element, and arrange them anew."""
 
+from fractions import Fraction
 from typing import Any
 
 from graphgear.core.graph import Constant, Value
@@ -10,6 +11,7 @@ from graphgear.operators.families.regrouping import mask_reshape, renumbered
 from graphgear.operators.masks.buffers import Buffer
 from graphgear.operators.masks.call import MaskCall, Masked
 from graphgear.operators.masks.toolkit import Masks
+from graphgear.operators.reach import Reach, ReachCall, Reaches, Stencil, same_axes, same_place
 from graphgear.operators.record import FIRST, Operator, Rewritten, TypeRule
 from graphgear.sizes.arithmetic import floor_div, remainder
 from graphgear.sizes.conditions import at_most, equal
@@ -151,6 +153,8 @@ def _reshaper(infer: TypeRule, sizing: tuple[int, ...] = (1,)) -> Operator:
         is_identity=keeps_dims,
         rewrite=_simplify_reshape,
         mask=mask_reshape,
+        reach=_reach_of_reshape,
+        sets_only_sizes=sizing,
     )
 
 
@@ -226,12 +230,35 @@ def _mask_space_to_depth(call: MaskCall, m: Masks) -> Masked:
     )
 
 
+def _reach_of_reshape(call: ReachCall) -> Reaches:
+    """The axes that stay whole. Those that merge or part are followed by `keeps_bytes`."""
+    before, after = call.dims(), call.result_dims
+    return {
+        axis: [Reach(0, old)]
+        for axis, size in enumerate(after)
+        for old in range(len(before))
+        if before[old] == size != 1
+        and (have_equal_products(before[:old], after[:axis]) or have_equal_products(before[old:], after[axis:]))
+    }
+
+
+def _reach_of_transpose(call: ReachCall) -> Reaches:
+    return {axis: same_place(call, {0: old}) for axis, old in enumerate(permutation(call.op, len(call.dims())))}
+
+
+def _reach_of_blocks(call: ReachCall) -> Reaches:
+    block = call.attrs["blocksize"]
+    spread = Stencil(Fraction(1, block), Fraction(1 - block, block), 0)
+    stencil = spread if call.op.kind == "DepthToSpace" else Stencil(block, 0, block - 1)
+    return same_axes(call, [0]) | {axis: [Reach(0, axis, stencil)] for axis in (2, 3)}
+
+
 OPERATORS = {
     "Reshape": _reshaper(_reshape),
     "Flatten": _reshaper(_flatten, sizing=()),
     "Squeeze": _reshaper(_squeeze),
     "Unsqueeze": _reshaper(_unsqueeze),
-    "com.microsoft.ExpandDims": Operator(_unsqueeze, sizing=(1,), mask=mask_reshape),
+    "com.microsoft.ExpandDims": Operator(_unsqueeze, sizing=(1,), mask=mask_reshape, reach=_reach_of_reshape),
     "Transpose": Operator(
         _transpose,
         fold=_fold_transpose,
@@ -239,8 +266,9 @@ OPERATORS = {
         is_identity=_keeps_order,
         rewrite=_merge_transposes,
         mask=_mask_transpose,
+        reach=_reach_of_transpose,
     ),
-    "DepthToSpace": Operator(_depth_to_space, mask=_mask_depth_to_space),
-    "SpaceToDepth": Operator(_space_to_depth, mask=_mask_space_to_depth),
+    "DepthToSpace": Operator(_depth_to_space, mask=_mask_depth_to_space, reach=_reach_of_blocks),
+    "SpaceToDepth": Operator(_space_to_depth, mask=_mask_space_to_depth, reach=_reach_of_blocks),
     "Col2Im": Operator(sizing=(1, 2)),
 }

@@ -19,6 +19,7 @@ from graphgear.operators.masks.call import (
     Masked,
 )
 from graphgear.operators.masks.toolkit import Masks
+from graphgear.operators.reach import Reach, ReachCall, Reaches, Stencil, same_axes, same_place
 from graphgear.operators.record import Operator, Rewritten
 from graphgear.sizes.arithmetic import floor_div, minimum
 from graphgear.sizes.conditions import at_most, equal
@@ -28,6 +29,8 @@ _SIZES = 3
 _EXACT_IN_SINGLE = 2**24
 _MAX_TRIED_SIZE = 2**20
 _MAX_DENOMINATOR = 1000
+_EVENLY_SPACED = ("asymmetric", "half_pixel", "pytorch_half_pixel")
+"""The coordinate modes whose samples lie at the same places whatever the size is."""
 
 
 def resized_axes(call: OpCall) -> list[int]:
@@ -193,18 +196,53 @@ def _mask_crops(call: MaskCall, m: Masks) -> Masked:
     return call.native({slot: m.make_harmless(buffer, 0) for slot, buffer in regions.items()})
 
 
+def _reach_of_resize(call: ReachCall) -> Reaches:
+    """The axes that stay as they are, and those that grow by a whole factor."""
+    coordinates = call.attrs.get("coordinate_transformation_mode", "half_pixel")
+    if coordinates == "tf_crop_and_resize" or call.attrs.get("keep_aspect_ratio_policy", "stretch") != "stretch":
+        raise AskKernel
+    scales, reaches = dict(zip(resized_axes(call), given_scales(call) or ())), {}
+    radius = 2 if call.attrs.get("mode") == "cubic" else 1
+    for axis, (old, new) in enumerate(zip(call.dims(), call.result_dims)):
+        factor = floor_div(new, old) if old != 0 else 0
+        if not isinstance(factor, int) or new != factor * old or scales.get(axis, factor) != factor:
+            continue
+        if factor == 1:
+            reaches[axis] = [Reach(0, axis)]
+        elif factor > 1 and coordinates in _EVENLY_SPACED:  # A sample lies at most half a position before i / factor.
+            reaches[axis] = [Reach(0, axis, Stencil(Fraction(1, factor), -radius - Fraction(1, 2), radius))]
+    return reaches
+
+
+def _reach_of_grid_sample(call: ReachCall) -> Reaches:
+    points = {axis: same_place(call, {1: axis - 1}) for axis in call.result_axes[2:]}
+    return same_axes(call, [0], (0, 1)) | same_axes(call, [1]) | points
+
+
+def _reach_of_regions(call: ReachCall) -> Reaches:
+    """The result has a row for each region, which may lie in any image."""
+    return same_axes(call, [0], (1, 2)) | same_axes(call, [1])
+
+
 OPERATORS = {
     "Resize": Operator(
         _resize,
         sizing=(1, 2, 3),
         measurable=True,
         rewrite=_with_sizes,
+        reach=_reach_of_resize,
+        sets_only_sizes=(_SIZES,),
         mask=_mask_resize,
     ),
-    "Upsample": Operator(_resize, sizing=(1,), measurable=True, mask=_mask_resize),
-    **dict.fromkeys(("GridSample", "com.microsoft.GridSample"), Operator(_grid_sample, mask=_mask_grid_sample)),
-    "MaxRoiPool": Operator(mask=_mask_regions),
-    "RoiAlign": Operator(mask=mask_roi_align),
+    "Upsample": Operator(_resize, sizing=(1,), measurable=True, reach=_reach_of_resize, mask=_mask_resize),
+    **dict.fromkeys(
+        ("GridSample", "com.microsoft.GridSample"),
+        Operator(_grid_sample, mask=_mask_grid_sample, reach=_reach_of_grid_sample),
+    ),
+    "MaxRoiPool": Operator(mask=_mask_regions, reach=_reach_of_regions),
+    "RoiAlign": Operator(mask=mask_roi_align, reach=_reach_of_regions),
     "AffineGrid": Operator(sizing=(1,)),
-    "com.microsoft.CropAndResize": Operator(_crops, sizing=(3,), measurable=True, mask=_mask_crops),
+    "com.microsoft.CropAndResize": Operator(
+        _crops, sizing=(3,), measurable=True, mask=_mask_crops, reach=_reach_of_regions
+    ),
 }

@@ -5,6 +5,7 @@ from graphgear.operators.call import OpCall, axis_in, like_first, replaced
 from graphgear.operators.masks.buffers import Buffer, NoMaskRule
 from graphgear.operators.masks.call import MaskCall, Masked
 from graphgear.operators.masks.toolkit import Masks
+from graphgear.operators.reach import Reach, ReachCall, Reaches, Stencil, by_first_axis, everything, same_axes
 from graphgear.operators.record import Operator
 from graphgear.sizes.arithmetic import floor_div
 from graphgear.sizes.conditions import at_most, equal
@@ -75,8 +76,21 @@ def _mask_unfold(call: MaskCall, m: Masks) -> Masked:
     return call.native()
 
 
+def _reach_of_causal_conv(call: ReachCall) -> Reaches:
+    return same_axes(call, [0], (0, _STATE)) if _is_plain(call) else everything(call)
+
+
+def _reach_of_unfold(call: ReachCall) -> Reaches:
+    axis, stencil = _unfolded_axis(call), Stencil(call.attrs.get("step", 1), 0, call.attrs["size"] - 1)
+    return same_axes(call, call.result_axes[:-1]) | {axis: [Reach(0, axis, stencil)]}
+
+
 OPERATORS = {
-    "com.microsoft.CausalConvWithState": Operator(_causal_conv, measurable=True, mask=_mask_causal_conv),
-    "com.microsoft.WordConvEmbedding": Operator(_word_embedding, measurable=True, mask=_mask_word_embedding),
-    "com.microsoft.UnfoldTensor": Operator(_unfold, measurable=True, mask=_mask_unfold),
+    "com.microsoft.CausalConvWithState": Operator(
+        _causal_conv, measurable=True, mask=_mask_causal_conv, reach=_reach_of_causal_conv
+    ),
+    "com.microsoft.WordConvEmbedding": Operator(
+        _word_embedding, measurable=True, mask=_mask_word_embedding, reach=by_first_axis
+    ),
+    "com.microsoft.UnfoldTensor": Operator(_unfold, measurable=True, mask=_mask_unfold, reach=_reach_of_unfold),
 }

@@ -4,6 +4,7 @@ from graphgear.core.types import TensorType
 from graphgear.operators.call import AskKernel, OpCall, axis_in, replaced
 from graphgear.operators.masks.call import MaskCall, Masked, exact_but
 from graphgear.operators.masks.toolkit import Masks
+from graphgear.operators.reach import Reach, ReachCall, Reaches, Stencil, all_axes_but, by_first_axis, same_axes
 from graphgear.operators.record import Operator
 from graphgear.sizes.arithmetic import floor_div
 from graphgear.sizes.conditions import at_most
@@ -60,9 +61,20 @@ def _mask_dft(call: MaskCall, m: Masks) -> Masked:
     return call.native({0: m.fill(signal, [axis], 0)})
 
 
+def _reach_of_stft(call: ReachCall) -> Reaches:
+    (step,), (frame,) = call.elements(1), call.elements(3) if call.has(3) else call.dims(2)
+    if not isinstance(step, int) or not isinstance(frame, int):
+        return by_first_axis(call)
+    return same_axes(call, [0]) | {1: [Reach(0, 1, Stencil(step, 0, frame - 1))]}
+
+
+def _reach_of_dft(call: ReachCall) -> Reaches:
+    return all_axes_but(call, [dft_axis(call), len(call.dims()) - 1])
+
+
 OPERATORS = {
-    "STFT": Operator(_stft, sizing=(1, 3), measurable=True, distrusts_onnx=True, mask=_mask_stft),
-    "DFT": Operator(_dft, sizing=(1, 2), measurable=True, distrusts_onnx=True, mask=_mask_dft),
+    "STFT": Operator(_stft, sizing=(1, 3), measurable=True, distrusts_onnx=True, mask=_mask_stft, reach=_reach_of_stft),
+    "DFT": Operator(_dft, sizing=(1, 2), measurable=True, distrusts_onnx=True, mask=_mask_dft, reach=_reach_of_dft),
     **dict.fromkeys(("BlackmanWindow", "HammingWindow", "HannWindow"), Operator(sizing=(0,))),
     "MelWeightMatrix": Operator(sizing=(0, 1)),
 }

@@ -12,6 +12,15 @@ from graphgear.operators.families.reshaping import keeps_dims
 from graphgear.operators.masks.buffers import Buffer, NoMaskRule
 from graphgear.operators.masks.call import MaskCall, Masked, by_batch
 from graphgear.operators.masks.toolkit import Masks
+from graphgear.operators.reach import (
+    Reach,
+    ReachCall,
+    Reaches,
+    Stencil,
+    all_axes_but,
+    by_first_axis,
+    same_axes,
+)
 from graphgear.operators.record import FIRST, Operator
 from graphgear.sizes.arithmetic import ceil_div, clamp, maximum, one_if_less
 from graphgear.sizes.conditions import at_most, equal
@@ -156,6 +165,26 @@ def _mask_split(call: MaskCall, m: Masks) -> Masked:
     return [_taken(m, buffer, axis, Span(sum(lengths[:part]), 1, length)) for part, length in enumerate(lengths)]
 
 
+def _reach_of_slice(call: ReachCall) -> Reaches:
+    """A start that counts from the end moves with the size, and so is no stencil."""
+    reaches = same_axes(call, call.result_axes)
+    starts = call.size_elements(1) if call.has(1) else call.attrs["starts"]
+    for (axis, span), start in zip(spans(call).items(), starts):
+        if span != (0, 1, call.dims()[axis]):
+            del reaches[axis]
+            if span is not None and span.step > 0 and isinstance(start, int) and start >= 0:
+                reaches[axis] = [Reach(0, axis, Stencil(span.step, start, start))]
+    return reaches
+
+
+def _picked_by_slice(call: OpCall) -> dict[int, Size | None]:
+    return {
+        axis: None if span is None else span.start + max(span.step, 0) * (span.length - 1)
+        for axis, span in spans(call).items()
+        if span is None or span.length != call.dims()[axis]
+    }
+
+
 OPERATORS = {
     "Slice": Operator(
         _slice,
@@ -164,9 +193,12 @@ OPERATORS = {
         fold=_fold_slice,
         moves=FIRST,
         is_identity=_takes_everything,
+        reach=_reach_of_slice,
+        sets_only_sizes=(2,),
+        picks=_picked_by_slice,
         mask=_mask_slice,
     ),
-    "DynamicSlice": Operator(_slice, sizing=(1, 2, 3), mask=_mask_slice),
+    "DynamicSlice": Operator(_slice, sizing=(1, 2, 3), mask=_mask_slice, reach=_reach_of_slice, picks=_picked_by_slice),
     "Split": Operator(
         _split,
         sizing=(1,),
@@ -176,7 +208,8 @@ OPERATORS = {
         moves=FIRST,
         is_identity=keeps_dims,
         mask=_mask_split,
+        reach=lambda call: all_axes_but(call, [axis_in(call.attrs.get("axis", 0), len(call.dims()))]),
     ),
-    "Crop": Operator(measurable=True, mask=by_batch),
+    "Crop": Operator(measurable=True, mask=by_batch, reach=by_first_axis, picks=lambda call: {2: None, 3: None}),
     "CenterCropPad": Operator(sizing=(1,)),
 }

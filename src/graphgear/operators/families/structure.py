@@ -5,6 +5,7 @@ from onnx import TensorProto
 from graphgear.core.op import APPEND, FILL, GET_ITEM, INCREMENT, MAKE_TUPLE, REAL_MEAN
 from graphgear.core.types import TensorType, TupleType, Type, loosen
 from graphgear.operators.call import OpCall, like_first, with_elements
+from graphgear.operators.reach import pointwise
 from graphgear.operators.record import FIRST, Operator, always
 from graphgear.sizes.expressions import product
 
@@ -40,7 +41,9 @@ def _real_mean(call: OpCall) -> TensorType:
 
 
 OPERATORS = {
-    "Identity": Operator(_same, takes_any_type=True, moves=FIRST, keeps_bytes=True, is_identity=always),
+    "Identity": Operator(
+        _same, takes_any_type=True, moves=FIRST, keeps_bytes=True, reach=pointwise, is_identity=always
+    ),
     "Shape": Operator(_shape, takes_any_type=True, reads_only_shape=True),
     "Size": Operator(_size, takes_any_type=True, reads_only_shape=True),
     "SequenceLength": Operator(reads_only_shape=True),

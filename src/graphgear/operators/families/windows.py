@@ -10,6 +10,7 @@ from graphgear.operators.call import replaced
 from graphgear.operators.masks.buffers import Buffer
 from graphgear.operators.masks.call import MaskCall
 from graphgear.operators.masks.toolkit import Masks
+from graphgear.operators.reach import Reach, ReachCall, Reaches, Stencil, same_axes
 from graphgear.operators.record import Rewritten
 from graphgear.sizes.arithmetic import floor_div, maximum
 from graphgear.sizes.conditions import at_most
@@ -67,6 +68,21 @@ def real_pads(op: Op, window: Window, size: Size, count: Size) -> tuple[Size, Si
     # Where elements are left over, onnxruntime skips about half of them at the start: one less in a convolution.
     skipped = floor_div(maximum(-missing - lower - ("Conv" in op.name), 0), 2)
     return before - skipped, total - before
+
+
+def sliding_reach(call: ReachCall, slides: Sequence[Window]) -> Reaches:
+    """For a convolution or a pool: the batch, and each axis along which the window slides."""
+    reaches = same_axes(call, [0])
+    for axis, window in enumerate(slides, 1 if call.attrs.get("channels_last") else 2):
+        span, stride = window.reach, window.stride
+        if (span, stride, window.before, window.after) == (1, 1, 0, 0):
+            reaches[axis] = [Reach(0, axis)]
+        elif isinstance(span, int) and not pads_to_same_size(call.op):
+            reaches[axis] = [Reach(0, axis, Stencil(stride, -window.before, span - 1 - window.before))]
+        elif isinstance(span, int) and window.dilation == 1:  # The pads are not the same at all sizes.
+            least_pad = (span - stride) // 2
+            reaches[axis] = [Reach(0, axis, Stencil(stride, -(span // 2), span - 1 - least_pad))]
+    return reaches
 
 
 def under_windows(call: MaskCall, m: Masks, slides: Sequence[Window], filler: float | Value) -> tuple[Buffer, Op]:

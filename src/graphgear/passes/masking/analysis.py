@@ -1,6 +1,7 @@
 """The symbolic program that masking starts from: each size is a formula of the request's, and its limits are known."""
 
 from collections.abc import Callable, Collection, Container, Mapping, Sequence
+from functools import cache, partial
 from types import MappingProxyType
 from typing import NamedTuple
 
@@ -14,9 +15,12 @@ from graphgear.passes.masking import float_sizes
 from graphgear.passes.masking.caches import cache_products, give_only_new_rows
 from graphgear.passes.masking.inner_sizes import InnerGears, InnerSize, InnerSymbols
 from graphgear.passes.masking.spelling import ElementwiseAxes, by_definition, declared_elementwise
+from graphgear.passes.reach.analysis import trace_dimension
+from graphgear.passes.reach.tracks import Dependence
 from graphgear.passes.specialiser import FoldOptions, Specialiser
 from graphgear.passes.specialiser.emitter import Emitter
 from graphgear.passes.specialiser.symbols import Demand
+from graphgear.passes.specialiser.walk import Handler
 from graphgear.sizes.conditions import Requirement
 from graphgear.sizes.domain import Domain
 from graphgear.sizes.expressions import Atom, Expr, Size, symbol, symbols_in
@@ -37,6 +41,8 @@ class Symbolic(NamedTuple):
     """The inner sizes that the program has, each after those that its limit mentions."""
     elements: dict[Atom, tuple[Value, int]]
     """For each symbol that stands for an element of a tensor, the first such tensor and the element's index."""
+    trace: Callable[[Atom], list[Dependence]]
+    """How each output depends on the positions along a dimension. It is worked out when it is first asked for."""
     appended: Mapping[str, int] = MappingProxyType({})
     """The carried outputs that were cut down to their new rows, each with its axis."""
     carried: Collection[str] = ()
@@ -61,9 +67,7 @@ def analyse(
         raise UsageError(
             f"masks need opset {OLDEST_OPSET}, and the model has {opset}", fix=f"Add --opset {OLDEST_OPSET}."
         )
-    kinds = {node.kind for node in all_nodes(program.main)}
-    handlers = {**by_definition(kinds, opset), **float_sizes.HANDLERS, **declared_elementwise(own)}
-    handlers |= cache_products(carry.values())
+    handlers = size_handlers(program, own) | cache_products(carry.values())
     specialiser = Specialiser(program.opsets, options, may_assume=True)
 
     def walk(least: Mapping[str, int], gears: InnerGears) -> Symbolic:
@@ -74,7 +78,8 @@ def analyse(
         appended = give_only_new_rows(result, carry, Emitter(result.main, specialiser.knowledge, symbols))
         inner, elements = _in_use(result, symbols)
         pointwise = set(filter(_is_pointwise, all_nodes(result.main)))
-        return Symbolic(result, atoms, symbols.requirements, inner, elements, appended, set(carry.values()), pointwise)
+        trace, carried = cache(partial(trace_dimension, result, own)), set(carry.values())
+        return Symbolic(result, atoms, symbols.requirements, inner, elements, trace, appended, carried, pointwise)
 
     gears = inner_gears or {}
     lowest = {name: int(name in never_empty) for name in largest}
@@ -84,6 +89,12 @@ def analyse(
     if None in gears and len(first.inner) == 1 and not next(iter(first.inner.values())).gears:
         return walk(least, {next(iter(first.inner)).text: gears[None]})  # The gears can only be meant for that one.
     return walk(least, gears) if least != lowest else first
+
+
+def size_handlers(program: Program, own: ElementwiseAxes) -> dict[str, Handler]:
+    """With these, a walk knows more sizes as formulas, and leaves fewer operators that have no rules."""
+    kinds = {node.kind for node in all_nodes(program.main)}
+    return {**by_definition(kinds, program.opsets.get("", 0)), **float_sizes.HANDLERS, **declared_elementwise(own)}
 
 
 def symbols_of(type_: Type | None, *, with_elements: bool = True) -> set[Atom]:

@@ -13,6 +13,7 @@ from graphgear.operators.families.attention.heads import asks_for, assume_shape,
 from graphgear.operators.masks.buffers import NoMaskRule
 from graphgear.operators.masks.call import MaskCall, Masked
 from graphgear.operators.masks.toolkit import Masks
+from graphgear.operators.reach import ReachCall, Reaches, everything, same_axes
 from graphgear.operators.record import Operator
 from graphgear.sizes.arithmetic import maximum
 from graphgear.sizes.conditions import at_most, equal
@@ -125,6 +126,12 @@ def _by_the_kernel(step: Step) -> list[Any]:
     return [step.zero_where_blind(attended), *caches]
 
 
+def _reach_of_grouped(call: ReachCall) -> Reaches:
+    """Of a first prompt's positions only the very first is read, for all rows."""
+    by_row = (Slot.QUERY, Slot.KEY, Slot.VALUE, Slot.PAST_KEY, Slot.PAST_VALUE, Slot.LAST_KEYS, Slot.BIAS)
+    return everything(call) if call.has(Slot.POSITIONS) else same_axes(call, [0], by_row)
+
+
 OPERATORS = {
     "com.microsoft.GroupQueryAttention": Operator(
         _grouped,
@@ -132,5 +139,6 @@ OPERATORS = {
         multiply_adds=lambda call, result: attention_work(call, result, Slot.KEY, Slot.PAST_KEY),
         updates=lambda op, slot: _CACHES.get(slot),
         mask=_mask_grouped,
+        reach=_reach_of_grouped,
     ),
 }

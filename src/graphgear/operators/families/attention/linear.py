@@ -14,6 +14,7 @@ from graphgear.operators.families.attention.heads import asks_for, assume_shape
 from graphgear.operators.masks.buffers import Buffer, NoMaskRule
 from graphgear.operators.masks.call import MaskCall, Masked
 from graphgear.operators.masks.toolkit import Masks
+from graphgear.operators.reach import ReachCall, Reaches, everything, same_axes
 from graphgear.operators.record import Operator
 from graphgear.sizes.arithmetic import floor_div
 
@@ -90,8 +91,21 @@ def _mask_gates(call: MaskCall, m: Masks) -> Masked:
     return call.native({slot: _aligned(call, m, slot, 2) for slot in (0, 3) if call.has(slot)})
 
 
+def _reach_of_linear(call: ReachCall) -> Reaches:
+    return everything(call) if call.attrs.get("state_window") else same_axes(call, [0], (*_BY_TOKEN, _LINEAR_STATE))
+
+
+def _reach_of_gated_delta(call: ReachCall) -> Reaches:
+    is_packed = len(call.dims()) != 4 or call.has(_DELTA_ROW_STARTS)
+    return everything(call) if is_packed or asks_for(call, 2) else same_axes(call, [0], (*_BY_TOKEN, _DELTA_STATE))
+
+
 OPERATORS = {
-    "com.microsoft.LinearAttention": Operator(_linear, measurable=True, mask=_mask_linear),
-    "com.microsoft.LinearAttentionGate": Operator(_gates, measurable=True, mask=_mask_gates),
-    "com.microsoft.GatedDeltaNet": Operator(_gated_delta, measurable=True, mask=_mask_gated_delta),
+    "com.microsoft.LinearAttention": Operator(_linear, measurable=True, mask=_mask_linear, reach=_reach_of_linear),
+    "com.microsoft.LinearAttentionGate": Operator(
+        _gates, measurable=True, mask=_mask_gates, reach=lambda call: same_axes(call, [0], (0, 3))
+    ),
+    "com.microsoft.GatedDeltaNet": Operator(
+        _gated_delta, measurable=True, mask=_mask_gated_delta, reach=_reach_of_gated_delta
+    ),
 }

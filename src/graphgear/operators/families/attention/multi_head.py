@@ -26,6 +26,7 @@ from graphgear.operators.families.attention.heads import (
 from graphgear.operators.masks.buffers import Buffer, NoMaskRule
 from graphgear.operators.masks.call import MaskCall, Masked
 from graphgear.operators.masks.toolkit import Masks
+from graphgear.operators.reach import ReachCall, Reaches, everything, same_axes, same_place
 from graphgear.operators.record import Operator
 from graphgear.sizes.arithmetic import floor_div, one_if_less
 from graphgear.sizes.conditions import at_most, equal
@@ -228,6 +229,19 @@ def _work(call: OpCall, result: Sizes) -> Size:
     return product(call.dims()) * call.dims(1)[1] + attention_work(call, result, 0, past)
 
 
+def _reach_of_multi_head(call: ReachCall) -> Reaches:
+    slots = _SLOTS[_MULTI_HEAD]
+    if call.has(_SHARED_CACHE_LENGTH):
+        return everything(call)
+    return same_axes(call, [0], (0, 1, 2, slots.key_mask, slots.bias, slots.past, slots.past + 1))
+
+
+def _reach_of_projecting(call: ReachCall) -> Reaches:
+    """The cache stacks the keys and the values, and has the batch after that."""
+    slots = _SLOTS[call.op.kind]
+    return {call.result_slot: same_place(call, {0: 0, slots.key_mask: 0, slots.bias: 0, slots.past: 1})}
+
+
 OPERATORS = {
     _MULTI_HEAD: Operator(
         _multi_head,
@@ -235,6 +249,7 @@ OPERATORS = {
         appends=_cache_of,
         multiply_adds=_work,
         mask=_mask_multi_head,
+        reach=_reach_of_multi_head,
     ),
     **dict.fromkeys(
         (_PROJECTING, _QUANTISED),
@@ -244,6 +259,7 @@ OPERATORS = {
             appends=_cache_of,
             multiply_adds=_work,
             mask=_mask_projecting,
+            reach=_reach_of_projecting,
         ),
     ),
     "com.microsoft.DecoderMaskedMultiHeadAttention": Operator(measurable=True),

@@ -10,6 +10,7 @@ from graphgear.operators.families.attention.heads import assume_shape
 from graphgear.operators.masks.buffers import Buffer, NoMaskRule
 from graphgear.operators.masks.call import MaskCall, Masked
 from graphgear.operators.masks.toolkit import Masks
+from graphgear.operators.reach import ReachCall, Reaches, everything, same_axes, same_place
 from graphgear.operators.record import Operator
 from graphgear.sizes.conditions import at_most
 
@@ -105,10 +106,19 @@ def rotated(m: Masks, heads: Buffer, cosines: Value, sines: Value, *, is_interle
     return Buffer(b.Concat(*parts, axis=3), heads.sizes)
 
 
+def _reach_of_rotary(call: ReachCall) -> Reaches:
+    cosines, sines, positions = _slots(call)
+    if call.attrs.get("is_packed_batching"):
+        return everything(call)
+    if not call.has(positions):
+        return same_axes(call, [0], (0, cosines, sines))
+    return {0: same_place(call, {0: 0, positions: len(call.dims(positions)) - 2})}
+
+
 OPERATORS = {
-    _STANDARD: Operator(_rotary, mask=_mask_rotary, prefers_definition=_has_a_free_width),
+    _STANDARD: Operator(_rotary, mask=_mask_rotary, prefers_definition=_has_a_free_width, reach=_reach_of_rotary),
     **dict.fromkeys(
         ("com.microsoft.RotaryEmbedding", _THREE_STREAMS),
-        Operator(_rotary, mask=_mask_rotary),
+        Operator(_rotary, mask=_mask_rotary, reach=_reach_of_rotary),
     ),
 }

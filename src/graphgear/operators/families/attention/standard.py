@@ -22,6 +22,7 @@ from graphgear.operators.families.attention.heads import (
 from graphgear.operators.masks.buffers import Buffer
 from graphgear.operators.masks.call import MaskCall, Masked
 from graphgear.operators.masks.toolkit import Masks
+from graphgear.operators.reach import ReachCall, Reaches, same_place
 from graphgear.operators.record import Operator
 from graphgear.sizes.arithmetic import floor_div, one_if_less, remainder
 from graphgear.sizes.conditions import at_most, equal
@@ -153,6 +154,12 @@ def _bias(call: MaskCall, m: Masks, scores: Sizes) -> Value:
     return result
 
 
+def _reach_of_attention(call: ReachCall) -> Reaches:
+    """A mask has the batch only if it has all four axes of the scores."""
+    by_row = dict.fromkeys((_QUERY, _KEY, _VALUE, _PAST_KEY, _PAST_VALUE, _KEY_COUNTS), 0)
+    return {0: same_place(call, {**by_row, _MASK: len(call.dims(_MASK)) - 4} if call.has(_MASK) else by_row)}
+
+
 OPERATORS = {
     "Attention": Operator(
         _attention,
@@ -160,6 +167,7 @@ OPERATORS = {
         appends=lambda op, slot: _CACHES.get(slot),
         multiply_adds=lambda call, result: attention_work(call, result, 1, 4),
         mask=_mask_attention,
+        reach=_reach_of_attention,
         prefers_definition=lambda call: not _has_kernel(call),
     ),
 }
