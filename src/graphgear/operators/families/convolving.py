@@ -170,7 +170,6 @@ def _mask_conv_transpose(call: MaskCall, m: Masks) -> Masked:
         m.require_exact(image, image.axes[2:])
     if "output_shape" in call.attrs or pads_to_same_size(call.op):
         m.require_exact(call.buffer(1), image.axes[2:])
-    m.works_along(*image.sizes[2:])
     slides = zip(image.axes[2:], conv_windows(call), extras)
     image = m.fill(image, [axis for axis, each, extra in slides if m.bound(each.reach) + extra > each.stride], 0)
     return _convolved(call, m, _with_stated_pads(call, m, extras), image, call.buffer(1), 0)

@@ -11,7 +11,7 @@ from graphgear.core.tensor import Tensor
 from graphgear.core.types import Array, TensorType, Type, is_tracked
 from graphgear.operators.call import OpCall, fitting, with_elements
 from graphgear.operators.families.joining import asked_sizes
-from graphgear.operators.masks.call import MaskCall, Masked
+from graphgear.operators.masks.call import MaskCall, Masked, unchanged
 from graphgear.operators.masks.toolkit import Masks
 from graphgear.operators.reach import broadcasting
 from graphgear.operators.record import Operator, Rewritten
@@ -64,16 +64,10 @@ def _mask_constant_of_shape(call: MaskCall, m: Masks) -> Masked:
 
 def _mask_range(call: MaskCall, m: Masks) -> Masked:
     (count,), b = call.result_sizes(), m.b
-    m.works_along(count)
     steps = b.Cast(m.positions(m.bound(count)), to=call.dtype())
     if call.has(2):
         steps = b.Mul(steps, m.reshape(call.buffer(2).value, []))
     return b.Add(steps, m.reshape(call.buffer(0).value, []))  # type: ignore[no-any-return]
-
-
-def _mask_eye(call: MaskCall, m: Masks) -> Masked:
-    m.works_along(*call.dims())
-    return call.native()
 
 
 _RANGE = Operator(
@@ -97,6 +91,6 @@ OPERATORS = {
     ),
     **dict.fromkeys(("Range", "com.microsoft.Range"), _RANGE),
     "EyeLike": Operator(
-        lambda call: call.result(call.dims(), call.attrs.get("dtype", 0)), reads_only_shape=True, mask=_mask_eye
+        lambda call: call.result(call.dims(), call.attrs.get("dtype", 0)), reads_only_shape=True, mask=unchanged
     ),
 }

@@ -15,6 +15,7 @@ from graphgear.operators.masks.buffers import Buffer
 from graphgear.operators.masks.call import (
     MaskCall,
     Masked,
+    unchanged,
 )
 from graphgear.operators.masks.toolkit import Masks
 from graphgear.operators.reach import ReachCall, Reaches, apart_from, same_axes, same_place
@@ -103,7 +104,6 @@ def _within(m: Masks, indices: Buffer, table: Buffer, axes: Sequence[int], fille
     An index from the end counts from the real end. One that is out of the real range is put out of the buffer's too.
     """
     sizes = [table.sizes[axis] for axis in axes]
-    m.works_along(*sizes)
     if m.padded_axes(table, axes):
         b, dtype, shape = m.b, indices.dtype, [len(axes)] if len(axes) > 1 else []
         real, beyond = m.numbers(sizes, shape, dtype), m.constant(max(table.shape) + 1, dtype)
@@ -119,7 +119,6 @@ def _mask_gather(call: MaskCall, m: Masks) -> Masked:
     axis = axis_in(call.attrs.get("axis", 0), len(table.sizes))
     known = known_elements(call.types[1])
     if known and min(known) >= 0:  # The type rule has required that they are inside.
-        m.works_along(table.sizes[axis])
         return call.native()
     return call.native({1: _within(m, call.buffer(1), table, [axis])})
 
@@ -129,8 +128,6 @@ def _as_large_as(m: Masks, table: Buffer, indices: Buffer, indexed: int) -> Buff
     for axis in table.axes:
         if axis != indexed:
             table = m.resized(table, axis, max(table.shape[axis], indices.shape[axis]))
-            if table.sizes[axis] != indices.sizes[axis]:
-                m.works_along(table.sizes[axis], indices.sizes[axis])
     return table
 
 
@@ -152,7 +149,6 @@ def _with_spare_row(m: Masks, table: Buffer, indices: Buffer, axes: Sequence[int
     first, *others = axes
     if not m.padded_axes(indices):
         return table, _within(m, indices, table, axes)
-    m.works_along(*(indices.sizes[axis] for axis in indices.axes if len(axes) > 1 or axis == first))
     spare = table.shape[first]
     longer = m.resized(table, first, spare + 1)
     filler = m.b.Cast(np.array([spare, *[0] * len(others)] if others else spare, np.int64), to=indices.dtype)
@@ -169,7 +165,6 @@ def _mask_scatter_elements(call: MaskCall, m: Masks) -> Masked:
 def _mask_scatter_nd(call: MaskCall, m: Masks) -> Masked:
     table, indices = call.buffer(0), call.buffer(1)
     m.require_exact(indices, indices.axes[-1:])
-    m.works_along(*indices.sizes)
     depth = indices.shape[-1]
     updates = m.fitted(call.buffer(2), indices.sizes[:-1] + table.sizes[depth:])
     table, safe = _with_spare_row(m, table, indices, range(depth))
@@ -213,14 +208,8 @@ def _mask_one_hot(call: MaskCall, m: Masks) -> Masked:
     return call.native({0: b.Where(b.Less(counted, 0), m.bound(depth), counted), 1: m.bound(depth)})
 
 
-def _mask_triangle(call: MaskCall, m: Masks) -> Masked:
-    m.works_along(*call.dims()[-2:])
-    return call.native()
-
-
 def _mask_reverse_sequence(call: MaskCall, m: Masks) -> Masked:
     sizes = call.dims()
-    m.works_along(sizes[call.attrs.get("time_axis", 0)])
     lengths = m.fitted(call.buffer(1), (sizes[call.attrs.get("batch_axis", 1)],))
     return call.native({1: m.checked(lengths, sizes[call.attrs.get("time_axis", 0)])})
 
@@ -368,7 +357,7 @@ OPERATORS = {
     "ReverseSequence": Operator(like_first, mask=_mask_reverse_sequence, reach=_reach_of_reverse_sequence),
     **dict.fromkeys(
         ("Trilu", "com.microsoft.Trilu"),
-        Operator(like_first, mask=_mask_triangle, reach=lambda call: same_axes(call, call.result_axes[:-2])),
+        Operator(like_first, mask=unchanged, reach=lambda call: same_axes(call, call.result_axes[:-2])),
     ),
     "OneHot": Operator(_one_hot, sizing=(1,), measurable=True, mask=_mask_one_hot, reach=_reach_of_one_hot),
     "com.microsoft.GatherBlockQuantized": Operator(

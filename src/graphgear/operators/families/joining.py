@@ -105,7 +105,6 @@ def _mask_concat(call: MaskCall, m: Masks, slots: Sequence[int] = ()) -> Masked:
     axis = axis_in(call.attrs["axis"], len(sizes))
     given = {slot: call.buffer(slot) for slot in slots or call.slots}
     parts = {slot: m.fitted(part, replaced(sizes, axis, part.sizes[axis])) for slot, part in given.items()}
-    m.works_along(sizes[axis])
     *leading, last = parts.values()
     holds = {a: n for a, n in last.holds.items() if a != axis and all(part.holds.get(a) == n for part in leading)}
     joined = Buffer(call.native(parts)[0], sizes, holds=holds)
@@ -133,8 +132,6 @@ def _mask_tile(call: MaskCall, m: Masks) -> Masked:
         else:
             buffer = m.take(buffer, axis, tiled, lambda position, size=size: remainder(position, size))  # type: ignore[misc]
             repeats.append(1)
-        if size not in (1, tiled):
-            m.works_along(tiled)
     return call.native({0: buffer, 1: np.array(repeats, np.int64)})
 
 

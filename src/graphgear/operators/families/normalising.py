@@ -134,7 +134,6 @@ def _mask_skip(call: MaskCall, m: Masks) -> Masked:
 
 def _mask_embedding(call: MaskCall, m: Masks) -> Masked:
     """Its operands of integers are the tokens, their segments, their mask and their positions."""
-    m.works_along(call.dims()[1])
     tokens = [slot for slot in call.slots if call.dtype(slot) == TensorProto.INT32]
     return call.native({slot: m.make_harmless(m.broadcast(call.buffer(slot), call.dims()), 0) for slot in tokens})
 

@@ -74,7 +74,6 @@ def _mask_pad(call: MaskCall, m: Masks) -> Masked:
     for axis, (before, after) in changed.items():
         assert before is not None
         assert after is not None
-        m.works_along(sizes[axis])
         if mode == "constant":
             buffer = m.shifted(buffer, axis, before, m.bound(sizes[axis]), _pad_value(call, m))
             buffer = buffer.holding_only([])._replace(sizes=replaced(buffer.sizes, axis, sizes[axis]))

@@ -140,7 +140,6 @@ def _mask_max_pool(call: MaskCall, m: Masks) -> Masked:
     order = [0, 1, *image.axes[:1:-1]] if call.attrs.get("storage_order") else list(image.axes)
     old, new, moved = ([each[axis] for axis in order] for each in (image.shape, sizes, shifts))
     offset = sum(shift * product(new[place + 1 :]) for place, shift in enumerate(moved))
-    m.works_along(*sizes)
     real = m.computed(indices[0], lambda index: renumbered(index, old, new) - offset, 0, math.prod(image.shape))
     return [largest, real]
 
@@ -212,7 +211,6 @@ def _mask_quantised_average(call: MaskCall, m: Masks) -> Masked:
     if call.attrs.get("channels_last") or call.attrs.get("ceil_mode") or pads_to_same_size(call.op):
         m.require_exact(image, image.axes[1:])
     m.require_exact(image, [axis for axis, window in enumerate(slides, 2) if window.after])
-    m.works_along(*image.sizes[2:])
     return call.native()
 
 

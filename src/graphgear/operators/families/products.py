@@ -131,7 +131,6 @@ def _aligned(call: MaskCall, m: Masks, right_slot: int = 1) -> tuple[Buffer, int
     ours = len(left.sizes) - (2 if call.attrs.get("transA") and len(left.sizes) > 1 else 1)
     theirs = max(len(right.sizes) - (1 if call.attrs.get("transB") else 2), 0)
     length = min(left.shape[ours], right.shape[theirs])
-    m.works_along(left.sizes[ours], right.sizes[theirs])
     return m.resized(left, ours, length), ours, m.resized(right, theirs, length), theirs
 
 
@@ -211,7 +210,6 @@ def _square(call: OpCall) -> TensorType:
 def _mask_square(call: MaskCall, m: Masks) -> Masked:
     """Padding from the identity matrix changes neither the determinant nor the real corner of the inverse."""
     matrices = m.fitted(call.buffer(), (*call.dims()[:-1], call.dims()[-2]))
-    m.works_along(*call.dims()[-2:])
     identity = m.b.Cast(np.eye(matrices.shape[-1], dtype=bool), to=matrices.dtype)
     return call.native({0: m.make_harmless(matrices, identity, matrices.axes[-2:])})
 

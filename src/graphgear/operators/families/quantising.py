@@ -46,12 +46,10 @@ def _quantise_dynamically(call: OpCall) -> list[Type]:
 
 def _mask_scaled(call: MaskCall, m: Masks) -> Masked:
     """A scale and a zero point are single numbers, or follow one axis of the operand, or all of them in blocks."""
-    sizes, operands = call.dims(), {}
+    operands = {}
     for slot in call.slots[1:]:
         if (found := _scale_sizes(call, slot)) is not None:
-            axis, wanted = found
-            operands[slot] = m.fitted(call.buffer(slot), wanted)
-            m.works_along(sizes[axis])
+            operands[slot] = m.fitted(call.buffer(slot), found[1])
     return call.native(operands)
 
 

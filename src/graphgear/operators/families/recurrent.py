@@ -54,7 +54,6 @@ def _mask_recurrent(call: MaskCall, m: Masks) -> Masked:
         raise NoMaskRule("its rule covers only the layout with the steps first")
     for slot in set(call.slots) - {0, 1, _LENGTHS, *_STATES}:
         m.require_exact(call.buffer(slot))
-    m.works_along(steps)
     sequence, weights = call.buffer(0), call.buffer(1)
     is_quantised = call.op.kind == "com.microsoft.DynamicQuantizeLSTM"
     if is_quantised:  # It takes one range over all steps and rows.

@@ -116,7 +116,6 @@ def _mask_top_k(call: MaskCall, m: Masks) -> Masked:
         -math.inf if call.attrs.get("largest", 1) else math.inf,
     )
     count = m.bound(call.result_sizes()[axis])
-    m.works_along(call.result_sizes()[axis])
     filled = m.resized(m.fill(buffer, [axis], worst), axis, max(buffer.shape[axis], count), worst)
     op = call.op.with_attrs(sorted=None) if not isinstance(call.result_sizes()[axis], int) else call.op
     return call.native({0: filled, 1: np.array([count], np.int64)} if call.has(1) else {0: filled}, op)
@@ -126,7 +125,6 @@ def _accumulating(neutral: float) -> MaskRule:
     def rule(call: MaskCall, m: Masks) -> Masked:
         buffer, given = call.buffer(), known_elements(call.types[1]) if call.has(1) else (call.attrs.get("axis", 0),)
         axes = buffer.axes if given is None else [axis_in(given[0], len(buffer.sizes))]  # A fed axis may be any.
-        m.works_along(*(buffer.sizes[axis] for axis in axes))
         return call.native({0: m.fill(buffer, axes, neutral) if call.attrs.get("reverse") else buffer})
 
     return rule

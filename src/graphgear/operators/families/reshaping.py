@@ -210,7 +210,6 @@ def _mask_transpose(call: MaskCall, m: Masks) -> Masked:
 def _mask_depth_to_space(call: MaskCall, m: Masks) -> Masked:
     """In the mode DCR the channels are runs as long as the result's, and each must start where the buffer's does."""
     image, depth, runs = call.buffer(), call.result_sizes()[1], call.attrs["blocksize"] ** 2
-    m.works_along(*image.sizes[1:])
     length = m.bound(depth) * runs
     if call.attrs.get("mode", "DCR") == "DCR" and m.padded_axes(image, [1]):
         image = m.take(image, 1, length, lambda at: renumbered(at, (runs, m.bound(depth)), (runs, depth)))
@@ -219,7 +218,6 @@ def _mask_depth_to_space(call: MaskCall, m: Masks) -> Masked:
 
 def _mask_space_to_depth(call: MaskCall, m: Masks) -> Masked:
     image, block, sizes = call.buffer(), call.attrs["blocksize"], call.result_sizes()
-    m.works_along(*image.sizes[1:])
     for axis in (2, 3):
         image = m.resized(image, axis, m.bound(sizes[axis]) * block)
     result = Buffer(call.native({0: image})[0], sizes)

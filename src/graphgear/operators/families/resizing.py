@@ -117,7 +117,6 @@ def _mask_resize(call: MaskCall, m: Masks) -> Masked:
     changed = [axis for axis in axes if axis.old != axis.new or axis.scale not in (None, 1)]
     if call.attrs.get("coordinate_transformation_mode") == "tf_crop_and_resize":
         m.require_exact(image, image.axes[1:])
-    m.works_along(*(size for axis in changed for size in (axis.old, axis.new)))
     by_node = [axis for axis in changed if _is_exact(axis) or is_repetition(call, m, axis)]
     if by_node:
         if call.attrs.get("mode", "nearest") != "nearest":

@@ -84,7 +84,6 @@ def _mask_compress(call: MaskCall, m: Masks) -> Masked:
         source = Buffer(m.reshape(source.value, [math.prod(source.shape)]), (product(source.sizes),))
     axis = axis_in(call.attrs.get("axis", 0), len(source.sizes))
     flags = m.fitted(flags, (minimum(flags.sizes[0], source.sizes[axis]),))
-    m.works_along(source.sizes[axis], *call.dims(1))
     taken: Value = m.b.Gather(source.value, _true_positions(m, flags, sizes[axis]), axis=axis)
     return taken
 

@@ -3,7 +3,7 @@
 from graphgear.core.types import TensorType, Type
 from graphgear.operators.call import OpCall, axis_in, like_first, replaced
 from graphgear.operators.masks.buffers import Buffer, NoMaskRule
-from graphgear.operators.masks.call import MaskCall, Masked
+from graphgear.operators.masks.call import MaskCall, Masked, unchanged
 from graphgear.operators.masks.toolkit import Masks
 from graphgear.operators.reach import Reach, ReachCall, Reaches, Stencil, by_first_axis, everything, same_axes
 from graphgear.operators.record import Operator
@@ -71,11 +71,6 @@ def _unfold(call: OpCall) -> TensorType:
     return call.result([*replaced(dims, axis, floor_div(dims[axis] - width, call.attrs.get("step", 1)) + 1), width])
 
 
-def _mask_unfold(call: MaskCall, m: Masks) -> Masked:
-    m.works_along(call.dims()[_unfolded_axis(call)])
-    return call.native()
-
-
 def _reach_of_causal_conv(call: ReachCall) -> Reaches:
     return same_axes(call, [0], (0, _STATE)) if _is_plain(call) else everything(call)
 
@@ -92,5 +87,5 @@ OPERATORS = {
     "com.microsoft.WordConvEmbedding": Operator(
         _word_embedding, measurable=True, mask=_mask_word_embedding, reach=by_first_axis
     ),
-    "com.microsoft.UnfoldTensor": Operator(_unfold, measurable=True, mask=_mask_unfold, reach=_reach_of_unfold),
+    "com.microsoft.UnfoldTensor": Operator(_unfold, measurable=True, mask=unchanged, reach=_reach_of_unfold),
 }

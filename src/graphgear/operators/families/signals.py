@@ -48,10 +48,8 @@ def _dft(call: OpCall) -> TensorType | None:
     return call.result([*replaced(dims, axis, None if length is None else _bins(length, is_one_sided))[:-1], 2])
 
 
-def _mask_stft(call: MaskCall, m: Masks) -> Masked:
-    """A real frame lies wholly in the real signal."""
-    m.works_along(call.dims()[1])
-    return exact_but(lambda call: {0: (0, 1)})(call, m)
+_mask_stft = exact_but(lambda call: {0: (0, 1)})
+"""A real frame lies wholly in the real signal."""
 
 
 def _mask_dft(call: MaskCall, m: Masks) -> Masked:

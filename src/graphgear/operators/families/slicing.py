@@ -136,7 +136,6 @@ def _taken(m: Masks, buffer: Buffer, axis: int, span: Span) -> Buffer:
     start, step, length = span
     if span == (0, 1, buffer.sizes[axis]):
         return buffer
-    m.works_along(buffer.sizes[axis], start, length)
     if not m.domain.covers(start):
         return m.take(buffer, axis, length, lambda position: start + step * position)
     first, count = m.bound(start), m.bound(length)

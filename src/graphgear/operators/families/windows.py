@@ -88,7 +88,6 @@ def sliding_reach(call: ReachCall, slides: Sequence[Window]) -> Reaches:
 def under_windows(call: MaskCall, m: Masks, slides: Sequence[Window], filler: float | Value) -> tuple[Buffer, Op]:
     """The image with `filler` wherever a real window can see padding, and the op with pads that suit its buffer."""
     image, counts = call.buffer(), call.result_sizes()
-    m.works_along(*image.sizes[2:])
     befores, afters, seen = [], [], []
     for axis, window in enumerate(slides, 2):
         size, count, reach = image.sizes[axis], counts[axis], m.bound(window.reach)

@@ -33,8 +33,6 @@ class Masks:
         self.domain = domain
         self.used: set[Atom] = set()
         """The symbols whose real sizes were read since this was last emptied."""
-        self.mixed: set[Atom] = set()
-        """The symbols of the axes along which elements were combined or moved, or that served as numbers."""
         self.found: dict[Size, Value] = {}
         """Each size that a rule had to compute from the data, as a scalar of int64."""
         self._read = read
@@ -62,20 +60,14 @@ class Masks:
         if padded := self.padded_axes(buffer, axes):
             raise NoMaskRule(f'its rule does not cover padding on axis {padded[0]} of "{buffer.value.name}"')
 
-    def works_along(self, *sizes: Size) -> None:
-        """Note that the node's result depends on positions along axes of these sizes, so they cannot be split."""
-        self.mixed.update(*map(symbols_in, sizes))
-
     def number(self, size: Size, dtype: int = TensorProto.INT64) -> Value:
         """A real size as a scalar."""
-        self.works_along(size)
         number: Value = self.b.Cast(self._real(size), to=dtype)
         return number
 
     def numbers(self, sizes: Sequence[Size], shape: Sequence[int], dtype: int = TensorProto.INT64) -> Value:
         if not shape:
             return self.number(sizes[0], dtype)
-        self.works_along(*sizes)
         self._note(*sizes)
         numbers: Value = self.b.Cast(self.reshape(self._sizes.vector(sizes), shape), to=dtype)
         return numbers
@@ -85,7 +77,6 @@ class Masks:
         element = symbol("element of a tensor", low, max(high, low + 1))
         size = formula(element)
         real = symbols_in(size) - symbols_in(element)
-        self.mixed |= real
         self.used |= real
         nodes = SizeNodes(self.b, self.opset, lambda atom: self._read(atom) if atom in real else values)
         if symbols_in(element) <= symbols_in(size):
@@ -177,8 +168,6 @@ class Masks:
 
     def fill(self, buffer: Buffer, axes: Iterable[int], filler: float | Value) -> Buffer:
         """Put one value in the padding of the axes along which a node combines elements."""
-        axes = list(axes)
-        self.works_along(*(buffer.sizes[axis] for axis in axes))
         return self.make_harmless(buffer, filler, axes)
 
     def make_harmless(self, buffer: Buffer, filler: float | Value, axes: Iterable[int] | None = None) -> Buffer:
@@ -215,7 +204,6 @@ class Masks:
 
         The axis gets the real size `size`, under its own bound or under `length`.
         """
-        self.works_along(size)
         buffer = self.resized(buffer, axis, max(buffer.shape[axis], 1))
         last = buffer.shape[axis] - 1
         indices = self.for_positions(length or self.bound(size), lambda position: clamp(source(position), 0, last))

@@ -35,7 +35,6 @@ def _if(masker: Masker, node: Node) -> Sequence[Value]:
     condition, domain = only_element(node.inputs[0]), masker.state.domain
     arms = [_run(body, [value.type for value in node.outputs]) for body in node.bodies]
     if condition is not None and domain.covers(condition):
-        masker.masks.works_along(condition)
         never, always = domain.extremes(condition)[1] == 0, domain.extremes(condition)[0] == 1
         if never or always:
             return arms[0](masker) if always else arms[1](masker)
@@ -78,7 +77,6 @@ def _checked(masker: Masker, checks: Sequence[_Check], then: _Arm, types: Sequen
         return then(masker)
     (requirement, demand), m = checks[0], masker.masks
     inner = {atom.text: atom for atom in masker.state.symbolic.inner}
-    m.works_along(*(size for left, _, right in requirement.any_of for size in (left, right)))
     m.used |= requirement.symbols
     nodes = SizeNodes(masker.out, m.opset, lambda atom: masker.needed(inner.get(atom.text, atom)))
     fails = masker.out.Cast(nodes.of(one_if_unmet(requirement)), to=TensorProto.BOOL)

@@ -47,10 +47,6 @@ class MaskedGear(NamedTuple):
     """A request that fails one must be refused, as the original would refuse it."""
     seeing: dict[Node, set[Atom]]
     """The nodes of the symbolic program that would have seen the padding, each with the symbols of its axes."""
-    mixed: set[Atom]
-    """The symbols of the axes along which one position may depend on another, or on how many there are."""
-    ruleless: set[Atom]
-    """Those of the axes that reach a node with no rule. Only an analysis gets past such a node."""
 
 
 class _Variant(NamedTuple):
@@ -121,8 +117,6 @@ class _GearWriter:
             self._domain,
             self._requirements,
             {node: atoms for variant in self._used for node, atoms in variant.state.seeing.items()},
-            {atom for variant in self._used for atom in variant.state.mixed},
-            {atom for variant in self._used for atom in variant.state.ruleless},
         )
 
     def _numbers_to_report(self) -> list[Atom]:

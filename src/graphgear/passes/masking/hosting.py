@@ -11,7 +11,6 @@ from graphgear.core.types import UNKNOWN, TensorType, is_static, loosen, without
 from graphgear.operators.masks.buffers import Buffer, NoMaskRule
 from graphgear.operators.table import has_own_stream, is_known
 from graphgear.passes.declared_shapes import checking_label
-from graphgear.passes.masking.analysis import symbols_of
 from graphgear.sizes.expressions import Expr, Size
 
 if TYPE_CHECKING:
@@ -23,7 +22,6 @@ _RESHAPE = Op("Reshape")
 
 
 def on_host(masker: "Masker", node: Node) -> Sequence[Buffer]:
-    masker.state.mixed.update(*(symbols_of(value.type) for value in (*node.inputs, *node.outputs)))
     operands = [real_value(masker, value) for value in node.inputs]
     types = [without_symbols(value.type) or UNKNOWN for value in node.outputs]
     if has_own_stream(node.op):  # With no size in its block, all gears share it, and so draw from one generator.

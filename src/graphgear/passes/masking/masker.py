@@ -34,7 +34,7 @@ class Masker:
         self.out = out
         self.state = state
         self.masks = Masks(out, out.knowledge.opset, state.domain, self._read)
-        self.masks.mixed, self.masks.used = state.mixed, state.used
+        self.masks.used = state.used
         self._moves: dict[Type | None, bool] = {}
         self._buffer_type = cache(partial(buffer_type, domain=state.domain))
         self._is_bounded = cache(lambda type_: is_static(self._buffer_type(type_)))
@@ -235,7 +235,6 @@ class Masker:
         if not node.op.bodies:  # A body may capture any value.
             symbols &= {atom for value in (*node.inputs, *node.outputs) for atom in symbols_of(value.type)}
         self.state.used |= symbols
-        self.state.ruleless |= symbols
         types = [map_dims(value.type, self._bound_or_unknown) or UNKNOWN for value in node.outputs]
         results = self.out.append(Op("Unmasked", None, len(types)), [], node.label, node.outputs, types)
         return list(map(self.adopt, node.outputs, results))

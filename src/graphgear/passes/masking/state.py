@@ -27,8 +27,6 @@ class MaskState:
     """The real sizes that were given or measured."""
     seeing: dict[Node, set[Atom]] = field(default_factory=dict)
     """The nodes that would see the padding, or a bound in place of a real size, each with the symbols concerned."""
-    mixed: set[Atom] = field(default_factory=set)
-    ruleless: set[Atom] = field(default_factory=set)
     used: set[Atom] = field(default_factory=set)
 
     @contextmanager

@@ -86,7 +86,6 @@ def leading_keys(m: Masks, queries: Size, keys: Size, count: Callable[[Size], Si
 
     Each sees one at least, or the rows in the padding would turn into NaN.
     """
-    m.works_along(queries, keys)
     counts = m.for_positions(m.bound(queries), lambda position: maximum(minimum(count(position), keys), 1))
     seen: Value = m.b.Less(m.positions(m.bound(keys)), m.along(counts, 0, 2))
     return seen

@@ -77,7 +77,6 @@ def _positions(call: MaskCall, m: Masks, rows: int) -> Value:
     b, sizes, (table, _, slot) = m.b, _position_sizes(call), _slots(call)
     if _has_offset(call):
         m.require_exact(call.buffer(slot))
-        m.works_along(sizes[1])
         positions = b.Expand(b.Add(call.buffer(slot).value, m.positions(m.bound(sizes[1]))), list(m.bounds(sizes)))
     else:
         positions = m.fitted(call.buffer(slot), sizes).value
