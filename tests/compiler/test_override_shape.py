@@ -165,6 +165,12 @@ def test_an_image_that_is_not_all_read_is_refused(body, node):
     assert refusal.value.where["node"] == f'{node} "y"'
 
 
+def test_a_size_without_a_formula_does_not_hide_what_is_left_unread():
+    body = f"t = Shape(x) f = Cast<to=1>(t) r = Round(f) s = Cast<to=7>(r) same = Reshape(x, s) y = {CLOSE}(same)"
+    with pytest.raises(graphgear.ShapeError, match="not shown to read all"):
+        graphgear.compile(image_model(body), [{"x": [1, 2, 11, 11]}], override_shape=True)
+
+
 @pytest.mark.parametrize("on_miss", ["mask", "pad", "dynamic"])
 def test_the_sizes_between_the_gears_must_be_read_too(on_miss):
     model, options = image_model(f"y = {HALVE}(x)"), {"dims": {"x:2": 12}, "override_shape": True}

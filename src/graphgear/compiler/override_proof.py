@@ -26,6 +26,8 @@ from graphgear.sizes.conditions import Requirement
 from graphgear.sizes.domain import meets
 from graphgear.sizes.expressions import Atom, polynomial, symbol, symbols_in
 
+_MAX_FORMULA_LENGTH = 400
+"""A deep network has long formulas for its last sizes, and the proof needs them."""
 _FALLBACK_FACTOR = 4
 """The dynamic fallback takes any size. It is held to those up to this many times the largest gear."""
 
@@ -63,7 +65,10 @@ class OverrideProof:
     def require(self, changed: Program, batches: Collection[FreedSize]) -> None:
         """Raise `ShapeError` unless the batches have independent rows, and all of each other size is read."""
         sizes = {atom.text: polynomial({(atom,): 1}) for atom in self._atoms.values()}
-        inputs, symbols = input_types(changed, self._bounds.shapes(self._bounds.gears[0], sizes)), Symbols()
+        inputs, symbols = (
+            input_types(changed, self._bounds.shapes(self._bounds.gears[0], sizes)),
+            Symbols(_MAX_FORMULA_LENGTH),
+        )
         specialiser = Specialiser(changed.opsets, self._options, may_assume=True)
         handlers = size_handlers(changed, self._serving.elementwise)
         program = specialiser.run_symbolically(changed, inputs, symbols, handlers)

@@ -13,6 +13,7 @@ from graphgear.operators.call import OpCall, axis_in, replaced
 from graphgear.operators.masks.buffers import Buffer, NoMaskRule
 from graphgear.operators.masks.call import MaskCall, Masked
 from graphgear.operators.masks.toolkit import Masks
+from graphgear.operators.reach import everything
 from graphgear.operators.record import Operator
 from graphgear.sizes.arithmetic import clamp, minimum
 from graphgear.sizes.expressions import Size, product
@@ -91,7 +92,9 @@ def _mask_compress(call: MaskCall, m: Masks) -> Masked:
 _SEARCHES = ("BeamSearch", "BifurcationDetector", "DynamicTimeWarping", "GreedySearch", "WhisperBeamSearch")
 
 OPERATORS = {
-    "NonZero": Operator(sized_by_data=True, at_most=_candidates, fold=_fold_non_zero, mask=_mask_non_zero),
+    "NonZero": Operator(
+        sized_by_data=True, at_most=_candidates, fold=_fold_non_zero, mask=_mask_non_zero, reach=everything
+    ),
     "Compress": Operator(
         sizing=(1,),
         sized_by_data=True,
@@ -99,8 +102,8 @@ OPERATORS = {
         measurable=True,
         mask=_mask_compress,
     ),
-    "Unique": Operator(_unique, sized_by_data=True, at_most=_candidates),
-    "NonMaxSuppression": Operator(sized_by_data=True, at_most=_most_boxes),
+    "Unique": Operator(_unique, sized_by_data=True, reach=everything, at_most=_candidates),
+    "NonMaxSuppression": Operator(sized_by_data=True, at_most=_most_boxes, reach=everything),
     **dict.fromkeys(
         (
             *("ImageDecoder", "StringNormalizer", "StringSplit"),

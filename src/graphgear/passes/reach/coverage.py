@@ -115,7 +115,7 @@ class _Walk:
     def _counts(self, node: Node, result_slot: int, slot: int, axis: int, length: Any) -> tuple[Any, Any]:
         """How much of an operand's axis is shown to be read: for the outputs, and for all of the node's result."""
         result, reaches = node.outputs[result_slot], self._rules.of(node, result_slot)
-        if reaches is None:
+        if reaches is None or self._loses_a_size(node, result):
             return 0, 0
         for result_axis, followed in reaches.items():
             for stencil in (reach.stencil or ONE_POSITION for reach in followed if reach[:2] == (slot, axis)):
@@ -132,6 +132,11 @@ class _Walk:
             self._hold_to_the_end(node, length - self._length(last + 1), 0)
         return 0, 0
 
+    def _loses_a_size(self, node: Node, result: Value) -> bool:
+        """Whether the result has a size without a formula. It would hide a later node that reads only a part."""
+        known = self._values.keys() | {atom for value in node.inputs for atom in _symbols_of(value)}
+        return not _symbols_of(result) <= known and not operator_of(node.op).sized_by_data
+
     def _hold_to_the_end(self, node: Node, unread: Any, spare: Any) -> None:
         self.fixed_ends.append(((unread[_OLD] <= 0) & (unread[_NEW] > spare), node))
 
@@ -141,6 +146,10 @@ def _covered(stencil: Stencil, positions: Any) -> Any:
     stride, last = Fraction(stencil.stride), Fraction(stencil.last)
     numerator = (positions - 1) * stride.numerator * last.denominator + last.numerator * stride.denominator
     return np.where(positions > 0, numerator // (stride.denominator * last.denominator) + 1, 0)
+
+
+def _symbols_of(value: Value) -> set[Atom]:
+    return {atom for size in sizes_of(value) or () for atom in symbols_in(size)}
 
 
 def _picked(node: Node, opset: int) -> Mapping[int, Size | None]:
