@@ -199,6 +199,15 @@ def test_a_declared_shape_that_is_false_gives_no_answer(tmp_path, declared, is_t
             graphgear.Session(tmp_path / output).run(None, feeds)
 
 
+@pytest.mark.dynamic("SampleOp")
+def test_a_declared_shape_is_not_used_where_nothing_could_check_it(tmp_path):
+    text = """g (float[N] x) => (int64[1] shape) <float[1] found> {
+        found = com.microsoft.SampleOp(x) negated = Neg(found) shape = Shape(negated)
+    }"""
+    graphgear.compile(parse(text, domains=MICROSOFT), dims={"N": 3}).save(tmp_path / "out")
+    assert graphgear.Session(tmp_path / "out").run(None, {"x": noise(3)})[0].tolist() == [3]
+
+
 @pytest.mark.dynamic("Run")
 def test_the_body_of_an_unknown_operator_keeps_its_declared_shapes(tmp_path):
     text = "g (float[N] x) => (float[?] y) { y = lab.Run<body = b (float[k,3] v) => (float[k,3] w) { w = Neg(v) }>(x) }"

@@ -23,7 +23,7 @@ from graphgear.compiler.stages import DumpOptions, StageDumper
 from graphgear.compiler.tails import choose_inputs
 from graphgear.core.program import DEFAULT_OPSET
 from graphgear.errors import GraphgearWarning, UsageError
-from graphgear.passes.declared_shapes import check_declared_shapes
+from graphgear.passes.declared_shapes import check_declared_shapes, forget_uncheckable_shapes
 from graphgear.passes.extracting import choose_outputs
 from graphgear.passes.masking.old_opsets import raise_opset
 from graphgear.passes.masking.primitives import lower_primitives
@@ -94,6 +94,7 @@ def compile(
     carried = resolve_carry(source.main, carry or {})
 
     prepare(source)
+    has_declared_shapes = forget_uncheckable_shapes(source)
     if on_miss == "mask":
         raise_opset(source)
     specialiser = Specialiser(source.opsets, folding)
@@ -124,8 +125,9 @@ def compile(
         fit_programs(made.static_programs, chosen_target, knowledge)
     for program in made.static_programs if made.masks else ():
         lower_primitives(program, knowledge)
-    for program in {each.main: each for each in (*made.static_programs, *made.programs)}.values():
-        check_declared_shapes(program, miss.elementwise)
+    if has_declared_shapes or passes:
+        for program in {each.main: each for each in (*made.static_programs, *made.programs)}.values():
+            check_declared_shapes(program, miss.elementwise)
     for number, program in enumerate(made.programs[: len(listed.shapes)], 1):
         stage("gear", program, f"-{number}")
         stage("lowered", partial(lowered, program), f"-{number}")
