@@ -63,7 +63,7 @@ def _name_the_type(op: Op, inputs: list[Value], result: Type) -> Rewritten:
 
 def _mask_cast(call: MaskCall, m: Masks) -> Masked:
     if call.dtype() == TensorProto.STRING:  # Not every text is a number.
-        return call.native({0: m.make_harmless(call.buffer(), 0)})
+        return call.native({0: m.fill_all(call.buffer(), 0)})
     keeps_zero = call.attrs["to"] != TensorProto.STRING and "e8m0" not in dtype_name(call.attrs["to"])
     return mask_keeping_zero(call, m) if keeps_zero else call.native()
 

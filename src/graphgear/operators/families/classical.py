@@ -28,7 +28,7 @@ def _mask_one_hot(call: MaskCall, m: Masks) -> Masked:
     categories = call.attrs.get("cats_int64s")
     if not categories:
         raise NoMaskRule("it fails on a text that is no category")
-    return call.native({0: m.make_harmless(call.buffer(), categories[0])})
+    return call.native({0: m.fill_all(call.buffer(), categories[0])})
 
 
 OPERATORS = {

@@ -178,10 +178,10 @@ def _mask_division(call: MaskCall, m: Masks) -> Masked:
     """Between integers, a division by 0 traps, and so does that of the least by -1."""
     operands = broadcast_operands(call, m)
     if numpy_dtype(call.dtype()).kind in "iu":
-        operands[1] = m.make_harmless(operands[1], 1)
+        operands[1] = m.fill_all(operands[1], 1)
         divisor = call.inputs[1]
         if not isinstance(divisor, Constant) or (divisor.numpy() == -1).any():
-            operands[0] = m.make_harmless(operands[0], 0)
+            operands[0] = m.fill_all(operands[0], 0)
     return call.native(operands)
 
 

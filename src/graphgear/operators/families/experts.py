@@ -33,7 +33,7 @@ def _mask_mixture(call: MaskCall, m: Masks) -> Masked:
 def _routes(m: Masks, router: Buffer, tokens: Buffer) -> Buffer:
     """A row for each token of the buffer. None has a NaN, by which no expert could be chosen."""
     m.require_exact(router, [1])
-    router, rows = m.make_harmless(router, 0), m.bound(product(tokens.shape[:-1]))
+    router, rows = m.fill_all(router, 0), m.bound(product(tokens.shape[:-1]))
     if len(tokens.sizes) == 2 or tokens.shape[0] == 1 or not m.padded_axes(tokens, [1]):
         return m.resized(router, 0, rows)
     length, room = tokens.sizes[1], tokens.shape[1]

@@ -111,7 +111,7 @@ def _within(m: Masks, indices: Buffer, table: Buffer, axes: Sequence[int], fille
         counted = b.Where(b.Less(indices.value, zero), b.Add(indices.value, real), indices.value)
         is_inside = b.And(b.Less(counted, real), b.Not(b.Less(counted, zero)))
         indices = Buffer(b.Where(is_inside, counted, beyond), indices.sizes)
-    return m.make_harmless(indices, filler).value
+    return m.fill_all(indices, filler).value
 
 
 def _mask_gather(call: MaskCall, m: Masks) -> Masked:
@@ -230,7 +230,7 @@ def _gather_packed(call: OpCall) -> TensorType:
 def _mask_gather_quantised(call: MaskCall, m: Masks) -> Masked:
     for slot in set(call.slots) - {1}:
         m.require_exact(call.buffer(slot))
-    return call.native({1: m.make_harmless(call.buffer(1), 0)})
+    return call.native({1: m.fill_all(call.buffer(1), 0)})
 
 
 def _tensor_scatter(call: OpCall) -> TensorType:
@@ -249,7 +249,7 @@ def _mask_tensor_scatter(call: MaskCall, m: Masks) -> Masked:
     rank = len(cache.sizes)
     axis = axis_in(call.attrs.get("axis", -2), rank)
     update = m.fitted(update, replaced(cache.sizes, axis, update.sizes[axis]))
-    starts = {2: m.make_harmless(m.fitted(call.buffer(2), cache.sizes[:1]), 0)} if call.has(2) else {}
+    starts = {2: m.fill_all(m.fitted(call.buffer(2), cache.sizes[:1]), 0)} if call.has(2) else {}
     if not m.padded_axes(cache, [axis]) and not m.padded_axes(update, [axis]):
         return call.native({1: update, **starts})
     places = m.along(m.positions(update.shape[axis]), axis, rank)

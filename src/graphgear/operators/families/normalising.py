@@ -135,7 +135,7 @@ def _mask_skip(call: MaskCall, m: Masks) -> Masked:
 def _mask_embedding(call: MaskCall, m: Masks) -> Masked:
     """Its operands of integers are the tokens, their segments, their mask and their positions."""
     tokens = [slot for slot in call.slots if call.dtype(slot) == TensorProto.INT32]
-    return call.native({slot: m.make_harmless(m.broadcast(call.buffer(slot), call.dims()), 0) for slot in tokens})
+    return call.native({slot: m.fill_all(m.broadcast(call.buffer(slot), call.dims()), 0) for slot in tokens})
 
 
 def _gated(call: OpCall) -> TensorType:

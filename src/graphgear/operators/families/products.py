@@ -211,7 +211,7 @@ def _mask_square(call: MaskCall, m: Masks) -> Masked:
     """Padding from the identity matrix changes neither the determinant nor the real corner of the inverse."""
     matrices = m.fitted(call.buffer(), (*call.dims()[:-1], call.dims()[-2]))
     identity = m.b.Cast(np.eye(matrices.shape[-1], dtype=bool), to=matrices.dtype)
-    return call.native({0: m.make_harmless(matrices, identity, matrices.axes[-2:])})
+    return call.native({0: m.fill(matrices, matrices.axes[-2:], identity)})
 
 
 def _reach_of_product(call: ReachCall, right_slot: int = 1, bias_slot: int | None = None) -> Reaches:

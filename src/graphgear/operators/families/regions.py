@@ -21,7 +21,7 @@ _FIRST_CORNER = {2: 1, 3: 0}
 
 
 def mask_roi_align(call: MaskCall, m: Masks) -> Masked:
-    image, boxes = call.buffer(), m.make_harmless(call.buffer(1), 0)
+    image, boxes = call.buffer(), m.fill_all(call.buffer(1), 0)
     owners = m.checked(call.buffer(2), image.sizes[0] - 1)
     padded, samples = m.padded_axes(image, _CELLS), call.attrs.get("sampling_ratio", 0)
     if not padded:

@@ -121,7 +121,7 @@ def _mask_resize(call: MaskCall, m: Masks) -> Masked:
     if by_node:
         if call.attrs.get("mode", "nearest") != "nearest":
             # Where a scale is 1 the kernel still reads the next element, with a weight of 0.
-            image = m.make_harmless(image, 0, image.axes[1:] if len(sizes) > 3 else image.axes)
+            image = m.fill(image, image.axes[1:] if len(sizes) > 3 else image.axes, 0)
         image = _resized_by_node(call, m, image, by_node)
     for axis in changed:
         if axis not in by_node:
@@ -157,7 +157,7 @@ def _mask_grid_sample(call: MaskCall, m: Masks) -> Masked:
     """The padding is made to hold what lies outside the image, and the grid is scaled from the image to its buffer."""
     b, image, grid = m.b, call.buffer(0), call.buffer(1)
     m.require_exact(grid, grid.axes[-1:])
-    grid = m.make_harmless(m.fitted(grid, (image.sizes[0], *grid.sizes[1:])), 0)
+    grid = m.fill_all(m.fitted(grid, (image.sizes[0], *grid.sizes[1:])), 0)
     if not (padded := m.padded_axes(image, image.axes[2:])):
         return call.native({1: grid})
     mode, outside = call.attrs.get("mode", "linear").removeprefix("bi"), call.attrs.get("padding_mode", "zeros")
@@ -178,7 +178,7 @@ def _mask_grid_sample(call: MaskCall, m: Masks) -> Masked:
 def _mask_regions(call: MaskCall, m: Masks) -> Masked:
     image = call.buffer(0)
     m.require_exact(image, (0, 2, 3))
-    return call.native({slot: m.make_harmless(call.buffer(slot), 0) for slot in call.slots[1:]})
+    return call.native({slot: m.fill_all(call.buffer(slot), 0) for slot in call.slots[1:]})
 
 
 def _crops(call: OpCall) -> TensorType:
@@ -192,7 +192,7 @@ def _mask_crops(call: MaskCall, m: Masks) -> Masked:
         raise NoMaskRule("its rule covers only crops of a fixed size")
     count = call.dims(1)[:1]
     regions = {slot: m.fitted(call.buffer(slot), count + call.dims(slot)[1:]) for slot in (1, 2)}
-    return call.native({slot: m.make_harmless(buffer, 0) for slot, buffer in regions.items()})
+    return call.native({slot: m.fill_all(buffer, 0) for slot, buffer in regions.items()})
 
 
 def _reach_of_resize(call: ReachCall) -> Reaches:

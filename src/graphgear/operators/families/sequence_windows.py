@@ -58,7 +58,7 @@ def _mask_word_embedding(call: MaskCall, m: Masks) -> Masked:
     m.require_exact(call.buffer(), [1])
     for slot in call.slots[1:]:
         m.require_exact(call.buffer(slot))
-    return call.native({0: m.make_harmless(call.buffer(), 0)})
+    return call.native({0: m.fill_all(call.buffer(), 0)})
 
 
 def _unfolded_axis(call: OpCall) -> int:

@@ -166,12 +166,12 @@ class Masks:
             masks.append(self._masks[size, length, later_axes])
         return reduce(self.b.And, masks)
 
+    def fill_all(self, buffer: Buffer, filler: float | Value) -> Buffer:
+        """Put one value in all of the padding, as for a node that might fail on what is there."""
+        return self.fill(buffer, buffer.axes, filler)
+
     def fill(self, buffer: Buffer, axes: Iterable[int], filler: float | Value) -> Buffer:
         """Put one value in the padding of the axes along which a node combines elements."""
-        return self.make_harmless(buffer, filler, axes)
-
-    def make_harmless(self, buffer: Buffer, filler: float | Value, axes: Iterable[int] | None = None) -> Buffer:
-        """The same, for a node that does not combine them but might fail on what is there."""
         needed = [axis for axis in self.padded_axes(buffer, axes) if buffer.holds.get(axis) != filler]
         if not needed:
             return buffer
@@ -195,7 +195,7 @@ class Masks:
         b, choices = self.b, max(self.bound(most), filler) + 1
         given = b.Cast(numbers.value, to=TensorProto.INT64)
         is_outside = b.Or(b.Less(given, 0), b.Less(self.number(most), given))
-        indices = self.make_harmless(Buffer(b.Where(is_outside, choices, given), numbers.sizes), filler)
+        indices = self.fill_all(Buffer(b.Where(is_outside, choices, given), numbers.sizes), filler)
         same: Value = b.Cast(b.Gather(self.positions(choices), indices.value), to=numbers.dtype)
         return same
 

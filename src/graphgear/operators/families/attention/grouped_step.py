@@ -92,7 +92,7 @@ class Step:
             given = m.fitted(call.buffer(Slot.POSITIONS), sizes).value
             counted = b.Add(m.slice(m.slice(given, 0, 0, 1), 1, 0, 1), positions)
             positions = b.Where(m.number(self._is_later, TensorProto.BOOL), given, counted)
-        return m.make_harmless(Buffer(positions, sizes), 0).value
+        return m.fill_all(Buffer(positions, sizes), 0).value
 
     def _blind(self) -> Value:
         """True for a query whose window starts after the last key, as in the padding of a prompt.
@@ -107,7 +107,7 @@ class Step:
         m, b, given = self.m, self.m.b, self.call.buffer(Slot.LAST_KEYS)
         last = m.reshape(m.fitted(given, (self.batch, *given.sizes[1:])).value, [m.bound(self.batch)])
         counts = Buffer(b.Add(b.Cast(last, to=TensorProto.INT64), 1), (self.batch,))
-        return m.along(m.make_harmless(counts, m.number(self.length)).value, 0, 4)
+        return m.along(m.fill_all(counts, m.number(self.length)).value, 0, 4)
 
     def _old_rows(self) -> Value:
         """Lengths that the kernel would refuse make an index that is out of range, or padding would pass for keys."""

@@ -82,7 +82,7 @@ def _positions(call: MaskCall, m: Masks, rows: int) -> Value:
         positions = m.fitted(call.buffer(slot), sizes).value
     if m.padded_axes(call.buffer(table), [0]):
         positions = b.Where(b.Less(positions, m.number(call.dims(table)[0])), positions, rows)
-    return m.make_harmless(Buffer(positions, sizes), 0).value
+    return m.fill_all(Buffer(positions, sizes), 0).value
 
 
 def angles_at(m: Masks, tables: Sequence[Value], positions: Value) -> list[Value]:
