@@ -209,7 +209,7 @@ def test_verify_passes_over_requests_past_the_inner_gears_and_says_if_none_is_le
     text = """g (float[n] x) => (float[?] y) <float[1] least = {50}> {
         size = ReduceL1(x) more = Add(size, least) count = Cast<to = 7>(more) y = Expand(size, count) }"""
     printed = cli("compile", model(text), *flags[2:], "--verify", code=1).out
-    assert "NOT VERIFIED: no answer was compared in 1 of 1 gear" in printed
+    assert "NOT VERIFIED: an output was not compared in 1 of 1 gear" in printed
     assert "Verified" not in printed
 
 

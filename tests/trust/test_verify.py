@@ -175,6 +175,16 @@ def test_a_gear_that_no_request_fits_passes_only_with_a_sample_that_does(tmp_pat
     assert graphgear.verify(parse(text), tmp_path / "out", sample={"x": np.float32([779])}).passed
 
 
+def test_an_output_that_was_always_empty_passes_only_if_it_can_be_nothing_else(tmp_path):
+    text = """g (float[n] x) => (float[?] rare, float[0] none) <float far = {1e9}, int64[1] zero = {0}> {
+        hit = Greater(x, far) rare = Compress(x, hit) none = Slice(x, zero, zero)
+    }"""
+    result = masked(tmp_path, text, {"n": 4})
+    assert not result.passed
+    assert [check.verdict for check in result.outputs] == ["untried", "same"]
+    assert graphgear.verify(parse(text), tmp_path / "out", sample={"x": np.float32([2e9, 0])}).passed
+
+
 def test_the_fallback_is_tried_at_a_multiple_that_no_gear_has(tmp_path):
     graphgear.compile(parse(IN_FOURS), dims={"n": [4, 8]}, on_miss="dynamic").save(tmp_path / "out")
     result = graphgear.verify(parse(IN_FOURS), tmp_path / "out")
@@ -195,7 +205,7 @@ def test_a_fallback_that_nothing_was_compared_on_passes_only_with_a_sample_for_i
     }"""
     model = saved(parse(text, first=[0], any=[-1]), "m.onnx")
     flags = ["--gear", "n=2,m=4", "--on-miss", "dynamic", "--verify"]
-    assert "no answer was compared in the fallback" in cli("compile", model, "-o", "out", *flags, code=1).out
+    assert "an output was not compared in the fallback" in cli("compile", model, "-o", "out", *flags, code=1).out
     np.savez("sample.npz", x=noise(5), z=noise(25))
     assert "Verified 1 gear and the fallback" in cli("verify", model, "out", "--sample", "sample.npz").out
 

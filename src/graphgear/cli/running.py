@@ -127,7 +127,7 @@ def print_verification(result: "graphgear.Verification") -> None:
     if failed := {check.gear for check in result.outputs if check.verdict == "differs"}:
         say(f"MISMATCH in {_some_gears(result, failed)}")
     if result.untried:
-        say(f"NOT VERIFIED: no answer was compared in {_some_gears(result, set(result.untried))}")
+        say(f"NOT VERIFIED: an output was not compared in {_some_gears(result, set(result.untried))}")
     if result.passed:
         say(_what_was_verified(result))
 

@@ -36,6 +36,8 @@ class Finding(NamedTuple):
     """Whether onnxruntime is no judge of it."""
     is_too_large: bool = False
     """Whether every request needed more than the largest gear of an inner size."""
+    with_elements: frozenset[str] = frozenset()
+    """The outputs that were not empty in some request that was compared."""
 
 
 class SideBySide:
@@ -72,13 +74,14 @@ class SideBySide:
         answered = [expected.feeds for expected in answers]
         if not trial.is_served and any(map(_has_an_empty_output, answers)):
             return Finding(answered, [], is_skipped=True)
-        differences = []
+        differences, with_elements = [], set()
         for expected in answers:
             with suppress(NeedsLargerGear):  # A random size may fit once and not again.
                 differences.append(self._differences(expected))
+                with_elements |= {name for name, value in expected.outputs.items() if not _is_empty(value)}
         if answers and not differences:
             return Finding([], [], is_skipped=True, is_too_large=True)
-        return Finding(answered, differences, "" if answers else refusal)
+        return Finding(answered, differences, "" if answers else refusal, with_elements=frozenset(with_elements))
 
     def _with_fixed_inputs(self, feeds: Feeds, trial: Trial) -> dict[str, Any]:
         """The pins, and the switches that choose the gear."""
@@ -168,7 +171,11 @@ class SideBySide:
 
 def _has_an_empty_output(expected: Expected) -> bool:
     """As when a window is wider than its input. Masks may refuse such a request, though onnxruntime runs it."""
-    return any(isinstance(value, np.ndarray) and not value.size for value in expected.outputs.values())
+    return any(map(_is_empty, expected.outputs.values()))
+
+
+def _is_empty(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and not value.size
 
 
 def _as_random(wanted: list[Any], got: list[Any]) -> Difference:

@@ -35,6 +35,7 @@ from graphgear.reports.trials import Trial, can_reach_fallback, choose_trials
 
 _NEVER_RUN = "each size that was tried is refused, or goes to another gear. Leave this gear out."
 _TOO_LARGE = "each request needs more than the largest gear of an inner size. Give a --sample that fits."
+_ALWAYS_EMPTY = "it was empty for each request that was compared. Give a --sample for which it has elements."
 _ONLY_GEARS = "the original ran on no request that misses the gears. Give a --sample whose shapes no gear has."
 
 
@@ -72,7 +73,7 @@ class Verification:
     """The branches and loop bodies that no request ran."""
     shapes: list[ShapeCheck] = field(default_factory=list)
     untried: list[int] = field(default_factory=list)
-    """The gears on which no answer could be compared. The notes of their outputs say why."""
+    """The gears with an output of which no element could be compared. Its note says why."""
     changed_files: list[str] = field(default_factory=list)
     """The files of a bundle that do not have the checksums with which they were written. Then nothing is run."""
     fallback: int | None = None
@@ -172,10 +173,14 @@ def _output_checks(
                 )
         note = _NEVER_RUN if gear < len(plan.gears) else _ONLY_GEARS
         return [OutputCheck(gear, port.name, "untried", None, None, note) for port in plan.outputs]
-    checks = []
+    checks, buffers = [], [*plan.gears, *filter(None, [plan.fallback])][gear].outputs
     for port in plan.outputs:
         trial, by_output = max(compared, key=lambda pair: pair[1][port.name].severity)
         worst = by_output[port.name]
+        had_elements = any(port.name in finding.with_elements for _, finding in findings)
+        if worst.is_rounding and not had_elements and 0 not in (buffers[port.name].shape or ()):
+            checks.append(OutputCheck(gear, port.name, "untried", None, None, _ALWAYS_EMPTY))
+            continue
         if (plan.masking or plan.padding) and not worst.is_rounding:
             worst = worst._replace(note=": ".join(filter(None, [f"at {show_shapes(trial.shapes)}", worst.note])))
         checks.append(_output_check(gear, port.name, worst, port.name in random_names))
