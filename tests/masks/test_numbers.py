@@ -46,6 +46,7 @@ def assert_equal(got, wanted):
         "y = Softmax(a)",
         "p = Softmax(a) y = Pad(p, pads)",
         "t = Transpose<perm=[0,2,1]>(a) y = MatMul(a, t)",
+        "t = Transpose<perm=[0,2,1]>(x) scores = MatMul(t, a) p = Softmax(scores) y = MatMul(p, t)",
         "y = Conv<pads=[1,1]>(a, w)",
         "y = AveragePool<kernel_shape=[3], pads=[1,1]>(a)",
         "z = Pad(x, pads) scaled = Mul(z, bias) y = Pad(scaled, pads)",
@@ -62,6 +63,11 @@ def test_an_overflow_in_the_padding_alone_stays_there(tmp_path):
     nodes = "hidden = Sub(x, one) large = Mul(hidden, huge) twice = Add(large, large) y = ReduceSum(twice)"
     made = masked(tmp_path, "float[n] x", nodes, {"n": 4}, one=np.float32(1), huge=np.float32(3e38))
     assert_each_run(made, {"x": np.ones(3, np.float32)}, assert_equal)
+
+
+def test_attention_to_no_keys_gives_zeros(tmp_path):
+    made = masked(tmp_path, "float[2, n] s, float[n, 3] v", "p = Softmax(s) y = MatMul(p, v)", {"n": 4})
+    assert_each_run(made, {"s": noise(2, 0), "v": noise(0, 3)}, assert_equal)
 
 
 def test_a_fill_keeps_the_sign_of_a_zero(tmp_path):

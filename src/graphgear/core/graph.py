@@ -283,7 +283,7 @@ class Graph(Value):
         super()._add_user(node)
         node.graph.may_read_graphs = True
 
-    # The three methods below build a graph front to back. They check nothing and cannot be undone.
+    # The methods below build a graph front to back. They check nothing and cannot be undone.
 
     def add_parameter(self, name: str, type_: Type | None = None, notes: Notes = NO_NOTES) -> Parameter:
         self.parameters.append(Parameter(name, type_, self, notes))
@@ -311,6 +311,11 @@ class Graph(Value):
         if self._order is not None:
             self._order.append(node)
         return node
+
+    def move_to_end(self, node: Node) -> None:
+        """Every node that depends on it must be moved after it."""
+        self._end += 1
+        node._position, self._order = self._end, None
 
     def finish(self, outputs: Sequence[Value], ports: Sequence[Port] = ()) -> None:
         self.result.inputs = list(outputs)

@@ -1,7 +1,8 @@
 """Targets: what an accelerator's toolchain takes, as data, and the rewrites that make a program fit."""
 
+from graphgear.passes.node_rewrites import Rewrite
 from graphgear.targets import limits, rewrites
 from graphgear.targets.known import TARGETS
-from graphgear.targets.target import Limit, Rewrite, Rewriter, Target
+from graphgear.targets.target import Limit, Rewriter, Target
 
 __all__ = ["TARGETS", "Limit", "Rewrite", "Rewriter", "Target", "limits", "rewrites"]

@@ -4,14 +4,13 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from graphgear.core.graph import Node, Value
+from graphgear.core.graph import Node
 from graphgear.errors import UsageError
+from graphgear.passes.node_rewrites import Rewrite
 from graphgear.passes.specialiser.emitter import Emitter
 
 Rewriter: TypeAlias = Emitter
 """A `Builder` that types, folds and merges what it is given, at the program's opset."""
-Rewrite: TypeAlias = Callable[[Rewriter, Node], Value | Sequence[Value] | None]
-"""It is shown each node whose shapes are static. It gives values of the same types for its results, or None."""
 Limit: TypeAlias = Callable[[Node], bool]
 """Whether the toolchain cannot take a node, whose shapes are static."""
 
@@ -29,7 +28,7 @@ class Target:
     """Operators that it cannot take, as "RandomNormalLike" or "com.microsoft.Gelu"."""
     limits: Sequence[Limit] = ()
     rewrites: Sequence[Rewrite] = ()
-    """The first that gives a result is used, and what it wrote is rewritten in turn."""
+    """They are shown each node whose shapes are static. The first to take it wins, and its nodes are shown in turn."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not self.name:

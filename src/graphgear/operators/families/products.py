@@ -11,6 +11,7 @@ from onnx import TensorProto
 from graphgear.core.graph import Value
 from graphgear.core.types import Dim, TensorType
 from graphgear.operators.call import AskKernel, OpCall, Sizes, like_first
+from graphgear.operators.families.reducing import FIRST_OPSET_WITH_ONE_SOFTMAX_AXIS
 from graphgear.operators.masks.buffers import Buffer, NoMaskRule
 from graphgear.operators.masks.call import (
     MaskCall,
@@ -29,7 +30,7 @@ from graphgear.operators.reach import (
     same_place,
 )
 from graphgear.operators.record import Operator
-from graphgear.sizes.conditions import equal
+from graphgear.sizes.conditions import at_most, equal
 from graphgear.sizes.expressions import Size, product
 
 _MISMATCH = "cannot multiply the matrices {0} and {%d}"
@@ -137,9 +138,22 @@ def _aligned(call: MaskCall, m: Masks, right_slot: int = 1) -> tuple[Buffer, int
 def _mask_product(call: MaskCall, m: Masks) -> Masked:
     """Both sides get zeros, as zero times an infinity or a NaN is not zero."""
     left, ours, right, theirs = _aligned(call, m)
-    left, right = m.fill(left, [ours], 0), m.fill(right, [theirs], 0)
+    left = left if _has_only_real_shares(call, m, left, ours) else m.fill(left, [ours], 0)
+    right = m.fill(right, [theirs], 0)
     bias = {2: m.broadcast(call.buffer(2), call.result_sizes())} if call.has(2) else {}
     return call.native({0: left, 1: right, **bias})
+
+
+def _has_only_real_shares(call: MaskCall, m: Masks, left: Buffer, axis: int) -> bool:
+    """Whether a Softmax along the summed axis gave it. A row is then 0 in the padding, or NaN in the original too."""
+    softmax, rank = call.inputs[0].producer, len(left.sizes)
+    if softmax is None or softmax.kind != "Softmax" or rank < 2 or axis != rank - 1:
+        return False
+    default = -1 if m.opset >= FIRST_OPSET_WITH_ONE_SOFTMAX_AXIS else 1
+    rows, shares = left.sizes[-2:]
+    # A real row of no shares is all padding, and so NaN.
+    may_be_empty = m.domain.is_possible(equal(shares, 0), at_most(1, rows))
+    return softmax.attrs.get("axis", default) % rank == axis and not may_be_empty
 
 
 def zero_point(call: MaskCall, m: Masks, slot: int) -> float | Value:

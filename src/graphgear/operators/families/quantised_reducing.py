@@ -10,6 +10,7 @@ from onnx import TensorProto
 from graphgear.core.graph import Value
 from graphgear.core.types import TensorType
 from graphgear.operators.call import OpCall, axis_in, like_first
+from graphgear.operators.families.reducing import FIRST_OPSET_WITH_ONE_SOFTMAX_AXIS
 from graphgear.operators.masks.buffers import Buffer
 from graphgear.operators.masks.call import MaskCall, Masked
 from graphgear.operators.masks.toolkit import Masks
@@ -19,7 +20,6 @@ from graphgear.sizes.conditions import at_most
 from graphgear.sizes.expressions import product
 
 _SCALE, _ZERO, _RESULT_SCALE, _RESULT_ZERO = 1, 2, 3, 4
-_FIRST_OPSET_WITH_ONE_SOFTMAX_AXIS = 13
 
 
 def _scalar(call: MaskCall, m: Masks, slot: int) -> Value:
@@ -39,7 +39,7 @@ def _quantised(call: MaskCall, m: Masks, floats: Value, scale: float | Value) ->
 def _softmax_axes(call: OpCall) -> list[int]:
     rank = len(call.dims())
     first = axis_in(call.attrs.get("axis", -1), rank)
-    return [first] if call.attrs["opset"] >= _FIRST_OPSET_WITH_ONE_SOFTMAX_AXIS else list(range(first, rank))
+    return [first] if call.attrs["opset"] >= FIRST_OPSET_WITH_ONE_SOFTMAX_AXIS else list(range(first, rank))
 
 
 def _mask_softmax(call: MaskCall, m: Masks) -> Masked:

@@ -30,7 +30,7 @@ from graphgear.sizes.arithmetic import minimum
 from graphgear.sizes.conditions import at_most
 from graphgear.sizes.expressions import Size, bounds, product
 
-_FIRST_OPSET_WITH_ONE_SOFTMAX_AXIS = 13
+FIRST_OPSET_WITH_ONE_SOFTMAX_AXIS = 13
 
 
 def reduced_axes(call: OpCall) -> list[int]:
@@ -133,7 +133,7 @@ def _accumulating(neutral: float) -> MaskRule:
 def softmax_axes(call: OpCall, opset: int) -> list[int]:
     """Before opset 13, it works on all axes from the given one on."""
     rank = len(call.dims())
-    if opset >= _FIRST_OPSET_WITH_ONE_SOFTMAX_AXIS:
+    if opset >= FIRST_OPSET_WITH_ONE_SOFTMAX_AXIS:
         return [axis_in(call.attrs.get("axis", -1), rank)]
     return list(range(axis_in(call.attrs.get("axis", 1), rank), rank))
 

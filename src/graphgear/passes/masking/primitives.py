@@ -7,14 +7,13 @@ from functools import reduce
 
 from onnx import TensorProto
 
-from graphgear.core.graph import Value, element_type
+from graphgear.core.graph import Node, Value, element_type
 from graphgear.core.op import FILL, REAL_MEAN
 from graphgear.core.program import Program
-from graphgear.ir.edits import Edit
 from graphgear.operators.masks.toolkit import reduced
+from graphgear.passes.node_rewrites import rewrite_nodes
 from graphgear.passes.specialiser.emitter import Emitter
 from graphgear.passes.specialiser.knowledge import Knowledge
-from graphgear.passes.specialiser.symbols import Symbols
 
 # onnxruntime's Where takes few integer types.
 _NARROW_INTEGERS = (TensorProto.INT8, TensorProto.INT16, TensorProto.UINT16, TensorProto.UINT32, TensorProto.UINT64)
@@ -28,16 +27,13 @@ _ACCUMULATORS: dict[int, int] = {
 def lower_primitives(program: Program, knowledge: Knowledge) -> None:
     """After: the program has no Fill and no RealMean."""
     for graph in program.graphs:
-        b = Emitter(graph, knowledge, Symbols())
-        with Edit() as edit:
-            for node in graph.find(FILL, REAL_MEAN):
-                b.label = node.label
-                if node.kind == FILL:
-                    lowered = selection(b, *node.inputs)
-                else:
-                    lowered = sum_over_count(b, *node.inputs, axes=node.attrs["axes"])
-                edit.replace_uses(node.output, lowered)
-                edit.remove(node)
+        rewrite_nodes(graph, [mask], knowledge, lambda node: node.kind in (FILL, REAL_MEAN))
+
+
+def mask(b: Emitter, node: Node) -> Value:
+    if node.kind == FILL:
+        return selection(b, *node.inputs)
+    return sum_over_count(b, *node.inputs, axes=node.attrs["axes"])
 
 
 def selection(b: Emitter, buffer: Value, is_padding: Value, filler: Value) -> Value:

@@ -5,7 +5,8 @@ from typing import Any
 
 from graphgear.core.graph import ABSENT, Node, Value
 from graphgear.ir.patterns import Pattern
-from graphgear.targets.target import Rewrite, Rewriter
+from graphgear.passes.node_rewrites import Rewrite
+from graphgear.targets.target import Rewriter
 
 
 def replacing(pattern: Callable[..., Any]) -> Callable[[Callable[..., Any]], Rewrite]:
