@@ -27,19 +27,19 @@ from graphgear.errors import (
 if TYPE_CHECKING:
     from graphgear import ir, passes, targets
     from graphgear.compiler.compiled import Compiled
+    from graphgear.compiler.frontend.stage_dumps import DumpOptions
     from graphgear.compiler.pipeline import compile
-    from graphgear.compiler.stages import DumpOptions
     from graphgear.interpreting.interpreter import interpret
     from graphgear.onnx_io.loading import load
     from graphgear.onnx_io.saving import dump
-    from graphgear.passes.exporting import save
-    from graphgear.reports.verifying import Verification, verify
+    from graphgear.passes.export import save
     from graphgear.runtime.session import Session
     from graphgear.runtime.state import State
     from graphgear.targets.target import Target
-    from graphgear.toolchains.building import Build, build
-    from graphgear.toolchains.exporting import export
-    from graphgear.traffic.choosing import GearChoice, choose_gears
+    from graphgear.toolchains.build import Build, build
+    from graphgear.toolchains.export import export
+    from graphgear.traffic.choice import GearChoice, choose_gears
+    from graphgear.verification.verifier import Verification, verify
 
 __all__ = [
     "Build", "BuildError", "BundleError", "Compiled", "DumpOptions", "EditError", "GearChoice", "GearError",
@@ -53,23 +53,23 @@ __version__ = "0.1.0"
 
 # Imported on first use: onnx takes half a second to import, and neither `Session` nor `--help` needs it.
 _HOMES = {
-    "Build": "toolchains.building",
+    "Build": "toolchains.build",
     "Compiled": "compiler.compiled",
-    "DumpOptions": "compiler.stages",
-    "GearChoice": "traffic.choosing",
+    "DumpOptions": "compiler.frontend.stage_dumps",
+    "GearChoice": "traffic.choice",
     "Session": "runtime.session",
     "State": "runtime.state",
     "Target": "targets.target",
-    "Verification": "reports.verifying",
-    "build": "toolchains.building",
-    "choose_gears": "traffic.choosing",
+    "Verification": "verification.verifier",
+    "build": "toolchains.build",
+    "choose_gears": "traffic.choice",
     "compile": "compiler.pipeline",
     "dump": "onnx_io.saving",
-    "export": "toolchains.exporting",
+    "export": "toolchains.export",
     "interpret": "interpreting.interpreter",
     "load": "onnx_io.loading",
-    "save": "passes.exporting",
-    "verify": "reports.verifying",
+    "save": "passes.export",
+    "verify": "verification.verifier",
 }
 
 

@@ -32,7 +32,7 @@ def test_a_write_that_is_cut_short_leaves_the_earlier_output_whole(cli, source, 
     cli("compile", source, "-o", output, "--dim", "N=1")
     before = contents(Path(output))
     script = f"""if True:
-        import resource, signal, graphgear.cli, graphgear.compiler.pipeline, graphgear.reports.page
+        import resource, signal, graphgear.cli, graphgear.compiler.pipeline, graphgear.report.page
         signal.signal(signal.SIGXFSZ, signal.{handler})
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))

@@ -12,7 +12,7 @@ from graphgear.cli.terminal import PATH, json_option, print_json, print_table, p
 from graphgear.errors import BuildError, UsageError
 
 if TYPE_CHECKING:
-    from graphgear.toolchains.building import BuiltBlock
+    from graphgear.toolchains.build import BuiltBlock
 
 
 def _recording_options(command: Callable[..., None]) -> Callable[..., None]:

@@ -11,10 +11,10 @@ from graphgear.cli.model_names import ModelNames
 from graphgear.cli.names import Entry, Names, bare
 from graphgear.cli.terminal import warn
 from graphgear.cli.value_flags import assignments, parse_values
-from graphgear.compiler.gears import expand_dims, require_few_gears
+from graphgear.compiler.frontend.gear_shapes import expand_dims, require_few_gears
 from graphgear.errors import GearError, UsageError
 from graphgear.passes.masking.inner_sizes import InnerGears
-from graphgear.traffic.choosing import GearChoice
+from graphgear.traffic.choice import GearChoice
 
 _GEARS_FOR_TRAFFIC = 4
 _MAX_RANK = 64

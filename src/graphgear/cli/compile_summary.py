@@ -6,10 +6,10 @@ from typing import Any
 from graphgear.base.name_groups import grouped
 from graphgear.base.wording import counted, show_bytes
 from graphgear.cli.terminal import say
+from graphgear.inspection.masks import MaskFacts, mask_facts
+from graphgear.inspection.static_parts import StaticFacts, show_block, show_inner_size, static_facts
 from graphgear.plan.routes import show_gear
 from graphgear.plan.schema import Plan, gear_shapes
-from graphgear.reports.masks import MaskFacts, mask_facts
-from graphgear.reports.static_parts import StaticFacts, show_block, show_inner_size, static_facts
 
 _MAX_LINES_SHOWN = 8
 

@@ -101,7 +101,7 @@ def compile_command(**given: Any) -> None:
     from graphgear.cli.compile_arguments import compile_arguments
     from graphgear.cli.compile_summary import print_summary, summary
     from graphgear.files.staging import require_apart
-    from graphgear.plan.reading import read_plan
+    from graphgear.plan.reader import read_plan
 
     flags = SimpleNamespace(**given)
     if (flags.source is None) == (flags.model is None):
@@ -119,7 +119,7 @@ def compile_command(**given: Any) -> None:
             written = compiled.save(output)
         verification = graphgear.verify(model, output, sample=sample, progress=progress) if flags.verify else None
     if flags.report:
-        from graphgear.reports.page import write_report
+        from graphgear.report.page import write_report
 
         write_report(output, flags.report, flags.traffic, keep=[*inputs, *compiled.programs[0].sources])
     plan = read_plan(output)

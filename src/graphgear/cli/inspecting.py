@@ -12,11 +12,11 @@ from graphgear.cli.terminal import PATH, json_option, print_json, print_named_ro
 from graphgear.errors import UsageError
 
 if TYPE_CHECKING:
-    from graphgear.compiler.deciders import Decided
+    from graphgear.compiler.analysis.branch_conditions import Decided
+    from graphgear.inspection.facts import CompiledFacts, ModelFacts
+    from graphgear.inspection.inner_sizes import InnerSizeFacts
+    from graphgear.inspection.masks import MaskFacts
     from graphgear.plan.schema import Buffer
-    from graphgear.reports.inner_sizes import InnerSizeFacts
-    from graphgear.reports.inspecting import CompiledFacts, ModelFacts
-    from graphgear.reports.masks import MaskFacts
 
 _MAX_ROWS = 40
 _MAX_NODES_NAMED = 3
@@ -34,8 +34,8 @@ def inspect_command(path: Path, sample: Path | None, as_json: bool) -> None:
       graphgear inspect model.onnx
     """
     from graphgear.cli.array_files import read_arrays
-    from graphgear.plan.reading import plan_text
-    from graphgear.reports.inspecting import ModelFacts, inspect_compiled, inspect_model
+    from graphgear.inspection.facts import ModelFacts, inspect_compiled, inspect_model
+    from graphgear.plan.reader import plan_text
 
     with progress_bar() as progress:
         progress("inspecting", 0, 1)
@@ -63,7 +63,7 @@ def report_command(compiled: Path, output: Path, traffic: Path | None, as_json: 
     Example:
       graphgear report model.gears -o report.html --traffic traffic.csv
     """
-    from graphgear.reports.page import write_report
+    from graphgear.report.page import write_report
 
     write_report(compiled, output, traffic)
     if as_json:
@@ -123,8 +123,8 @@ def _print_control_flow(pieces: "list[Decided]") -> None:
 
 def _print_compiled(path: Path, facts: "CompiledFacts") -> None:
     from graphgear.core.types import show_dims
+    from graphgear.inspection.static_parts import show_inner_size
     from graphgear.plan.routes import show_gear
-    from graphgear.reports.static_parts import show_inner_size
 
     def buffers(ports: Mapping[str, "Buffer"]) -> str:
         shown = {

@@ -6,13 +6,13 @@ from pathlib import Path
 
 from graphgear.cli.names import Names
 from graphgear.cli.shape_flags import Template
-from graphgear.compiler.dimensions import DimensionIndex, Place, declared_dimensions
-from graphgear.compiler.switches import switch_inputs
-from graphgear.compiler.tails import choose_inputs
+from graphgear.compiler.frontend.dimensions import DimensionIndex, Place, declared_dimensions
+from graphgear.compiler.frontend.subgraph import choose_inputs
+from graphgear.compiler.frontend.switches import switch_inputs
 from graphgear.core.types import TensorType
 from graphgear.ir.finding import tensors_by_name, tensors_by_node
 from graphgear.onnx_io.loading import load
-from graphgear.passes.extracting import choose_outputs
+from graphgear.passes.extraction import choose_outputs
 
 
 class ModelNames:

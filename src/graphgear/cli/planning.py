@@ -70,7 +70,7 @@ def _command(
         return compile_command_line(
             Path("model.onnx"), [*gear_flags(gears), ("--on-miss", "mask"), *inner_gear_flags(inner)]
         ), None
-    from graphgear.reports.suggesting import suggest_on_miss
+    from graphgear.inspection.suggestion import suggest_on_miss
 
     others = _other_dimensions(program.main, gears[0])
     on_miss, mask_refusal = suggest_on_miss(program, [gear | others for gear in gears], inner)
@@ -84,14 +84,14 @@ def _command(
 
 
 def _dimension_names(graph: "Graph") -> list[str]:
-    from graphgear.compiler.dimensions import DimensionIndex
+    from graphgear.compiler.frontend.dimensions import DimensionIndex
 
     return list(DimensionIndex(graph).places)
 
 
 def _other_dimensions(graph: "Graph", planned: dict[str, int]) -> dict[str, int]:
     """The sizes that the model needs and the traffic does not give."""
-    from graphgear.compiler.dimensions import DimensionIndex, declared_dimensions
+    from graphgear.compiler.frontend.dimensions import DimensionIndex, declared_dimensions
 
     index = DimensionIndex(graph)
     given = {place for name in planned for place in index.places[index.spelling(name)]}

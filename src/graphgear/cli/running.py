@@ -25,7 +25,7 @@ from graphgear.cli.terminal import (
 from graphgear.errors import UsageError
 
 if TYPE_CHECKING:
-    from graphgear.reports.verifying import OutputCheck
+    from graphgear.verification.verifier import OutputCheck
 
 DIFFERENT = 1
 """The exit code when results differ, or could not be compared."""

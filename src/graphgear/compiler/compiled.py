@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from copy import deepcopy
 from pathlib import Path
 
-from graphgear.compiler.bundle import write_bundle
-from graphgear.compiler.one_file import write_one_file
+from graphgear.compiler.emit.bundle import write_bundle
+from graphgear.compiler.emit.one_file.root import write_one_file
 from graphgear.core.program import Program
 from graphgear.errors import OutputError
 from graphgear.passes.masking.sections import Section, in_one_section

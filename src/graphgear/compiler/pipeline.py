@@ -7,31 +7,38 @@ from functools import partial
 from typing import Any
 
 from graphgear.base.limits import DEFAULT_FOLD_LIMIT, DEFAULT_UNROLL_LIMIT
-from graphgear.compiler.carrying import resolve_carry
 from graphgear.compiler.compiled import Compiled
-from graphgear.compiler.cutting import lowered
-from graphgear.compiler.describing import describe_plan
-from graphgear.compiler.gears import GivenShapes, expand_dims, inner_gears
-from graphgear.compiler.listing import list_gears
-from graphgear.compiler.making import GearMaker
-from graphgear.compiler.options import GearOptions, MissOptions, as_names, check_policy, fold_options, given_shapes
-from graphgear.compiler.override_proof import Serving
-from graphgear.compiler.overriding import follow_sizes
-from graphgear.compiler.preparing import Model, own_copy, prepare, start_report
-from graphgear.compiler.specialising import OnProgress, Pass, run_passes, share
-from graphgear.compiler.stages import DumpOptions, StageDumper
-from graphgear.compiler.tails import choose_inputs
+from graphgear.compiler.emit.plan import describe_plan
+from graphgear.compiler.frontend.carry import resolve_carry
+from graphgear.compiler.frontend.gear_list import list_gears
+from graphgear.compiler.frontend.gear_shapes import GivenShapes, expand_dims, inner_gears
+from graphgear.compiler.frontend.options import (
+    GearOptions,
+    MissOptions,
+    as_names,
+    check_policy,
+    fold_options,
+    given_shapes,
+)
+from graphgear.compiler.frontend.override_proof import Serving
+from graphgear.compiler.frontend.shape_override import follow_sizes
+from graphgear.compiler.frontend.shared_program import OnProgress, Pass, run_passes, share
+from graphgear.compiler.frontend.source import Model, own_copy, prepare, start_report
+from graphgear.compiler.frontend.stage_dumps import DumpOptions, StageDumper
+from graphgear.compiler.frontend.subgraph import choose_inputs
+from graphgear.compiler.gears.policies import GearMaker
+from graphgear.compiler.partition.blocks import lowered
 from graphgear.core.program import DEFAULT_OPSET
 from graphgear.errors import GraphgearWarning, UsageError
 from graphgear.passes.declared_shapes import check_declared_shapes, forget_uncheckable_shapes
-from graphgear.passes.extracting import choose_outputs
+from graphgear.passes.extraction import choose_outputs
+from graphgear.passes.masking.decompositions import elementwise_axes
 from graphgear.passes.masking.old_opsets import raise_opset
 from graphgear.passes.masking.primitives import lower_primitives
-from graphgear.passes.masking.spelling import elementwise_axes
 from graphgear.passes.opsets import convert_opset
 from graphgear.passes.specialiser import Specialiser
 from graphgear.plan.schema import OnMiss
-from graphgear.targets.fitting import fit_programs
+from graphgear.targets.fit import fit_programs
 from graphgear.targets.known import find_target
 from graphgear.targets.target import Target
 

@@ -2,7 +2,7 @@
 
 from graphgear.passes.conv_fusion import fuse_into_conv
 from graphgear.passes.dead_code import remove_dead_code
-from graphgear.passes.extracting import extract
+from graphgear.passes.extraction import extract
 from graphgear.passes.inlining import inline_calls, lift_captures
 from graphgear.passes.lowering import lower_control_flow
 from graphgear.passes.masking import RealSizes, mask_padding

@@ -19,7 +19,7 @@ from graphgear.engines.messages import EngineFailed
 from graphgear.errors import GraphgearError, ModelError, RunError
 from graphgear.interpreting.interpreter import Interpreter
 from graphgear.operators.table import Effect, effect_of
-from graphgear.passes.exporting import save
+from graphgear.passes.export import save
 
 Run = Callable[[Mapping[str, Any]], dict[str, Any]]
 """Feeds to outputs by name. It raises `RunError` if the model refuses them, or crashes on them."""

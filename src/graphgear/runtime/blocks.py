@@ -9,7 +9,7 @@ import numpy as np
 
 from graphgear.base.wording import one_line
 from graphgear.errors import BundleError, GraphgearError, GraphgearWarning
-from graphgear.plan.reading import RECOMPILE
+from graphgear.plan.reader import RECOMPILE
 from graphgear.plan.schema import Joined, Plan
 from graphgear.runtime.backends.contract import Loaded, ModelFile
 from graphgear.runtime.models import LoadedModels

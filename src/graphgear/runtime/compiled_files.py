@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from graphgear.errors import BundleError
 from graphgear.plan.data import Array, to_array
-from graphgear.plan.reading import damaged, read_plan, require_intact
+from graphgear.plan.reader import damaged, read_plan, require_intact
 from graphgear.plan.schema import WEIGHTS_FILE, Data
 
 

@@ -19,12 +19,12 @@ from graphgear.runtime.backends.contract import Backend
 from graphgear.runtime.backends.on_onnxruntime import CPU
 from graphgear.runtime.compiled_files import CompiledFiles
 from graphgear.runtime.counts import Counts
+from graphgear.runtime.loader import open_gears
 from graphgear.runtime.models import LoadedModels
-from graphgear.runtime.opening import open_gears
+from graphgear.runtime.read_ahead import read_ahead
 from graphgear.runtime.requests import Interface
-from graphgear.runtime.serving import Server
+from graphgear.runtime.server import Server
 from graphgear.runtime.state import State
-from graphgear.runtime.streaming import read_ahead
 
 
 @dataclass(frozen=True)

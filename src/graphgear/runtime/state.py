@@ -8,8 +8,8 @@ import numpy as np
 from graphgear.errors import NoGearError, UsageError
 from graphgear.plan.data import Array
 from graphgear.plan.routes import Place, Route, sizes_by_place
-from graphgear.runtime.routing import Padded
-from graphgear.runtime.serving import Server
+from graphgear.runtime.router import Padded
+from graphgear.runtime.server import Server
 
 
 class _Held(NamedTuple):

@@ -13,7 +13,7 @@ from graphgear.core.naming import NamePool
 from graphgear.errors import LimitError, UsageError
 from graphgear.files.checksums import checksum_of
 from graphgear.plan.data import to_array
-from graphgear.plan.reading import damaged, read_plan, require_intact
+from graphgear.plan.reader import damaged, read_plan, require_intact
 from graphgear.plan.schema import PLAN_FILE, WEIGHTS_FILE, Block, Data, Plan
 
 _ALIGNMENT = 64

@@ -13,8 +13,8 @@ from graphgear.errors import UsageError
 from graphgear.operators.table import operator_of
 from graphgear.passes.masking import float_sizes
 from graphgear.passes.masking.caches import cache_products, give_only_new_rows
+from graphgear.passes.masking.decompositions import ElementwiseAxes, by_definition, declared_elementwise
 from graphgear.passes.masking.inner_sizes import InnerGears, InnerSize, InnerSymbols
-from graphgear.passes.masking.spelling import ElementwiseAxes, by_definition, declared_elementwise
 from graphgear.passes.reach.analysis import trace_dimension
 from graphgear.passes.reach.tracks import Dependence
 from graphgear.passes.specialiser import FoldOptions, Specialiser

@@ -17,7 +17,7 @@ from graphgear.operators.call import axis_in
 from graphgear.operators.masks.buffers import Buffer, NoMaskRule
 from graphgear.operators.masks.size_nodes import SizeNodes, one_if_unmet
 from graphgear.passes.masking.domains import open_requirements
-from graphgear.passes.masking.hosting import real_value
+from graphgear.passes.masking.host_nodes import real_value
 from graphgear.passes.masking.inner_sizes import InnerSize
 from graphgear.passes.masking.masker import ControlRule, Masker
 from graphgear.passes.masking.stacks import Stack, real_slices, stacks_of

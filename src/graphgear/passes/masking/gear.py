@@ -18,10 +18,10 @@ from graphgear.passes.dead_code import remove_dead_code
 from graphgear.passes.masking.analysis import Requirements, Symbolic, symbols_of
 from graphgear.passes.masking.control import CONTROL_RULES
 from graphgear.passes.masking.cuts import Cut, Cutter, Passed
+from graphgear.passes.masking.decompositions import ElementwiseAxes
 from graphgear.passes.masking.domains import at_inner_gears, gear_domain
 from graphgear.passes.masking.masker import Masker
 from graphgear.passes.masking.sections import Found, Section, joined
-from graphgear.passes.masking.spelling import ElementwiseAxes
 from graphgear.passes.masking.state import MaskState, buffer_type, is_formula
 from graphgear.passes.specialiser.emitter import Emitter
 from graphgear.passes.specialiser.knowledge import Knowledge

@@ -18,7 +18,7 @@ from graphgear.operators.masks.toolkit import Masks
 from graphgear.operators.record import Operator
 from graphgear.operators.table import has_own_stream, is_known, operator_of
 from graphgear.passes.masking.analysis import symbols_of
-from graphgear.passes.masking.hosting import on_host, received
+from graphgear.passes.masking.host_nodes import on_host, received
 from graphgear.passes.masking.state import MaskState, buffer_type, is_formula
 from graphgear.passes.specialiser.emitter import Emitter
 from graphgear.passes.specialiser.walk import CANNOT_RUN

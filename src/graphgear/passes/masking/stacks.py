@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from graphgear.core.graph import Graph, Node, Value
 from graphgear.core.types import Dim, TensorType, Type, without_symbols
 from graphgear.operators.call import axis_in
-from graphgear.passes.masking.hosting import cut_to, padded_to
+from graphgear.passes.masking.host_nodes import cut_to, padded_to
 from graphgear.passes.masking.masker import Masker
 from graphgear.sizes.expressions import Expr
 

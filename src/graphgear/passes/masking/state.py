@@ -9,7 +9,7 @@ from graphgear.core.graph import Node, Value
 from graphgear.core.types import UNKNOWN, TensorType, Type, without_symbols
 from graphgear.operators.masks.buffers import Buffer
 from graphgear.passes.masking.analysis import Symbolic
-from graphgear.passes.masking.spelling import ElementwiseAxes
+from graphgear.passes.masking.decompositions import ElementwiseAxes
 from graphgear.sizes.domain import Domain
 from graphgear.sizes.expressions import Atom
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from graphgear.core.graph import ABSENT, Constant, Node, Value
 from graphgear.operators.families.attention.grouped import require_a_covered_form
-from graphgear.operators.families.attention.grouped_spelling import spelled_out
+from graphgear.operators.families.attention.grouped_decomposition import spelled_out
 from graphgear.operators.families.attention.grouped_step import Slot, Step, head_width
 from graphgear.operators.families.attention.heads import join_heads, split_heads
 from graphgear.operators.families.attention.rotary import angles_at, rotated

@@ -7,7 +7,7 @@ from onnx import TensorProto
 
 from graphgear.core.types import TensorType, Type
 from graphgear.operators.call import OpCall
-from graphgear.operators.families.attention.grouped_spelling import spelled_out
+from graphgear.operators.families.attention.grouped_decomposition import spelled_out
 from graphgear.operators.families.attention.grouped_step import Slot, Step, head_width, past_length
 from graphgear.operators.families.attention.heads import asks_for, assume_shape, attention_work
 from graphgear.operators.masks.buffers import NoMaskRule

@@ -1,0 +1,1 @@
+"""From the gears to files: a bundle, or one file."""

@@ -1,0 +1,1 @@
+"""From the user's request to the shared program and the list of gears."""

@@ -1,0 +1,1 @@
+"""From the shared program to static gears, and the sizes that each serves."""

@@ -1,0 +1,1 @@
+"""From a gear to blocks, and the code that runs them."""

@@ -1,0 +1,141 @@
+"""Where each node of a gear runs, and in what order: on the accelerator, in a host block, or as a step of the plan."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+
+from onnx import TensorProto
+
+from graphgear.base.limits import DEFAULT_FOLD_LIMIT
+from graphgear.compiler.analysis.census import Census, is_heavy, is_static_node, values_of
+from graphgear.core.graph import Constant, Node, Parameter, Value
+from graphgear.core.types import TensorType, Type, is_tracked
+from graphgear.interpreting.host import is_host
+from graphgear.operators.table import has_own_stream, is_known
+from graphgear.targets.target import Target
+
+_MAX_BOOKKEEPING_ELEMENTS = 8
+_MAX_TRIVIAL_ELEMENTS = 4096
+
+
+class Place(IntEnum):
+    """In the order in which they take turns."""
+
+    STEP = 0
+    BLOCK = 1
+    HOST_BLOCK = 2
+    GENERATOR = 3
+    """A seeded random operator has a block to itself."""
+
+
+@dataclass(frozen=True)
+class Placer:
+    target: Target | None
+    with_host_blocks: bool
+
+    def is_one_block(self, census: Census) -> bool:
+        """Needs: the graph has no control flow."""
+        if not self.with_host_blocks:
+            return True
+        if any(has_own_stream(op) or not is_known(op) for op in census.by_op):
+            return False
+        nodes = census.graph.nodes
+        if self.target is not None and (any(map(self.target.refuses, nodes)) or _work_on_sizes(nodes)):
+            return False
+        types = {value.type for node in nodes for value in node.inputs + node.outputs}
+        return not any(map(_is_text, types)) and census.is_static
+
+    def turns(self, nodes: Sequence[Node]) -> list[tuple[Place, list[Node]]]:
+        """The nodes in as few turns as their edges allow. Each runs in the first turn of its place that can have it."""
+        on_sizes = _work_on_sizes(nodes) if self.target else set()
+        # For a target the host goes first, so that what it prepares does not cut the accelerator's work in two.
+        first_turn = Place.HOST_BLOCK if self.target else Place.STEP
+        turn_of: dict[Node | None, int] = {}
+        groups: dict[int, list[Node]] = {}
+        for node in nodes:
+            place = Place.HOST_BLOCK if node in on_sizes else self._place_of(node)
+            earlier = [*(value.producer for value in node.inputs), *node.after]
+            latest = max([first_turn, *(turn_of.get(first, 0) for first in earlier)])
+            if place is Place.BLOCK and latest % len(Place) == Place.HOST_BLOCK and _is_bookkeeping(node):
+                place = Place.HOST_BLOCK
+            turn_of[node] = turn = latest + (place - latest) % len(Place)
+            groups.setdefault(turn, []).append(node)
+        turns = [(Place(turn % len(Place)), groups[turn]) for turn in sorted(groups)]
+        return _with_trivial_blocks_on_host(turns) if self.target else turns
+
+    def _place_of(self, node: Node) -> Place:
+        if is_host(node.op):
+            return Place.STEP
+        if not self.with_host_blocks:
+            return Place.BLOCK
+        if has_own_stream(node.op):
+            return Place.GENERATOR
+        if any(_is_text(value.type) for value in values_of(node)) or not is_known(node.op) or not is_static_node(node):
+            return Place.HOST_BLOCK
+        return Place.HOST_BLOCK if self.target is not None and self.target.refuses(node) else Place.BLOCK
+
+
+def _work_on_sizes(nodes: Sequence[Node]) -> set[Node]:
+    """The nodes that make masks, indices and factors of a few fed integers, such as a request's real sizes.
+
+    An accelerator would count in float16, where 2,049 is 2,048 and the area of an image is infinite.
+    """
+    found: set[Node] = set()
+    made_of_constants: set[Node] = set()
+
+    def is_of_sizes(value: Value) -> bool:
+        if isinstance(value, Parameter):
+            return isinstance(value.type, TensorType) and len(value.type.dims or ()) < 2 and _is_few_integers(value)
+        return value.producer in found
+
+    for node in nodes:
+        if is_heavy(node) or is_host(node.op) or has_own_stream(node.op) or not all(map(_is_small, node.inputs)):
+            continue
+        computed = [value for value in node.inputs if value.graph and value.producer not in made_of_constants]
+        if not computed:
+            made_of_constants.add(node)
+        elif all(map(is_of_sizes, computed)):
+            found.add(node)
+    for node in reversed(nodes):  # Such as a Range that was too long to fold.
+        if node in made_of_constants and any(user in found for value in node.outputs for user in value.users):
+            found.add(node)
+    return found
+
+
+def _with_trivial_blocks_on_host(turns: list[tuple[Place, list[Node]]]) -> list[tuple[Place, list[Node]]]:
+    """A loop's condition is not worth a trip to the accelerator. It joins the host blocks beside it."""
+    merged: list[tuple[Place, list[Node]]] = []
+    for place, nodes in turns:
+        is_trivial = not any(is_heavy(node) or _elements(node) > _MAX_TRIVIAL_ELEMENTS for node in nodes)
+        if place is Place.BLOCK and is_trivial:
+            place = Place.HOST_BLOCK
+        if place is Place.HOST_BLOCK and merged and merged[-1][0] is Place.HOST_BLOCK:
+            merged[-1][1].extend(nodes)
+        else:
+            merged.append((place, nodes))
+    return merged
+
+
+def _is_bookkeeping(node: Node) -> bool:
+    """Arithmetic on a shape is not worth a trip to the accelerator and back."""
+    return all(map(_is_few_integers, values_of(node)))
+
+
+def _is_few_integers(value: Value) -> bool:
+    type_ = value.type
+    is_whole = isinstance(type_, TensorType) and is_tracked(type_)
+    return is_whole and math.prod(getattr(type_, "shape", ())) <= _MAX_BOOKKEEPING_ELEMENTS
+
+
+def _is_small(value: Value) -> bool:
+    return not isinstance(value, Constant) or value.tensor.nbytes <= DEFAULT_FOLD_LIMIT
+
+
+def _elements(node: Node) -> int:
+    """Of its largest result."""
+    return max((math.prod(getattr(value.type, "shape", None) or ()) for value in node.outputs), default=0)
+
+
+def _is_text(type_: Type | None) -> bool:
+    return isinstance(type_, TensorType) and type_.dtype == TensorProto.STRING

@@ -1,0 +1,1 @@
+"""What a model or a compiled model holds, as plain data."""

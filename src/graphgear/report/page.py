@@ -1,0 +1,91 @@
+"""The HTML report: one page that needs no network and no script."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from graphgear.base.name_groups import grouped
+from graphgear.base.wording import counted, show_bytes
+from graphgear.files.outputs import compiled_paths
+from graphgear.files.staging import write_text
+from graphgear.inspection.facts import stored_bytes
+from graphgear.inspection.masks import mask_facts, show_range
+from graphgear.inspection.static_parts import codes_of, first_gear_operators, show_block, show_inner_size, static_facts
+from graphgear.plan.reader import read_plan
+from graphgear.plan.schema import Buffer, Code, Gear, Plan, gear_shapes
+from graphgear.report import diagram
+from graphgear.report.histogram import histograms
+from graphgear.traffic.requests import read_traffic
+
+_MAX_DIAGRAMS = 4
+
+
+def write_report(compiled: Path, target: Path, traffic: Path | None = None, keep: Iterable[Path] = ()) -> None:
+    plan = read_plan(compiled)
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("graphgear.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"bytes": show_bytes, "counted": counted, "number": "{:,}".format}
+    environment.filters |= {"block": show_block, "inner": show_inner_size}
+    stored = stored_bytes(compiled)
+    page = environment.get_template("report.html").render(
+        title=compiled.resolve().name,
+        plan=plan,
+        masks=mask_facts(plan),
+        static=static_facts(plan),
+        nodes_after=sum(first_gear_operators(plan).values()),
+        inputs=grouped({port.name: tuple(_taken(gear, port.name) for gear in plan.gears) for port in plan.inputs}),
+        outputs=grouped({port.name: tuple(_given(gear, port.name) for gear in plan.gears) for port in plan.outputs}),
+        operators=_operators(plan),
+        stored=stored,
+        # Each gear alone would hold its own graph, as it does now, and all the weights.
+        separate=stored + (len(plan.gears) - 1) * (plan.weights_bytes or min(plan.report.source_bytes, stored)),
+        diagrams=_diagrams(plan),
+        box=(diagram.BOX_WIDTH, diagram.BOX_HEIGHT),
+        histograms=histograms(read_traffic(traffic, [each.name for each in plan.dimensions]), plan) if traffic else [],
+    )
+    write_text(target, page, keep=[*compiled_paths(compiled), *filter(None, [traffic]), *keep])
+
+
+def _operators(plan: Plan) -> list[tuple[str, int, int]]:
+    before, after = plan.report.operators_before, first_gear_operators(plan)
+    rows = [(name, before.get(name, 0), after.get(name, 0)) for name in sorted({*before, *after})]
+    return sorted(rows, key=lambda row: -max(row[1:]))
+
+
+def _diagrams(plan: Plan) -> list[dict[str, Any]]:
+    """One for each form of control flow, with the gears that have it."""
+    forms: dict[object, dict[int, Code]] = {}
+    for number, gear in enumerate(plan.gears, 1):
+        for code in codes_of(plan, gear.code, only_largest=True):
+            if len(code.segments) > 1:
+                form = [(segment.name, [step.op for step in segment.steps]) for segment in code.segments]
+                forms.setdefault(repr(form), {})[number] = code
+    return [
+        {"gears": list(codes), "layout": diagram.lay_out(codes[min(codes)], plan)}
+        for codes in list(forms.values())[:_MAX_DIAGRAMS]
+    ]
+
+
+def _taken(gear: Gear, name: str) -> str:
+    """The shapes that a gear takes for one input."""
+    if gear.masks is None or not gear.masks.least.get(name):
+        return _shape(gear.inputs[name])
+    return " \u00d7 ".join(map(show_range, gear.masks.least[name], gear_shapes(gear)[name]))
+
+
+def _given(gear: Gear, name: str) -> tuple[str, int | None]:
+    """The shape and the bytes of one output."""
+    return _shape(gear.outputs[name]), gear.outputs[name].bytes
+
+
+def _shape(buffer: Buffer) -> str:
+    if buffer.shape is None:
+        return "no fixed shape"
+    return " \u00d7 ".join("?" if size is None else str(size) for size in buffer.shape) or "scalar"

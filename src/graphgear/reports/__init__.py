@@ -1,1 +1,0 @@
-"""What people are told about a model: verification, inspection and the HTML report."""

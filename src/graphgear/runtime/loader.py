@@ -1,0 +1,114 @@
+"""From a compiled model's files to a function for each gear, for a bundle and for one file."""
+
+from functools import partial
+from typing import Any, Protocol
+
+from graphgear.base.wording import one_line
+from graphgear.errors import BundleError, GraphgearError, RunError, UsageError
+from graphgear.plan.reader import shown
+from graphgear.plan.schema import Code, code_inputs
+from graphgear.runtime.backends.contract import Backend, Loaded, ModelFile
+from graphgear.runtime.backends.on_openvino import OpenVino
+from graphgear.runtime.blocks import Blocks
+from graphgear.runtime.compiled_files import CompiledFiles
+from graphgear.runtime.executor import Trampoline, only_block
+from graphgear.runtime.models import LoadedModels
+from graphgear.runtime.server import RunGear
+
+
+class Opened(Protocol):
+    @property
+    def gears(self) -> list[RunGear]:
+        """The fallback, if there is one, comes last."""
+
+    def load_all(self) -> None: ...
+
+    def load_main(self) -> Loaded | None:
+        """The model that does the most work, if there is any model."""
+
+    def move_to(self, backend: Backend) -> None: ...
+
+
+def open_gears(files: CompiledFiles, models: LoadedModels, max_trips: int | None) -> Opened:
+    if files.folder is not None:
+        return _Bundle(files, models, Blocks(files.folder, files.plan, models), max_trips)
+    if max_trips is not None:
+        raise UsageError(
+            "max_trips needs a bundle: in one file, the backend runs the loops", fix="Compile to a bundle."
+        )
+    return _OneFile(files, models)
+
+
+class _Bundle:
+    def __init__(self, files: CompiledFiles, models: LoadedModels, blocks: Blocks, max_trips: int | None) -> None:
+        self._plan = plan = files.plan
+        self._models = models
+        self._blocks = blocks
+        names = code_inputs(plan)
+
+        def opened(code: Code) -> RunGear:
+            if (block := only_block(code)) is not None:
+                return lambda feeds, options: blocks.run(block, map(feeds.get, names), options)
+            trampoline = Trampoline(code, files, blocks, max_trips)
+            return lambda feeds, options: trampoline([feeds.get(name) for name in names], options)
+
+        def checked(run: RunGear, feeds: dict[str, Any], options: Any) -> list[Any]:
+            results = run(feeds, options)
+            files.require_weights_not_overwritten()
+            return results
+
+        self.gears: list[RunGear] = [
+            partial(checked, opened(gear.code)) for gear in (*plan.gears, plan.fallback) if gear and gear.code
+        ]
+
+    def load_all(self) -> None:
+        for index in range(len(self._plan.blocks)):
+            self._blocks.load(index)
+
+    def load_main(self) -> Loaded | None:
+        blocks = self._plan.blocks
+        indices = sorted(range(len(blocks)), key=lambda index: (blocks[index].host, blocks[index].light))
+        return self._blocks.load(indices[0]) if indices else None
+
+    def move_to(self, backend: Backend) -> None:
+        self._models.move_to(backend)
+        self._blocks.place_blocks()
+
+
+class _OneFile:
+    """The file chooses the gear itself, so all gears have one function."""
+
+    def __init__(self, files: CompiledFiles, models: LoadedModels) -> None:
+        self._model = ModelFile(files.source)
+        self._models = models
+        self._outputs = [port.name for port in files.plan.outputs]
+        self._defaults = {port.name for port in files.plan.inputs if port.overridable}
+        self._gear_count = len(files.plan.gears) + 1
+        self.load_all()
+
+    @property
+    def gears(self) -> list[RunGear]:
+        return [self._run] * self._gear_count
+
+    def load_all(self) -> None:
+        self.load_main()
+
+    def load_main(self) -> Loaded:
+        try:
+            return self._models.get(self._model)
+        except GraphgearError:
+            raise
+        except Exception as error:  # The runtimes' exceptions share no base class.
+            cause = f"the backend cannot load {shown(self._model.source)}: {one_line(error)}"
+            raise BundleError(cause, fix="Compile to a bundle, or use another backend or provider.") from error
+
+    def move_to(self, backend: Backend) -> None:
+        self._models.move_to(backend)
+
+    def _run(self, feeds: dict[str, Any], options: Any) -> list[Any]:
+        if self._defaults and isinstance(self._models.backend, OpenVino) and (fed := self._defaults & feeds.keys()):
+            raise RunError(
+                f'OpenVINO makes a constant of the default of "{min(fed)}", and would ignore the value that is fed',
+                fix="Compile to a bundle, whose defaults can be fed on any backend.",
+            )
+        return self.load_main().run(self._outputs, feeds, options)

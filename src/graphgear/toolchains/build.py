@@ -1,0 +1,170 @@
+"""`build`: a bundle's blocks through a vendor's toolchain and its emulator."""
+
+import math
+import os
+import tempfile
+from collections import Counter
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+import onnx
+
+from graphgear.errors import BuildError, UsageError
+from graphgear.files.npz import write_npz
+from graphgear.plan.schema import FORMAT, Block
+from graphgear.toolchains.bisection import find_culprit
+from graphgear.toolchains.catalogue import find_chip, find_toolchain
+from graphgear.toolchains.checks import largest_error, made_up_requests, made_up_sample
+from graphgear.toolchains.export import silent, write_blocks
+from graphgear.toolchains.folders import staged_folder
+from graphgear.toolchains.plain_blocks import read_bundle, write_plan
+from graphgear.toolchains.process import Driver, Outcome, Task
+from graphgear.toolchains.recorder import Progress, Requests, record_inputs
+
+_MAX_SHOWN_NODES = 8
+
+
+@dataclass(frozen=True)
+class BuiltBlock:
+    block: str
+    verdict: Literal["taken", "host", "refused"]
+    file: str | None = None
+    bytes: int | None = None
+    on_cpu: dict[str, int] = field(default_factory=dict)
+    """How many nodes of each operator the accelerator does not run."""
+    largest_error: float | None = None
+    """On the emulator, against onnxruntime. None if it was not run, or if the error is not a finite number."""
+    inputs: Literal["recorded", "made up"] | None = None
+    refusal: str = ""
+    node: str = ""
+    """The node that is to blame for a refusal."""
+    smallest_graph: str = ""
+    """The part of the block that is enough to be refused, as ONNX text without weights."""
+
+
+@dataclass(frozen=True)
+class Build:
+    toolchain: str
+    version: str
+    chip: str
+    blocks: list[BuiltBlock]
+    bytes: int = 0
+    """Of all that was written."""
+
+
+def build(
+    bundle: str | os.PathLike[str],
+    output: str | os.PathLike[str],
+    *,
+    chip: str | None = None,
+    python: str | os.PathLike[str] | None = None,
+    toolchain: str | None = None,
+    requests: Requests | None = None,
+    max_samples: int = 100,
+    quantise: bool = False,
+    separate: bool = False,
+    timeout: float | None = None,
+    progress: Progress | None = None,
+) -> Build:
+    """Compile each block that is not the host's with the toolchain of the bundle's target, and run it on the emulator.
+
+    The toolchain runs under `python`. Its inputs are recorded from `requests`, or else made up. If it refuses a block,
+    nothing is written, and the `BuildError` has the report as its `build`. With `separate`, each block gets a binary
+    of its own even where the toolchain can share one.
+    """
+    source, progress = Path(bundle).expanduser().absolute(), progress or silent
+    plan = read_bundle(source)
+    chosen = find_toolchain(toolchain or plan.target)
+    if quantise and not chosen.quantises:
+        raise UsageError(f"build cannot quantise with {chosen.title}", fix="Quantise the model before you compile it.")
+    shared = chosen.shares_a_binary and not separate and sum(not block.host for block in plan.blocks) > 1
+    driver = Driver(chosen, find_chip(chosen, chip), quantise, python, timeout, shared)
+    with staged_folder(Path(output).expanduser(), source) as draft, tempfile.TemporaryDirectory(dir=draft.parent) as at:
+        driver.require_installed()
+        plain = Path(at)
+        blocks, samples = write_blocks(source, plan, plain, requests, max_samples, progress)
+        # What a block is fed by others, such as indices, cannot be made up without them.
+        is_cut = len(plan.blocks) > len(plan.gears) and not all(samples)
+        pretended = made_up_requests(plan) if is_cut else ()
+        made_up = record_inputs(source, plan, blocks, pretended, plain / "made-up", 1, silent, may_fail=True)
+        built = _Builder(driver, plain, draft, progress).build_all(blocks, samples, made_up)
+        result = Build(chosen.title, driver.version, driver.chip, built)
+        _require_taken(result)
+        plan = msgspec.structs.replace(plan, format=FORMAT, built_by=toolchain or plan.target, shared_binary=shared)
+        write_plan(source, plan, [msgspec.structs.replace(b, file=new.file) for b, new in zip(blocks, built)], draft)
+        return replace(result, bytes=sum(path.stat().st_size for path in draft.iterdir()))
+
+
+@dataclass
+class _Builder:
+    driver: Driver
+    plain: Path
+    """Holds the exported blocks."""
+    draft: Path
+    progress: Progress
+
+    def build_all(self, blocks: list[Block], samples: list[list[Path]], made_up: list[list[Path]]) -> list[BuiltBlock]:
+        recorded = {block.file: files for block, files in zip(blocks, samples)}
+        tasks = [self._task(block, *files) for block, *files in zip(blocks, samples, made_up) if not block.host]
+        outcomes = self.driver.run(
+            tasks, self.draft, lambda task: self.progress(f"building {task.model.stem}", tasks.index(task), len(tasks))
+        )
+        reports = {
+            task.model.name: self._refused(task, outcome)
+            if outcome.failure
+            else self._taken(task, outcome, is_recorded=bool(recorded[task.model.name]))
+            for task, outcome in zip(tasks, outcomes)
+        }
+        return [reports.get(block.file) or self._left_to_host(block) for block in blocks]
+
+    def _task(self, block: Block, recorded: list[Path], made_up: list[Path]) -> Task:
+        model, samples = self.plain / block.file, recorded or made_up
+        if self.driver.quantise and not recorded:
+            raise UsageError(
+                f"no request reaches {model.stem}, so it cannot be calibrated",
+                fix="Give --requests that reach every gear and every branch.",
+            )
+        if not samples:
+            samples = [model.with_suffix(".sample.npz")]
+            write_npz(samples[0], made_up_sample(model).items())
+        return Task(model, block.inputs, block.outputs, samples, model.with_suffix(".results.npz"))
+
+    def _taken(self, task: Task, outcome: Outcome, *, is_recorded: bool) -> BuiltBlock:
+        assert outcome.file is not None
+        error = largest_error(task.model, task.samples[0], task.results)
+        return BuiltBlock(
+            task.model.stem,
+            "taken",
+            outcome.file,
+            (self.draft / outcome.file).stat().st_size,
+            dict(Counter(outcome.on_cpu).most_common()),
+            error if math.isfinite(error) else None,
+            "recorded" if is_recorded else "made up",
+        )
+
+    def _refused(self, task: Task, outcome: Outcome) -> BuiltBlock:
+        name = task.model.stem
+        node, part = find_culprit(
+            self.driver, task, outcome, lambda nodes: self.progress(f"bisecting {name}: {nodes} nodes", 0, 1)
+        )
+        refusal = f"on the emulator, {outcome.failure}" if outcome.file else outcome.failure
+        graph = onnx.helper.printable_graph(part.graph) if len(part.graph.node) <= _MAX_SHOWN_NODES else ""
+        return BuiltBlock(name, "refused", refusal=refusal, node=node, smallest_graph=graph)
+
+    def _left_to_host(self, block: Block) -> BuiltBlock:
+        file = (self.plain / block.file).replace(self.draft / block.file)
+        return BuiltBlock(file.stem, "host", file.name, file.stat().st_size)
+
+
+def _require_taken(result: Build) -> None:
+    if refused := [block for block in result.blocks if block.verdict == "refused"]:
+        others = f", and {len(refused) - 1} more" if refused[1:] else ""
+        error = BuildError(
+            f"{result.toolchain} refuses {refused[0].block}{others}: {refused[0].refusal}",
+            node=refused[0].node,
+            fix="Compile with this toolchain's --target. If it stays, list the operator in the `lacks` of a Target.",
+        )
+        error.build = result
+        raise error

@@ -1,0 +1,1 @@
+"""`verify`: a compiled model against its original."""
