@@ -15,8 +15,8 @@ from graphgear.core.types import (
     numpy_dtype,
 )
 from graphgear.operators.call import AskKernel, AskOnnx, OpCall, element_array, with_elements
+from graphgear.operators.kernel_inference import measure
 from graphgear.operators.kernels import Kernels
-from graphgear.operators.measuring import measure
 from graphgear.operators.onnx_inference import OnnxInference, OnnxObjects
 from graphgear.operators.record import Operator
 from graphgear.operators.table import operator_of

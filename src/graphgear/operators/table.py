@@ -11,37 +11,37 @@ from graphgear.core.op import Op
 from graphgear.core.types import Type
 from graphgear.operators.families import (
     attention,
-    casting,
+    casts,
     classical,
-    convolving,
-    creating,
+    concatenation,
+    convolutions,
     elementwise,
     experts,
+    generators,
     indexing,
-    joining,
-    normalising,
+    normalisations,
     padding,
     pooling,
     products,
-    quantised_reducing,
-    quantising,
+    quantisation,
+    quantised_reductions,
     random,
     recurrent,
-    reducing,
-    reshaping,
-    resizing,
-    selecting,
+    reductions,
+    reshapes,
+    resize,
+    selections,
     sequence_windows,
     signals,
-    slicing,
+    slices,
     structure,
 )
 from graphgear.operators.record import Operator
 
 _FAMILIES = (
-    attention, casting, classical, convolving, creating, elementwise, experts, indexing, joining, normalising, padding,
-    pooling, products, quantised_reducing, quantising, random, recurrent, reducing, reshaping, resizing, selecting,
-    sequence_windows, signals, slicing, structure,
+    attention, casts, classical, concatenation, convolutions, elementwise, experts, generators, indexing,
+    normalisations, padding, pooling, products, quantisation, quantised_reductions, random, recurrent, reductions,
+    reshapes, resize, selections, sequence_windows, signals, slices, structure,
 )  # fmt: skip
 
 OPERATORS: Mapping[str, Operator] = {kind: record for family in _FAMILIES for kind, record in family.OPERATORS.items()}

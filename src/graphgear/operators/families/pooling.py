@@ -11,7 +11,7 @@ from graphgear.core.graph import Value
 from graphgear.core.op import Op
 from graphgear.core.types import TensorType, Type, numpy_dtype
 from graphgear.operators.call import AskKernel, OpCall
-from graphgear.operators.families.regrouping import renumbered
+from graphgear.operators.families.padded_reshape import renumbered
 from graphgear.operators.families.windows import (
     Window,
     auto_pad,

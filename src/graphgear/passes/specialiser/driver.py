@@ -12,7 +12,7 @@ from graphgear.core.types import UNKNOWN, SequenceType, TensorType, Type, loosen
 from graphgear.passes.dead_code import remove_dead_code
 from graphgear.passes.specialiser import functions, loops, lowered, no_ops, optionals, scans, sequences
 from graphgear.passes.specialiser.binding import BindingWalk, Settled
-from graphgear.passes.specialiser.crossing import materialise
+from graphgear.passes.specialiser.crossings import materialise
 from graphgear.passes.specialiser.emitter import Emitter
 from graphgear.passes.specialiser.knowledge import FoldOptions, Knowledge
 from graphgear.passes.specialiser.symbols import Symbols, with_declared_names

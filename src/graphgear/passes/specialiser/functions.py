@@ -9,7 +9,7 @@ from graphgear.core.op import UNDEFINED as UNDEFINED_OP
 from graphgear.core.types import TensorType, Type
 from graphgear.errors import ModelError, ShapeError
 from graphgear.ir.edits import Edit
-from graphgear.passes.specialiser.crossing import crossing_of, leaf_types, merge, put_together, take_apart
+from graphgear.passes.specialiser.crossings import crossing_of, leaf_types, merge, put_together, take_apart
 from graphgear.passes.specialiser.emitter import Emitter
 from graphgear.passes.specialiser.virtual import UNDEFINED, Choice, Closure, Function, Pack, known_integer, only_element
 from graphgear.passes.specialiser.walk import CANNOT_RUN, Handler, Walk

@@ -10,10 +10,18 @@ from graphgear.core.types import UNKNOWN, loosen, numpy_dtype
 from graphgear.ir.edits import Edit
 from graphgear.operators.bodies import counter_shapes
 from graphgear.operators.call import fitting
-from graphgear.passes.specialiser.counting import count_trips, find_going
-from graphgear.passes.specialiser.crossing import Crossing
+from graphgear.passes.specialiser.crossings import Crossing
 from graphgear.passes.specialiser.emitter import Emitter
-from graphgear.passes.specialiser.rolling import add_carried, body_of, keep, make_trip, may_unroll, roll, stacked_type
+from graphgear.passes.specialiser.loop_bodies import (
+    add_carried,
+    body_of,
+    keep,
+    make_trip,
+    may_unroll,
+    roll,
+    stacked_type,
+)
+from graphgear.passes.specialiser.trip_counts import count_trips, find_going
 from graphgear.passes.specialiser.virtual import Closure, known_integer, only_element
 from graphgear.passes.specialiser.walk import Handler, Walk
 from graphgear.sizes.arithmetic import maximum, minimum

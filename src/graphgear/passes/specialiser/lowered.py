@@ -6,7 +6,7 @@ from graphgear.core.graph import ABSENT, Node, Value
 from graphgear.core.op import APPEND, CONTINUES, INCREMENT, MAPPED_ITEM, STACK
 from graphgear.core.types import SequenceType, TensorType, numpy_dtype
 from graphgear.errors import ModelError
-from graphgear.passes.specialiser.crossing import materialise
+from graphgear.passes.specialiser.crossings import materialise
 from graphgear.passes.specialiser.virtual import Pack, known_integer
 from graphgear.passes.specialiser.walk import Handler, Walk
 

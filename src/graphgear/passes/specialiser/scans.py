@@ -7,9 +7,17 @@ from graphgear.core.graph import ABSENT, Node, Value
 from graphgear.core.types import UNKNOWN, SequenceType, TensorType, loosen, without_symbols
 from graphgear.operators.bodies import FIRST_OPSET_WITH_PLAIN_SCAN, ScanLayout, scan_layout
 from graphgear.operators.call import Clash, axis_in
-from graphgear.passes.specialiser.crossing import Crossing, materialise
+from graphgear.passes.specialiser.crossings import Crossing, materialise
 from graphgear.passes.specialiser.emitter import Emitter
-from graphgear.passes.specialiser.rolling import add_carried, body_of, keep, make_trip, may_unroll, roll, stacked_type
+from graphgear.passes.specialiser.loop_bodies import (
+    add_carried,
+    body_of,
+    keep,
+    make_trip,
+    may_unroll,
+    roll,
+    stacked_type,
+)
 from graphgear.passes.specialiser.symbols import Demand
 from graphgear.passes.specialiser.virtual import Closure, Pack
 from graphgear.passes.specialiser.walk import Handler, Walk

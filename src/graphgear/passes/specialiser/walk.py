@@ -12,7 +12,7 @@ from graphgear.errors import LimitError, ModelError, ShapeError
 from graphgear.ir.copier import BodyCopier, ValueMap
 from graphgear.operators.call import Clash
 from graphgear.operators.table import is_known
-from graphgear.passes.specialiser.crossing import materialise
+from graphgear.passes.specialiser.crossings import materialise
 from graphgear.passes.specialiser.emitter import Emitter
 from graphgear.passes.specialiser.virtual import VIRTUAL, Closure
 

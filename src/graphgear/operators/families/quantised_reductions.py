@@ -10,7 +10,7 @@ from onnx import TensorProto
 from graphgear.core.graph import Value
 from graphgear.core.types import TensorType
 from graphgear.operators.call import OpCall, axis_in, like_first
-from graphgear.operators.families.reducing import FIRST_OPSET_WITH_ONE_SOFTMAX_AXIS
+from graphgear.operators.families.reductions import FIRST_OPSET_WITH_ONE_SOFTMAX_AXIS
 from graphgear.operators.masks.buffers import Buffer
 from graphgear.operators.masks.call import MaskCall, Masked
 from graphgear.operators.masks.toolkit import Masks

@@ -10,9 +10,9 @@ from graphgear.core.graph import Constant, Value, constant
 from graphgear.core.op import Op
 from graphgear.core.types import Dim, TensorType, Type, is_static
 from graphgear.operators.call import AskKernel, OpCall, axis_in
-from graphgear.operators.families.joining import asked_sizes
-from graphgear.operators.families.regions import mask_roi_align
-from graphgear.operators.families.sampling import Axis, is_repetition, resampled
+from graphgear.operators.families.concatenation import asked_sizes
+from graphgear.operators.families.padded_resize import Axis, is_repetition, resampled
+from graphgear.operators.families.padded_roi_align import mask_roi_align
 from graphgear.operators.masks.buffers import Buffer, NoMaskRule
 from graphgear.operators.masks.call import (
     MaskCall,

@@ -8,7 +8,7 @@ import numpy as np
 from graphgear.core.op import Op
 from graphgear.core.types import Array, Dim, TensorType, Type
 from graphgear.operators.call import AskOnnx, Clash, OpCall, axis_in, no_longer, replaced
-from graphgear.operators.families.reshaping import keeps_dims
+from graphgear.operators.families.reshapes import keeps_dims
 from graphgear.operators.masks.buffers import Buffer, NoMaskRule
 from graphgear.operators.masks.call import MaskCall, Masked, by_batch
 from graphgear.operators.masks.toolkit import Masks

@@ -10,7 +10,7 @@ from graphgear.core.graph import Value
 from graphgear.core.op import Op
 from graphgear.core.types import Array, Dim, TensorType, Type, show_dims
 from graphgear.operators.call import Clash, OpCall, Sizes, axis_in, replaced
-from graphgear.operators.families.reshaping import keeps_dims
+from graphgear.operators.families.reshapes import keeps_dims
 from graphgear.operators.masks.buffers import Buffer
 from graphgear.operators.masks.call import (
     MaskCall,

@@ -7,7 +7,7 @@ from graphgear.core.graph import Constant, Value
 from graphgear.core.op import Op
 from graphgear.core.types import Array, Dim, TensorType, Type, show_dims
 from graphgear.operators.call import Clash, OpCall, axis_in
-from graphgear.operators.families.regrouping import mask_reshape, renumbered
+from graphgear.operators.families.padded_reshape import mask_reshape, renumbered
 from graphgear.operators.masks.buffers import Buffer
 from graphgear.operators.masks.call import MaskCall, Masked
 from graphgear.operators.masks.toolkit import Masks

@@ -11,8 +11,8 @@ from graphgear.core.graph import Value
 from graphgear.core.types import UNKNOWN, TensorType, loosen
 from graphgear.errors import ShapeError
 from graphgear.ir.edits import Edit
-from graphgear.passes.specialiser.crossing import Crossing
-from graphgear.passes.specialiser.rolling import add_carried
+from graphgear.passes.specialiser.crossings import Crossing
+from graphgear.passes.specialiser.loop_bodies import add_carried
 from graphgear.passes.specialiser.virtual import Closure, known_integer, only_element
 from graphgear.passes.specialiser.walk import Walk
 from graphgear.sizes.arithmetic import ceil_div, maximum, minimum

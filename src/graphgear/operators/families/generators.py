@@ -10,7 +10,7 @@ from graphgear.core.op import Op
 from graphgear.core.tensor import Tensor
 from graphgear.core.types import Array, TensorType, Type, is_tracked
 from graphgear.operators.call import OpCall, fitting, with_elements
-from graphgear.operators.families.joining import asked_sizes
+from graphgear.operators.families.concatenation import asked_sizes
 from graphgear.operators.masks.call import MaskCall, Masked, unchanged
 from graphgear.operators.masks.toolkit import Masks
 from graphgear.operators.reach import broadcasting

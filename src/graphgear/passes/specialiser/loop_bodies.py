@@ -14,7 +14,7 @@ from graphgear.errors import ModelError, ShapeError
 from graphgear.ir.edits import Edit
 from graphgear.operators.call import axis_in
 from graphgear.operators.table import has_own_stream
-from graphgear.passes.specialiser.crossing import (
+from graphgear.passes.specialiser.crossings import (
     Crossing,
     Same,
     crossing_of,
