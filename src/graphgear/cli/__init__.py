@@ -10,12 +10,15 @@ import warnings
 import click
 
 from graphgear import __version__
-from graphgear.cli.building import build_command, export_command
-from graphgear.cli.compiling import compile_command
-from graphgear.cli.inspecting import inspect_command, report_command
-from graphgear.cli.planning import plan_command
-from graphgear.cli.running import run_command, verify_command
+from graphgear.cli.build import build_command
+from graphgear.cli.compile import compile_command
+from graphgear.cli.export import export_command
+from graphgear.cli.inspect import inspect_command
+from graphgear.cli.plan import plan_command
+from graphgear.cli.report import report_command
+from graphgear.cli.run import run_command
 from graphgear.cli.terminal import complain, warn
+from graphgear.cli.verify import verify_command
 from graphgear.errors import GraphgearError, GraphgearWarning
 
 _BAD_INPUT = 2

@@ -8,7 +8,7 @@ from typing import Any
 import graphgear
 from graphgear.cli import shape_flags
 from graphgear.cli.model_names import ModelNames
-from graphgear.cli.names import Entry, Names, bare
+from graphgear.cli.name_parser import Entry, Names, bare
 from graphgear.cli.terminal import warn
 from graphgear.cli.value_flags import assignments, parse_values
 from graphgear.compiler.frontend.gear_shapes import expand_dims, require_few_gears

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 
-from graphgear.cli.names import Names
+from graphgear.cli.name_parser import Names
 from graphgear.cli.shape_flags import Template
 from graphgear.compiler.frontend.dimensions import DimensionIndex, Place, declared_dimensions
 from graphgear.compiler.frontend.subgraph import choose_inputs

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence, Set
 
-from graphgear.cli.names import QUOTES, Names, bare, plain_punctuation
+from graphgear.cli.name_parser import QUOTES, Names, bare, plain_punctuation
 from graphgear.cli.value_flags import assignments
 from graphgear.errors import GearError
 

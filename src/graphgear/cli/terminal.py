@@ -1,33 +1,14 @@
-"""The flags that commands share, and what they print. A model's names are shown as they are, never read as markup."""
+"""What commands print. A model's names are shown as they are, never read as markup."""
 
 import json
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import click
 
 from graphgear.base.name_groups import grouped
-
-
-class _UserPath(click.Path):
-    """A shell leaves the tilde of --output=~/x alone."""
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Path:
-        return Path(value).expanduser()
-
-
-PATH = _UserPath()
-json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON value, and nothing else.")
-backend_option = click.option(
-    "--backend",
-    type=click.Choice(["onnxruntime", "openvino"], case_sensitive=False),
-    default="onnxruntime",
-    show_default=True,
-    help="The runtime that runs the gears.",
-)
 
 _PIPE_WIDTH = 10_000
 _CONTROL_CHARACTERS = {code: f"\\x{code:02x}" for code in (*range(32), *range(127, 160))}

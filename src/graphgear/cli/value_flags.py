@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from graphgear.cli.names import Entry, Names
+from graphgear.cli.name_parser import Entry, Names
 from graphgear.errors import UsageError
 
 

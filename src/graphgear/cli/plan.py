@@ -8,7 +8,8 @@ import click
 
 import graphgear
 from graphgear.base.wording import compile_command_line, counted, gear_flags, inner_gear_flags
-from graphgear.cli.terminal import PATH, json_option, print_json, print_table, say
+from graphgear.cli.common_flags import PATH, json_option
+from graphgear.cli.terminal import print_json, print_table, say
 
 if TYPE_CHECKING:
     from graphgear.core.graph import Graph

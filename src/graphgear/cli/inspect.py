@@ -1,4 +1,4 @@
-"""`graphgear inspect` and `graphgear report`."""
+"""`graphgear inspect`."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -8,7 +8,8 @@ import click
 
 from graphgear.base.name_groups import grouped, list_names, show_places
 from graphgear.base.wording import counted, show_bytes
-from graphgear.cli.terminal import PATH, json_option, print_json, print_named_rows, print_table, progress_bar, say
+from graphgear.cli.common_flags import PATH, json_option
+from graphgear.cli.terminal import print_json, print_named_rows, print_table, progress_bar, say
 from graphgear.errors import UsageError
 
 if TYPE_CHECKING:
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from graphgear.inspection.inner_sizes import InnerSizeFacts
     from graphgear.inspection.masks import MaskFacts
     from graphgear.plan.schema import Buffer
+
 
 _MAX_ROWS = 40
 _MAX_NODES_NAMED = 3
@@ -49,27 +51,6 @@ def inspect_command(path: Path, sample: Path | None, as_json: bool) -> None:
         _print_model(path, facts)
     else:
         _print_compiled(path, facts)
-
-
-@click.command("report")
-@click.argument("compiled", type=PATH)
-@click.option("-o", "--output", type=PATH, default="report.html", show_default=True, help="The page to write.")
-@click.option("--traffic", type=PATH, help="Draw the gears on the histogram of this traffic file.")
-@json_option
-def report_command(compiled: Path, output: Path, traffic: Path | None, as_json: bool) -> None:
-    """Write one offline HTML page about a bundle or a compiled file.
-
-    \b
-    Example:
-      graphgear report model.gears -o report.html --traffic traffic.csv
-    """
-    from graphgear.report.page import write_report
-
-    write_report(compiled, output, traffic)
-    if as_json:
-        print_json({"output": str(output)})
-    else:
-        say(f"Wrote {output}")
 
 
 def _print_model(path: Path, facts: "ModelFacts") -> None:

@@ -12,9 +12,10 @@ import click
 
 import graphgear
 from graphgear.base.limits import DEFAULT_FOLD_LIMIT, DEFAULT_UNROLL_LIMIT
-from graphgear.cli.running import DIFFERENT, print_verification
+from graphgear.cli.common_flags import PATH, json_option
 from graphgear.cli.shape_flags import INPUT_FORMATS
-from graphgear.cli.terminal import PATH, json_option, print_json, progress_bar, say, warn
+from graphgear.cli.terminal import print_json, progress_bar, say, warn
+from graphgear.cli.verify import DIFFERENT, print_verification
 from graphgear.errors import UsageError
 
 _NEW_OBJECTS_BETWEEN_COLLECTIONS = 100_000

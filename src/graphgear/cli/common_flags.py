@@ -1,0 +1,24 @@
+"""The flags that several commands share."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+
+class _UserPath(click.Path):
+    """A shell leaves the tilde of --output=~/x alone."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Path:
+        return Path(value).expanduser()
+
+
+PATH = _UserPath()
+json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON value, and nothing else.")
+backend_option = click.option(
+    "--backend",
+    type=click.Choice(["onnxruntime", "openvino"], case_sensitive=False),
+    default="onnxruntime",
+    show_default=True,
+    help="The runtime that runs the gears.",
+)
