@@ -38,8 +38,8 @@ from graphgear.passes.masking.primitives import lower_primitives
 from graphgear.passes.opsets import convert_opset
 from graphgear.passes.specialiser import Specialiser
 from graphgear.plan.schema import OnMiss
+from graphgear.targets.built_in import find_target
 from graphgear.targets.fit import fit_programs
-from graphgear.targets.known import find_target
 from graphgear.targets.target import Target
 
 

@@ -2,7 +2,7 @@
 
 from graphgear.passes.node_rewrites import Rewrite
 from graphgear.targets import limits, rewrites
-from graphgear.targets.known import TARGETS
+from graphgear.targets.built_in import TARGETS
 from graphgear.targets.target import Limit, Rewriter, Target
 
 __all__ = ["TARGETS", "Limit", "Rewrite", "Rewriter", "Target", "limits", "rewrites"]

@@ -1,6 +1,5 @@
 """The rewrites that targets share. Each keeps the values, and is a function for `Target.rewrites`."""
 
-from graphgear.targets.rewrites.arithmetic import reciprocal_as_division
 from graphgear.targets.rewrites.contributed import (
     CONTRIBUTED_SPELLED_OUT,
     gelu_spelled_out,
@@ -9,19 +8,23 @@ from graphgear.targets.rewrites.contributed import (
     packed_weights_as_floats,
     rotary_embedding_spelled_out,
 )
-from graphgear.targets.rewrites.defaults import nan_test_as_comparison, reshape_with_plain_sizes
-from graphgear.targets.rewrites.drawing import noise_without_an_operand
-from graphgear.targets.rewrites.gathering import (
+from graphgear.targets.rewrites.gathers import (
     gather_in_order_as_reshape,
     gather_of_the_only_item_as_reshape,
     head_swap_as_gather,
     indices_within_bounds,
 )
-from graphgear.targets.rewrites.matching import replacing
+from graphgear.targets.rewrites.patterns import replacing
 from graphgear.targets.rewrites.ranks import (
     column_convolution_in_one_dimension,
     scatter_by_a_list,
     vector_product_as_matrices,
+)
+from graphgear.targets.rewrites.substitutes import (
+    nan_test_as_comparison,
+    noise_without_an_operand,
+    reciprocal_as_division,
+    reshape_with_plain_sizes,
 )
 
 __all__ = [

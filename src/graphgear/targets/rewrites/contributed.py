@@ -19,7 +19,7 @@ from graphgear.operators.masks.buffers import Buffer, NoMaskRule
 from graphgear.operators.masks.call import MaskCall
 from graphgear.operators.masks.toolkit import Masks
 from graphgear.sizes.domain import Domain
-from graphgear.targets.rewrites.reading import dtype_of, has_only, shape_of
+from graphgear.targets.rewrites.queries import dtype_of, has_only, shape_of
 from graphgear.targets.target import Rewriter
 
 _SKIPPING = ("com.microsoft.SkipLayerNormalization", "com.microsoft.SkipSimplifiedLayerNormalization")

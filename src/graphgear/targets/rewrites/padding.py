@@ -10,7 +10,7 @@ from graphgear.core.op import FILL, REAL_MEAN
 from graphgear.operators.call import replaced
 from graphgear.operators.masks.toolkit import reduced
 from graphgear.passes.masking.primitives import selection, sum_over_count
-from graphgear.targets.rewrites.reading import dtype_of, shape_of
+from graphgear.targets.rewrites.queries import dtype_of, shape_of
 from graphgear.targets.target import Rewriter
 
 _LONGEST_RUN = 256

@@ -2,7 +2,7 @@
 
 from graphgear.core.graph import Constant, Node, Value
 from graphgear.core.tensor import Tensor
-from graphgear.targets.rewrites.reading import shape_of
+from graphgear.targets.rewrites.queries import shape_of
 from graphgear.targets.target import Rewriter
 
 

@@ -7,8 +7,8 @@ import numpy as np
 from graphgear.core.graph import Constant, Node, Value
 from graphgear.core.op import Op
 from graphgear.operators.signatures import Signatures
-from graphgear.targets.rewrites.matching import replacing
-from graphgear.targets.rewrites.reading import shape_of
+from graphgear.targets.rewrites.patterns import replacing
+from graphgear.targets.rewrites.queries import shape_of
 from graphgear.targets.target import Rewriter
 
 _FIRST_OPSET_WITH_INTEGER_EXTREMES = 12
