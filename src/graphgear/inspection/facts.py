@@ -10,9 +10,7 @@ from msgspec.structs import replace
 
 from graphgear.compiler.analysis.branch_conditions import Decided, Deciders
 from graphgear.compiler.analysis.dynamic_sizes import count_operators, weight_bytes
-from graphgear.compiler.frontend.dimensions import free_dimensions, symbolic_shapes
-from graphgear.compiler.frontend.loose_sums import required_dimensions
-from graphgear.compiler.frontend.shared_program import input_types
+from graphgear.compiler.frontend.dimensions import free_dimensions, input_types, required_dimensions, symbolic_shapes
 from graphgear.core.analyses import all_nodes
 from graphgear.core.program import Program
 from graphgear.core.types import TensorType, Type, spelled_out

@@ -11,7 +11,7 @@ from typing import Any, Literal
 import onnx
 
 from graphgear.compiler.frontend.gear_shapes import resolve_gears
-from graphgear.compiler.frontend.override_proof import Serving
+from graphgear.compiler.frontend.options import Options
 from graphgear.compiler.frontend.pins import pin_inputs
 from graphgear.compiler.frontend.shape_override import follow_sizes, free_fixed_axes
 from graphgear.compiler.frontend.subgraph import choose_inputs
@@ -22,7 +22,6 @@ from graphgear.ir.clones import clone
 from graphgear.onnx_io.files import is_text, read_model
 from graphgear.onnx_io.loading import load
 from graphgear.passes.extraction import choose_outputs
-from graphgear.passes.specialiser import FoldOptions, Specialiser
 from graphgear.plan.data import to_array
 from graphgear.plan.reader import changed_files, read_plan
 from graphgear.plan.schema import Plan, gear_shapes, show_shapes
@@ -154,7 +153,7 @@ def _with_overridden_sizes(program: Program, plan: Plan) -> Run:
     pin_inputs(changed, {name: to_array(data) for name, data in plan.pins.items()}, [])
     fixed = free_fixed_axes(changed.main, gears, [])
     gears = resolve_gears(changed.main, gears, [{}])
-    run = run_program(follow_sizes(changed, fixed, gears, Specialiser(changed.opsets, FoldOptions()), Serving()))
+    run = run_program(follow_sizes(changed, fixed, gears, Options()))
     return lambda feeds: run({name: value for name, value in feeds.items() if name not in plan.pins})
 
 

@@ -1,6 +1,6 @@
 """The part of the plan that describes the interface and the gears, which both outputs share."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from graphgear.compiler.analysis.dynamic_sizes import Findings, count_operators
 from graphgear.compiler.emit.mask_plan import (
@@ -12,10 +12,10 @@ from graphgear.compiler.emit.mask_plan import (
 )
 from graphgear.compiler.frontend.carry import describe_carry
 from graphgear.compiler.frontend.dimensions import confirmed_dimensions
-from graphgear.compiler.frontend.gear_list import GearList
-from graphgear.compiler.gears.policies import MadeGears
+from graphgear.compiler.frontend.options import Options
+from graphgear.compiler.frontend.source import Source
+from graphgear.compiler.gears.policies import GearPrograms
 from graphgear.core.graph import Graph
-from graphgear.core.program import Program
 from graphgear.core.types import OptionalType, SequenceType, TensorType, Type, dtype_name, numpy_dtype
 from graphgear.plan.data import written_out
 from graphgear.plan.routes import Place, sizes_by_place
@@ -27,18 +27,20 @@ from graphgear.plan.schema import (
     Gear,
     Padding,
     Plan,
-    Report,
     gear_shapes,
 )
 from graphgear.sizes.dimension_names import is_placeholder
 
 
-def describe_plan(source: Program, listed: GearList, made: MadeGears, carry: Mapping[str, str], report: Report) -> Plan:
+def describe_plan(source: Source, made: GearPrograms, options: Options) -> Plan:
+    main, listed, carry, report = source.program.main, source.gears, source.carry, source.report
+    report.why_masked = made.why_masked
+    report.warnings += made.warnings
     gears, programs, padding, masks = listed.shapes, made.programs, made.padding, made.masks
     findings, described = Findings(), []
     for index, program in enumerate(programs):
         graphs = program.graphs
-        described.append(_gear(source.main, program.main, sum(graph.node_count for graph in graphs)))
+        described.append(_gear(main, program.main, sum(graph.node_count for graph in graphs)))
         if index < len(gears):
             findings.add_gear(index, graphs)
         if index == 0:
@@ -51,14 +53,14 @@ def describe_plan(source: Program, listed: GearList, made: MadeGears, carry: Map
         report.warnings += [f"{entry.node} is not static: {entry.cause}" for entry in report.dynamic]
         for entry, shapes, analysed in zip(described, gears, masks.gears):
             entry.masks = describe_gear_masks(masks.bounds, shapes, analysed)
-    inputs, outputs = _ports(source.main, [program.main for program in programs], *_moving(padding, described))
+    inputs, outputs = _ports(main, [program.main for program in programs], *_moving(padding, described))
     for entry, setting in zip(described, listed.settings):
         entry.switches = setting
     plan = Plan(
         FORMAT if masks or carry or listed.has_switches else FIRST_FORMAT,
         inputs,
         outputs,
-        confirmed_dimensions(source.main, gears).independent,
+        confirmed_dimensions(main, gears).independent,
         described[: len(gears)],
         made.on_miss,
         {name: written_out(array) for name, array in listed.pins.items()},
@@ -67,7 +69,8 @@ def describe_plan(source: Program, listed: GearList, made: MadeGears, carry: Map
         described[-1] if made.on_miss == "dynamic" else None,
         masking=describe_masking(masks.bounds, masks.gears) if masks else None,
     )
-    describe_carry(plan, source.main, carry)
+    plan.target = options.target.name if options.target else None
+    describe_carry(plan, main, carry)
     return plan
 
 

@@ -1,16 +1,23 @@
 """The sizes that a model's inputs leave open: which axes share each, and which follow from others."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
 from graphgear.base.name_groups import list_names
 from graphgear.core.graph import Graph
+from graphgear.core.op import FAIL
+from graphgear.core.program import Program
 from graphgear.core.types import Dim, TensorType
-from graphgear.errors import GearError
+from graphgear.errors import GearError, GraphgearError
+from graphgear.passes.specialiser import FoldOptions, Specialiser
+from graphgear.passes.specialiser.symbols import Symbols
 from graphgear.plan.schema import Dimension
 from graphgear.sizes.dimension_names import Formula, find_formulas, is_placeholder
-from graphgear.sizes.expressions import Size
+from graphgear.sizes.expressions import Size, symbol
 from graphgear.sizes.formulas import evaluate_formula
+
+_LARGEST_SIZE = 1 << 20
 
 Place: TypeAlias = tuple[str, int]
 """An input's name and one of its axes."""
@@ -51,6 +58,41 @@ def declared_dimensions(graph: Graph) -> InputDimensions:
         [dimension for dimension in dimensions if dimension.name not in formulas],
         [DerivedDimension(each.name, each.places, formulas[each.name]) for each in dimensions if each.name in formulas],
     )
+
+
+def required_dimensions(program: Program) -> InputDimensions:
+    """What the names in the model say, read literally where its nodes cannot run on the loose reading.
+
+    Read loosely, a name such as "past_length + 1" stands for "past_length + length".
+    """
+    loose = declared_dimensions(program.main)
+    if all(each.formula.literal is None for each in loose.derived):
+        return loose
+    derived = [each._replace(formula=each.formula.literal or each.formula) for each in loose.derived]
+    literal = InputDimensions(loose.independent, derived)
+    # The two readings agree where one token is new, so only longer requests tell them apart.
+    new = {
+        name
+        for one, other in zip(loose.derived, derived)
+        for name in one.formula.operands
+        if name not in other.formula.operands
+    }
+    failures = _failures(program, loose, new)
+    return literal if failures and _failures(program, literal, new) < failures else loose
+
+
+def _failures(program: Program, dimensions: InputDimensions, above_one: set[str]) -> float:
+    """How many bodies can run at no size. It is infinite if the model itself cannot."""
+    names = [each.name for each in dimensions.independent]
+    sizes = {name: symbol(name, 2 if name in above_one else 1, _LARGEST_SIZE) for name in names}
+    inputs = input_types(program, symbolic_shapes(program.main, dimensions, sizes))
+    try:
+        walked = Specialiser(program.opsets, FoldOptions(), may_assume=True).run_symbolically(
+            program, inputs, Symbols()
+        )
+    except GraphgearError:
+        return math.inf
+    return sum(len(graph.find(FAIL)) for graph in walked.graphs)
 
 
 def confirmed_dimensions(graph: Graph, gears: Sequence[Mapping[str, Sequence[int]]]) -> InputDimensions:
@@ -128,3 +170,8 @@ def symbolic_shapes(graph: Graph, dimensions: InputDimensions, sizes: Mapping[st
         for parameter in graph.parameters
         if isinstance(parameter.type, TensorType) and parameter.type.dims is not None
     }
+
+
+def input_types(program: Program, shapes: Mapping[str, Sequence[Dim]]) -> dict[str, TensorType]:
+    tensors = {p.name: p.type for p in program.main.parameters if isinstance(p.type, TensorType)}
+    return {name: TensorType(type_.dtype, tuple(shapes[name])) for name, type_ in tensors.items() if name in shapes}

@@ -76,18 +76,6 @@ def resolve_gears(
     return gears
 
 
-def inner_gears(given: Sequence[int] | Mapping[str | None, Sequence[int]] | None) -> dict[str | None, list[int]]:
-    """By name. A plain list goes under None."""
-    gears = {}
-    for name, sizes in (given if isinstance(given, Mapping) else {} if given is None else {None: given}).items():
-        owner = name or "an inner size"
-        gears[name] = sorted({_size(size, owner) for size in (sizes if isinstance(sizes, Iterable) else [sizes])})
-        if not gears[name] or gears[name][0] == 0:
-            raise GearError(f"the gears of {owner} must be sizes above 0", fix="Give some, such as 64,256.")
-        require_few_gears(len(gears[name]))
-    return gears
-
-
 def require_few_gears(count: int) -> None:
     if count > MAX_GEARS:
         raise LimitError(
@@ -105,7 +93,7 @@ def _named_sizes(row: Mapping[str, int], index: DimensionIndex) -> _NamedSizes:
     named = _NamedSizes({}, set())
     for typed, size in row.items():
         name = index.spelling(typed)
-        named.by_place.update(dict.fromkeys(index.places[name], _size(size, typed)))
+        named.by_place.update(dict.fromkeys(index.places[name], checked_size(size, typed)))
         named.singled_out.update(place for place in index.places[name] if place_name(place) == name)
     return named
 
@@ -216,7 +204,7 @@ def _partial_shape(
         given = [None] * len(declared)
     if not isinstance(given, Iterable) or isinstance(given, str):
         raise GearError(f'the shape of "{name}" cannot be {given!r}', fix="Give a list of sizes.")
-    shape = [None if size is None or size == -1 else _size(size, name) for size in given]
+    shape = [None if size is None or size == -1 else checked_size(size, name) for size in given]
     if declared is not None and len(shape) != len(declared):
         raise GearError(
             f'the input "{name}" has rank {len(declared)}, {show_dims(declared)}, but was given rank {len(shape)}',
@@ -239,7 +227,7 @@ def _partial_shape(
     return shape
 
 
-def _size(size: object, owner: str) -> int:
+def checked_size(size: object, owner: str) -> int:
     try:
         number = operator.index(size)  # type: ignore[arg-type]
     except TypeError:

@@ -1,56 +1,70 @@
 """The arguments of `compile`, checked against each other and brought into one form."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, get_args
 
 import onnx
 
-from graphgear.compiler.frontend.gear_shapes import GivenShapes
+from graphgear.compiler.frontend.gear_shapes import GivenShapes, checked_size, expand_dims, require_few_gears
+from graphgear.core.program import Program
 from graphgear.errors import GearError, UsageError
 from graphgear.passes.masking.decompositions import ElementwiseAxes
 from graphgear.passes.masking.inner_sizes import InnerGears
 from graphgear.passes.specialiser import FoldOptions
 from graphgear.plan.schema import OnMiss
+from graphgear.targets.target import Target
+
+Pass = Callable[[Program], object]
+OnProgress = Callable[[str, int, int], None]
 
 
-@dataclass(frozen=True)
-class GearOptions:
-    """What the user said about the inputs."""
-
-    shapes: list[GivenShapes]
-    rows: Sequence[Mapping[str, int]]
-    """Sizes by dimension. Each row goes with each of `shapes`."""
-    pin: Mapping[str, Any]
-    freeze_defaults: bool
-    override_shape: bool
-    exact: list[str]
+def no_progress(what: str, done: int, total: int) -> None:
+    """Stands in where the caller does not ask for progress."""
 
 
-@dataclass(frozen=True)
-class MissOptions:
-    """How a request between the gears is served."""
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """What a compile is asked for. docs/python.md explains each, under the name that `compile` gives it."""
 
-    policy: OnMiss
-    pad_values: Mapping[str, int | float | str]
-    pad_anyway: bool
-    inner_gears: InnerGears
-    on_host: list[str]
-    elementwise: ElementwiseAxes
+    gears: Sequence[GivenShapes] = ({},)
+    dims: Sequence[Mapping[str, int]] = ({},)
+    """Rows of sizes by dimension. Each row goes with each of `gears`."""
+    override_shape: bool = False
+    pin: Mapping[str, Any] = field(default_factory=dict)
+    freeze_defaults: bool = False
+    inputs: Sequence[str] = ()
+    outputs: Sequence[str] | None = None
+    carry: Mapping[str, str] = field(default_factory=dict)
 
+    opset: int | None = None
+    folding: FoldOptions = field(default_factory=FoldOptions)
+    passes: Sequence[Pass] = ()
 
-def check_policy(miss: MissOptions, gears: GearOptions, *, require_static: bool) -> None:
-    """Refuse options that the policy would silently ignore."""
-    if miss.policy not in get_args(OnMiss):
-        raise UsageError(f'on_miss cannot be "{miss.policy}"', fix=f"Choose from: {', '.join(get_args(OnMiss))}.")
-    if miss.policy != "pad" and (miss.pad_values or miss.pad_anyway):
-        raise UsageError("pad values and --pad-anyway have no effect without padding", fix="Add --on-miss pad.")
-    if miss.policy != "mask" and (gears.exact or miss.on_host or miss.inner_gears):
-        raise UsageError(
-            "--inner-dim, --on-host and exact dimensions have no effect without masks", fix="Add --on-miss mask."
-        )
-    if miss.policy == "dynamic" and require_static:
-        raise UsageError("--require-static rules out the fallback of --on-miss dynamic", fix="Use --on-miss mask.")
+    on_miss: OnMiss = "error"
+    pad_values: Mapping[str, int | float | str] = field(default_factory=dict)
+    pad_anyway: bool = False
+    inner_dims: InnerGears = field(default_factory=dict)
+    exact: Sequence[str] = ()
+    on_host: Sequence[str] = ()
+    elementwise: ElementwiseAxes = field(default_factory=dict)
+
+    target: Target | None = None
+    require_static: bool = False
+    progress: OnProgress = no_progress
+
+    def __post_init__(self) -> None:
+        """Refuse options that `on_miss` would silently ignore."""
+        if self.on_miss not in get_args(OnMiss):
+            raise UsageError(f'on_miss cannot be "{self.on_miss}"', fix=f"Choose from: {', '.join(get_args(OnMiss))}.")
+        if self.on_miss != "pad" and (self.pad_values or self.pad_anyway):
+            raise UsageError("pad values and --pad-anyway have no effect without padding", fix="Add --on-miss pad.")
+        if self.on_miss != "mask" and (self.exact or self.on_host or self.inner_dims):
+            raise UsageError(
+                "--inner-dim, --on-host and exact dimensions have no effect without masks", fix="Add --on-miss mask."
+            )
+        if self.on_miss == "dynamic" and self.require_static:
+            raise UsageError("--require-static rules out the fallback of --on-miss dynamic", fix="Use --on-miss mask.")
 
 
 def given_shapes(gears: Sequence[GivenShapes] | None) -> list[GivenShapes]:
@@ -58,6 +72,28 @@ def given_shapes(gears: Sequence[GivenShapes] | None) -> list[GivenShapes]:
     if isinstance(gears, Mapping) or not all(isinstance(gear, Mapping) for gear in given):
         raise GearError("gears must be a list of mappings", fix='Give one such as [{"x": [1, 16]}].')
     return given
+
+
+def dimension_rows(
+    dims: Mapping[str, int | Sequence[int]] | Sequence[Mapping[str, int]] | None,
+) -> Sequence[Mapping[str, int]]:
+    if dims is None:
+        return [{}]
+    return expand_dims(dims) if isinstance(dims, Mapping) else dims
+
+
+def inner_gears(given: Sequence[int] | Mapping[str | None, Sequence[int]] | None) -> dict[str | None, list[int]]:
+    """By name. A plain list goes under None."""
+    gears = {}
+    for name, sizes in (given if isinstance(given, Mapping) else {} if given is None else {None: given}).items():
+        owner = name or "an inner size"
+        gears[name] = sorted(
+            {checked_size(size, owner) for size in (sizes if isinstance(sizes, Iterable) else [sizes])}
+        )
+        if not gears[name] or gears[name][0] == 0:
+            raise GearError(f"the gears of {owner} must be sizes above 0", fix="Give some, such as 64,256.")
+        require_few_gears(len(gears[name]))
+    return gears
 
 
 def fold_options(fold_limit: int, no_fold: Iterable[str], unroll_limit: int) -> FoldOptions:

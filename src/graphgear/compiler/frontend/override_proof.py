@@ -1,27 +1,24 @@
 """What analysis must show of a size that --override-shape changes: independent rows, or that all of it is read."""
 
 from collections.abc import Collection, Mapping, Sequence
-from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from graphgear.base.limits import LARGEST_SPLIT
 from graphgear.compiler.frontend.bounds import Bounds
-from graphgear.compiler.frontend.dimensions import Place, place_name
+from graphgear.compiler.frontend.dimensions import Place, input_types, place_name
 from graphgear.compiler.frontend.gear_shapes import GearShapes
-from graphgear.compiler.frontend.shared_program import input_types
+from graphgear.compiler.frontend.options import Options
 from graphgear.core.graph import Graph, Node
 from graphgear.core.program import Program
 from graphgear.errors import ShapeError
 from graphgear.passes.masking.analysis import size_handlers
-from graphgear.passes.masking.decompositions import ElementwiseAxes
 from graphgear.passes.reach.analysis import row_axis, trace_dimension
 from graphgear.passes.reach.coverage import find_unread
 from graphgear.passes.reach.tracks import Everything
-from graphgear.passes.specialiser import FoldOptions, Specialiser
+from graphgear.passes.specialiser import Specialiser
 from graphgear.passes.specialiser.symbols import Symbols
-from graphgear.plan.schema import OnMiss
 from graphgear.sizes.conditions import Requirement
 from graphgear.sizes.domain import meets
 from graphgear.sizes.expressions import Atom, polynomial, symbol, symbols_in
@@ -41,19 +38,9 @@ class FreedSize(NamedTuple):
     """Whether it is one on the face of it."""
 
 
-class Serving(NamedTuple):
-    """The options that bear on the proof."""
-
-    on_miss: OnMiss = "error"
-    exact: Collection[str] = ()
-    elementwise: ElementwiseAxes = MappingProxyType({})
-
-
 class OverrideProof:
-    def __init__(
-        self, main: Graph, freed: Sequence[FreedSize], gears: list[GearShapes], options: FoldOptions, serving: Serving
-    ) -> None:
-        self._freed, self._options, self._serving = freed, options, serving
+    def __init__(self, main: Graph, freed: Sequence[FreedSize], gears: list[GearShapes], options: Options) -> None:
+        self._freed, self._options = freed, options
         self._bounds = Bounds(main, gears)
         self._atoms: dict[Place, Atom] = {}
         """The symbol of each open axis. Its bound is low enough for sizes that are worked out in floats."""
@@ -69,8 +56,8 @@ class OverrideProof:
             input_types(changed, self._bounds.shapes(self._bounds.gears[0], sizes)),
             Symbols(_MAX_FORMULA_LENGTH),
         )
-        specialiser = Specialiser(changed.opsets, self._options, may_assume=True)
-        handlers = size_handlers(changed, self._serving.elementwise)
+        specialiser = Specialiser(changed.opsets, self._options.folding, may_assume=True)
+        handlers = size_handlers(changed, self._options.elementwise)
         program = specialiser.run_symbolically(changed, inputs, symbols, handlers)
         for size in self._freed:
             for atom in dict.fromkeys(self._atoms[place] for place in size.places):
@@ -82,7 +69,7 @@ class OverrideProof:
     def _require_independent_rows(self, program: Program, atom: Atom) -> None:
         """At the file's size the changed program is the original. So each row then gets what the original gives it."""
         main = program.main
-        found = trace_dimension(program, self._serving.elementwise, atom)
+        found = trace_dimension(program, self._options.elementwise, atom)
         for port, output, dependence in zip(main.ports, main.outputs, found):
             if dependence is not None and row_axis(output, dependence, atom) is None:
                 raise ShapeError(
@@ -101,7 +88,7 @@ class OverrideProof:
                 new = {each: values[runs] for each, values in new.items()}
         originals = {self._atoms[place]: each.original for each in self._freed for place in each.places}
         old = new | {each: np.full_like(new[each], original) for each, original in originals.items()}
-        if unread := find_unread(program, self._serving.elementwise, atom, old, new):
+        if unread := find_unread(program, self._options.elementwise, atom, old, new):
             raise ShapeError(
                 f"the model is not shown to read all of {place_name(size.places[0])} at the size {unread.size}, "
                 f"as it was made for {size.original}",
@@ -110,7 +97,7 @@ class OverrideProof:
 
     def _served(self, size: FreedSize, atom: Atom) -> dict[Atom, Any]:
         """For each symbol, its value in each request to consider: the gears, and the other sizes that they serve."""
-        on_miss, exact, _ = self._serving
+        on_miss, exact = self._options.on_miss, self._options.exact
         is_exact = on_miss == "error" or any(place_name(place) in exact for place in size.places)
         cases: list[Mapping[Atom, Any]] = []
         for gear in self._bounds.gears:

@@ -6,7 +6,8 @@ from typing import Any
 
 from graphgear.compiler.frontend.dimensions import Place, free_dimensions, place_name
 from graphgear.compiler.frontend.gear_shapes import GearShapes, GivenShapes
-from graphgear.compiler.frontend.override_proof import FreedSize, OverrideProof, Serving
+from graphgear.compiler.frontend.options import Options
+from graphgear.compiler.frontend.override_proof import FreedSize, OverrideProof
 from graphgear.compiler.frontend.reshape_targets import EXPORT_AGAIN, TargetFollower
 from graphgear.core.graph import Graph
 from graphgear.core.program import Program
@@ -35,13 +36,12 @@ def free_fixed_axes(main: Graph, gears: Sequence[GivenShapes], named: Sequence[M
     return fixed
 
 
-def follow_sizes(
-    source: Program, fixed: Mapping[Place, int], gears: list[GearShapes], specialiser: Specialiser, serving: Serving
-) -> Program:
+def follow_sizes(source: Program, fixed: Mapping[Place, int], gears: list[GearShapes], options: Options) -> Program:
     """A program that takes other sizes on the freed axes. Raise `ShapeError` if that cannot be shown right."""
     freed = _freed_sizes(source.main, fixed, gears)
     inputs, originals = _name_freed_axes(source.main, freed), {each.atom: each.original for each in freed}
-    proof = OverrideProof(source.main, freed, gears, specialiser.knowledge.options, serving)
+    proof = OverrideProof(source.main, freed, gears, options)
+    specialiser = Specialiser(source.opsets, options.folding)
     evident = [each for each in freed if each.is_batch]
     refusals: list[ShapeError] = []
     # A size that does not look like a batch may still be one.

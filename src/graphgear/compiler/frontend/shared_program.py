@@ -1,46 +1,74 @@
-"""The walk that serves all gears, with symbols for the sizes that differ, and the passes that follow it."""
+"""The second stage: all that is done once for all gears, with symbols for the sizes that differ."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
 
-from graphgear.compiler.frontend.dimensions import free_dimensions, place_name
+from graphgear.compiler.frontend.dimensions import free_dimensions, input_types, place_name
 from graphgear.compiler.frontend.gear_shapes import GearShapes, name_gear
+from graphgear.compiler.frontend.options import Options, Pass
+from graphgear.compiler.frontend.source import Source
 from graphgear.compiler.frontend.stage_dumps import StageDumper
 from graphgear.core.analyses import is_recursive
-from graphgear.core.program import Program
-from graphgear.core.types import Dim, TensorType
+from graphgear.core.program import DEFAULT_OPSET, Program
 from graphgear.errors import InvariantError, ShapeError
 from graphgear.ir.verifier import verify
 from graphgear.passes.conv_fusion import fuse_into_conv
+from graphgear.passes.opsets import convert_opset
 from graphgear.passes.specialiser import Specialiser
 from graphgear.passes.specialiser.binding import Settled
 from graphgear.passes.weight_folding import fold_weights
 from graphgear.sizes.expressions import Size, symbol
 
-Pass = Callable[[Program], object]
-OnProgress = Callable[[str, int, int], None]
+
+@dataclass(frozen=True)
+class SharedProgram:
+    program: Program
+    specialiser: Specialiser
+    """For the program's opsets. It remembers what it has inferred and folded, which spares each gear that work."""
+    settled: Settled | None
+    """The types that the shared walk found, if they still hold."""
+    keeps_opset: bool
+    """Whether the user or a target chose the opset, so that masks may not raise it."""
 
 
-def share(
-    source: Program, gears: list[GearShapes], specialiser: Specialiser, stage: StageDumper, *, only_the_gears: bool
+def share(source: Source, options: Options, dump: StageDumper) -> SharedProgram:
+    """Do all that needs no gear's shapes. Weights that are made here are made once."""
+    specialiser = Specialiser(source.program.opsets, options.folding)
+    program, settled = _simplified(source.program, source.gears.shapes, specialiser, options, dump)
+
+    written_for, opset = dict(program.opsets), options.opset
+    if opset is None and options.target is not None:
+        opset = options.target.opset_for(written_for.get("", DEFAULT_OPSET))
+    if opset is not None:
+        convert_opset(program, opset)
+    _run_passes(program, options.passes)
+    dump("shared", program)
+
+    if program.opsets != written_for:
+        specialiser = Specialiser(program.opsets, options.folding)
+    if options.passes or opset is not None:
+        settled = None
+    return SharedProgram(program, specialiser, settled, keeps_opset=opset is not None)
+
+
+def _simplified(
+    source: Program, gears: list[GearShapes], specialiser: Specialiser, options: Options, dump: StageDumper
 ) -> tuple[Program, Settled | None]:
-    """Do all that needs no gear's shapes. Weights that are made here are made once.
-
-    With `only_the_gears`, the result need not be right at any other shapes.
-    """
+    """If only the gears' own shapes are served, the result need not be right at any other."""
     if any(graph.is_used and is_recursive(graph) for graph in source.graphs if graph.parent is None):
         return source, None  # Only a gear's shapes may end the recursion.
     try:
-        inputs = input_types(source, _over_all(source, gears)) if only_the_gears else {}
+        inputs = input_types(source, _over_all(source, gears)) if options.on_miss == "error" else {}
         shared, settled = specialiser.run_for_gears(source, inputs)
     except ShapeError as error:
         raise _at_first_gear(error, source, gears, specialiser) from None
-    stage("simplified", shared)
-    fold_weights(shared, specialiser.knowledge.options, specialiser.knowledge.kernels)
+    dump("simplified", shared)
+    fold_weights(shared, options.folding, specialiser.knowledge.kernels)
     fuse_into_conv(shared)
     return shared, settled
 
 
-def run_passes(program: Program, passes: Sequence[Pass]) -> None:
+def _run_passes(program: Program, passes: Sequence[Pass]) -> None:
     for run in passes:
         run(program)
         try:
@@ -48,11 +76,6 @@ def run_passes(program: Program, passes: Sequence[Pass]) -> None:
         except InvariantError as error:
             error.where["pass"] = getattr(run, "__name__", repr(run))
             raise
-
-
-def input_types(program: Program, shapes: Mapping[str, Sequence[Dim]]) -> dict[str, TensorType]:
-    tensors = {p.name: p.type for p in program.main.parameters if isinstance(p.type, TensorType)}
-    return {name: TensorType(type_.dtype, tuple(shapes[name])) for name, type_ in tensors.items() if name in shapes}
 
 
 def _over_all(source: Program, gears: list[GearShapes]) -> dict[str, list[Size]]:

@@ -2,9 +2,7 @@
 
 from collections.abc import Sequence
 
-from graphgear.compiler.frontend.dimensions import place_name, symbolic_shapes
-from graphgear.compiler.frontend.loose_sums import required_dimensions
-from graphgear.compiler.frontend.shared_program import input_types
+from graphgear.compiler.frontend.dimensions import input_types, place_name, required_dimensions, symbolic_shapes
 from graphgear.core.graph import Parameter
 from graphgear.core.program import Program
 from graphgear.core.types import Dim, TensorType, Type

@@ -8,8 +8,8 @@ from fractions import Fraction
 
 import numpy as np
 
-from graphgear.compiler.gears.padded_axes import Axes
-from graphgear.compiler.gears.padding_analysis import Analysis
+from graphgear.compiler.gears.padded_axes import PaddedAxes
+from graphgear.compiler.gears.padding_analysis import PaddingAnalysis
 from graphgear.core.graph import Graph
 from graphgear.core.types import Array, TensorType
 from graphgear.errors import PaddingError
@@ -28,7 +28,7 @@ class Crops:
     """One for each size of an output that no rule gives for every request."""
 
 
-def find_crops(axes: Axes, analysis: Analysis | None) -> dict[str, Crops]:
+def find_crops(axes: PaddedAxes, analysis: PaddingAnalysis | None) -> dict[str, Crops]:
     crops = {axis.name: Crops() for axis in axes.all}
     if analysis is None:
         return crops
@@ -56,7 +56,7 @@ def find_crops(axes: Axes, analysis: Analysis | None) -> dict[str, Crops]:
     return crops
 
 
-def require_formulas(analysis: Analysis | None, gears: Sequence[Graph]) -> None:
+def require_formulas(analysis: PaddingAnalysis | None, gears: Sequence[Graph]) -> None:
     """Refuse an output whose size the gears know, and that follows the inputs' sizes by no known formula."""
     for ports in zip(*(gear.ports for gear in gears)):
         output = ports[0].name

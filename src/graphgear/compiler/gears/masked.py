@@ -1,6 +1,7 @@
 """`--on-miss mask`: one analysis for the gears that differ only in their bounds, and a masked program for each."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -8,16 +9,21 @@ import numpy as np
 
 from graphgear.base.limits import LARGEST_SPLIT
 from graphgear.compiler.frontend.bounds import Bounds
+from graphgear.compiler.frontend.dimensions import input_types
 from graphgear.compiler.frontend.gear_shapes import GearShapes
-from graphgear.compiler.frontend.shared_program import input_types
-from graphgear.compiler.frontend.switches import Setting, with_setting
+from graphgear.compiler.frontend.options import Options
+from graphgear.compiler.frontend.shared_program import SharedProgram
+from graphgear.compiler.frontend.source import Source
+from graphgear.compiler.frontend.switches import Setting, inputs_read, with_setting
+from graphgear.compiler.gears.exact import for_each_gear
 from graphgear.core.program import Program
 from graphgear.core.types import TensorType
 from graphgear.errors import GearError, MaskError
+from graphgear.ir.clones import clone
 from graphgear.passes.masking.analysis import Symbolic, analyse
-from graphgear.passes.masking.decompositions import ElementwiseAxes
 from graphgear.passes.masking.gear import GearMasker, MaskedGear
 from graphgear.passes.masking.inner_sizes import InnerGears
+from graphgear.passes.masking.old_opsets import MASKING_OPSET, raise_opset
 from graphgear.passes.reach.analysis import row_axis
 from graphgear.passes.reach.tracks import Track
 from graphgear.passes.specialiser import Specialiser
@@ -29,24 +35,40 @@ class AnalysedGear(NamedTuple):
     masked: MaskedGear
 
 
+class MaskedGears(NamedTuple):
+    bounds: Bounds
+    gears: list[AnalysedGear]
+
+
+def masked_gears(source: Source, shared: SharedProgram, options: Options) -> MaskedGears:
+    shapes, settings = source.gears.shapes, source.gears.settings
+    read_together = inputs_read(shared.program, settings, shared.specialiser)
+    bounds = Bounds(source.program.main, shapes, source.gears.exact, read_together)
+    compiler = MaskCompiler(shared, bounds, options, source.carry)
+    for_each_gear(lambda index: compiler.make(shapes[index], setting=settings[index]), source.gears, options)
+    _require_inner_gears_used(compiler.gears, options.inner_dims)
+    return MaskedGears(bounds, compiler.gears)
+
+
+def at_masking_opset(shared: SharedProgram) -> SharedProgram:
+    """The program itself if its opset will do, or else a raised copy."""
+    if shared.program.opsets.get("", MASKING_OPSET) >= MASKING_OPSET:
+        return shared
+    raised = clone(shared.program)
+    raise_opset(raised)
+    specialiser = Specialiser(raised.opsets, shared.specialiser.knowledge.options)
+    return replace(shared, program=raised, specialiser=specialiser, settled=None)
+
+
 class MaskCompiler:
-    def __init__(
-        self,
-        shared: Program,
-        bounds: Bounds,
-        specialiser: Specialiser,
-        own: ElementwiseAxes,
-        inner_gears: InnerGears | None = None,
-        on_host: Collection[str] = (),
-        carry: Mapping[str, str] | None = None,
-    ) -> None:
-        self._shared = shared
-        self.bounds = bounds
-        self.knowledge = specialiser.knowledge
-        self._own = own
-        self._masker = GearMasker(specialiser.knowledge, own, on_host)
-        self._inner_gears = inner_gears or {}
-        self._carry = carry or {}
+    """Masks one gear after another, and keeps each analysis for the gears that follow."""
+
+    def __init__(self, shared: SharedProgram, bounds: Bounds, options: Options, carry: Mapping[str, str]) -> None:
+        self._shared = shared.program
+        self._bounds = bounds
+        self._options = options
+        self._carry = carry
+        self._masker = GearMasker(shared.specialiser.knowledge, options.elementwise, options.on_host)
         self._analyses: dict[object, Symbolic] = {}
         self.gears: list[AnalysedGear] = []
         """What is known of each gear that was made so far."""
@@ -58,25 +80,16 @@ class MaskCompiler:
         try:
             self.gears.append(self._analysed(gear, fillers, setting or {}, may_split=True))
         except MaskError:
-            if not any(dimension.name in self.bounds.batches for dimension in self.bounds.masked(gear)):
+            if not any(dimension.name in self._bounds.batches for dimension in self._bounds.masked(gear)):
                 raise
             # Arithmetic on sizes in a narrow type may be exact only for batches as small as the gears'.
             self.gears.append(self._analysed(gear, fillers, setting or {}, may_split=False))
         return self.gears[-1].masked.program
 
-    def require_inner_gears_used(self) -> None:
-        inner = {atom.text: each for gear in self.gears for atom, each in gear.symbolic.inner.items()}
-        listed = f"Its inner sizes are: {', '.join(inner)}." if inner else "It has none, so leave --inner-dim out."
-        for name, gears in self._inner_gears.items():
-            if name is None and not any(each.gears == tuple(gears) for each in inner.values()):
-                raise GearError("no inner size of the model lacks a bound, so --inner-dim needs a name", fix=listed)
-            if name is not None and not any(name in (text, text.rpartition(":")[0]) for text in inner):
-                raise GearError(f'the model has no inner size "{name}"', fix=listed)
-
     def _analysed(
         self, gear: GearShapes, fillers: Mapping[str, float] | None, setting: Setting, *, may_split: bool
     ) -> AnalysedGear:
-        bounds, family = self.bounds, self.bounds.family(gear)
+        bounds, family = self._bounds, self._bounds.family(gear)
         key = (family, may_split, *setting.values())
         if key not in self._analyses:
             rows = [bounds.sizes(other) for other in bounds.gears if bounds.family(other) == family]
@@ -92,9 +105,9 @@ class MaskCompiler:
                 with_setting(self._shared, setting),
                 inputs_for,
                 largest,
-                self.knowledge.options,
-                self._own,
-                self._inner_gears,
+                self._options.folding,
+                self._options.elementwise,
+                self._options.inner_dims,
                 self._carry,
                 bounds.never_empty,
             )
@@ -102,7 +115,7 @@ class MaskCompiler:
         return AnalysedGear(symbolic, self._masker.run(symbolic, bounds.sizes(gear), gear, fillers))
 
     def _input_types(self, gear: GearShapes, sizes: Mapping[str, Size]) -> dict[str, TensorType]:
-        return input_types(self._shared, self.bounds.shapes(gear, sizes))
+        return input_types(self._shared, self._bounds.shapes(gear, sizes))
 
 
 def independent_rows(gear: AnalysedGear, name: str) -> dict[str, int] | None:
@@ -121,3 +134,13 @@ def independent_rows(gear: AnalysedGear, name: str) -> dict[str, int] | None:
             return None
         axes[port.name] = axis
     return axes
+
+
+def _require_inner_gears_used(gears: Sequence[AnalysedGear], given: InnerGears) -> None:
+    inner = {atom.text: each for gear in gears for atom, each in gear.symbolic.inner.items()}
+    listed = f"Its inner sizes are: {', '.join(inner)}." if inner else "It has none, so leave --inner-dim out."
+    for name, sizes in given.items():
+        if name is None and not any(each.gears == tuple(sizes) for each in inner.values()):
+            raise GearError("no inner size of the model lacks a bound, so --inner-dim needs a name", fix=listed)
+        if name is not None and not any(name in (text, text.rpartition(":")[0]) for text in inner):
+            raise GearError(f'the model has no inner size "{name}"', fix=listed)

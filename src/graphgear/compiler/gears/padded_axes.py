@@ -11,7 +11,7 @@ from graphgear.plan.routes import cheapest_first
 from graphgear.plan.schema import Dimension
 
 
-class Axes:
+class PaddedAxes:
     """The padded axes. One is free, or derived from free ones as a decoder's mask is from its past and its tokens."""
 
     def __init__(self, main: Graph, gears: list[GearShapes]) -> None:

@@ -11,49 +11,47 @@ import numpy as np
 from onnx import TensorProto
 
 from graphgear.base.wording import counted
-from graphgear.compiler.gears.masked import AnalysedGear, MaskCompiler
-from graphgear.compiler.gears.padded_axes import Axes
+from graphgear.compiler.frontend.options import Options
+from graphgear.compiler.frontend.shared_program import SharedProgram
+from graphgear.compiler.gears.masked import AnalysedGear, MaskCompiler, at_masking_opset
+from graphgear.compiler.gears.padded_axes import PaddedAxes
 from graphgear.core.analyses import all_nodes
 from graphgear.core.graph import Node
-from graphgear.core.program import Program
 from graphgear.core.types import Array
 from graphgear.errors import GraphgearError
 from graphgear.operators.table import has_own_stream
 from graphgear.passes.masking.analysis import symbols_of
-from graphgear.passes.masking.decompositions import ElementwiseAxes
-from graphgear.passes.masking.old_opsets import at_masking_opset
-from graphgear.passes.specialiser import Specialiser
 from graphgear.sizes.evaluating import evaluate
 from graphgear.sizes.expressions import Size, symbol, symbols_in
 
 
-class Analyser:
-    def __init__(
-        self, shared: Program, specialiser: Specialiser, axes: Axes, values: Mapping[str, Any], own: ElementwiseAxes
-    ) -> None:
-        self._shared, self._specialiser, self._axes, self._own = shared, specialiser, axes, own
-        texts = {p.name for p in shared.main.parameters if getattr(p.type, "dtype", None) == TensorProto.STRING}
+class PaddingAnalyser:
+    def __init__(self, shared: SharedProgram, axes: PaddedAxes, values: Mapping[str, Any], options: Options) -> None:
+        self._shared, self._axes, self._options = shared, axes, options
+        inputs = shared.program.main.parameters
+        texts = {p.name for p in inputs if getattr(p.type, "dtype", None) == TensorProto.STRING}
         numbers = {name: values.get(name, 0) for name in axes.gears[0] if name not in texts}
         self._fillers = {name: float(n) if isinstance(n, str) else n for name, n in numbers.items()}
         self.failure = ""
         """Why the last run gave nothing."""
 
-    def run(self, unbounded: Collection[str] = ()) -> "Analysis | None":
+    def run(self, unbounded: Collection[str] = ()) -> "PaddingAnalysis | None":
         """None if the model is beyond it. The axes in `unbounded` are followed far past their gears."""
         bounds = self._axes.bounds()
         bounds.batches = set(unbounded)
         try:
-            shared, specialiser = at_masking_opset(self._shared, self._specialiser)
-            compiler = MaskCompiler(shared, bounds, specialiser, self._own)
+            compiler = MaskCompiler(at_masking_opset(self._shared), bounds, self._options, carry={})
             compiler.make(bounds.gears[0], self._fillers)
         except GraphgearError as error:
             self.failure = error.cause
             return None
-        return Analysis(self._axes, compiler.gears[0], bounds.shapes(bounds.gears[0], _symbols(compiler.gears[0])))
+        return PaddingAnalysis(
+            self._axes, compiler.gears[0], bounds.shapes(bounds.gears[0], _symbols(compiler.gears[0]))
+        )
 
 
-class Analysis:
-    def __init__(self, axes: Axes, gear: AnalysedGear, inputs: Mapping[str, tuple[Size, ...]]) -> None:
+class PaddingAnalysis:
+    def __init__(self, axes: PaddedAxes, gear: AnalysedGear, inputs: Mapping[str, tuple[Size, ...]]) -> None:
         self._axes = axes
         self.gear = gear
         self._atoms = gear.symbolic.symbols

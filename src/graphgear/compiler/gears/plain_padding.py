@@ -1,39 +1,34 @@
 """Padding without masks: what stands in its way, and its part of the plan."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from graphgear.compiler.frontend.dimensions import place_name
-from graphgear.compiler.frontend.gear_shapes import GearShapes, unknown_input
+from graphgear.compiler.frontend.gear_shapes import unknown_input
+from graphgear.compiler.frontend.options import Options
+from graphgear.compiler.frontend.shared_program import SharedProgram
+from graphgear.compiler.frontend.source import Source
 from graphgear.compiler.gears.crops import find_crops, require_formulas
-from graphgear.compiler.gears.padded_axes import Axes
-from graphgear.compiler.gears.padding_analysis import Analyser
-from graphgear.compiler.gears.splits import may_split
+from graphgear.compiler.gears.masked import independent_rows
+from graphgear.compiler.gears.padded_axes import PaddedAxes
+from graphgear.compiler.gears.padding_analysis import PaddingAnalyser
 from graphgear.core.graph import Graph
 from graphgear.core.program import Program
 from graphgear.core.types import TensorType, numpy_dtype
 from graphgear.errors import UsageError
-from graphgear.passes.masking.decompositions import ElementwiseAxes
-from graphgear.passes.specialiser import Specialiser
+from graphgear.plan.padding import seams_of
 from graphgear.plan.routes import sizes_by_place
-from graphgear.plan.schema import Dimension, PaddedAxis, Padding
+from graphgear.plan.schema import Crop, Dimension, PaddedAxis, Padding
 
 
 class PlainPadding:
-    def __init__(
-        self,
-        source: Graph,
-        shared: Program,
-        specialiser: Specialiser,
-        gears: list[GearShapes],
-        values: Mapping[str, int | float | str],
-        elementwise: ElementwiseAxes,
-    ) -> None:
-        self._values = {name: _pad_value(source, name, value) for name, value in values.items()}
-        self._axes = axes = Axes(source, gears)
-        self._analyser = Analyser(shared, specialiser, axes, self._values, elementwise)
+    def __init__(self, source: Source, shared: SharedProgram, options: Options) -> None:
+        main = source.program.main
+        self._values = {name: _pad_value(main, name, value) for name, value in options.pad_values.items()}
+        self._axes = axes = PaddedAxes(main, source.gears.shapes)
+        self._analyser = PaddingAnalyser(shared, axes, self._values, options)
         self._analysis = self._analyser.run() if axes.all else None
         self._crops = find_crops(axes, self._analysis)
         padded = filter(self._is_ever_padded, axes.all)
@@ -60,8 +55,21 @@ class PlainPadding:
             require_formulas(self._analysis, [gear.main for gear in gears])
         axes = [self._padded_axis(axis) for axis in self._axes.all]
         for axis in axes:
-            axis.splits = may_split(axis, self._axes, self._analyser)
+            axis.splits = self._may_split(axis)
         return Padding(axes, self._values)
+
+    def _may_split(self, axis: PaddedAxis) -> bool:
+        """Whether a request above the largest gear may be served in parts, as a batch may and a sentence may not."""
+        in_formulas = {name for each in self._axes.derived for name in (each.name, *each.formula.operands)}
+        keeps_its_size = bool(axis.crops) and all(crop == Crop(crop.output, crop.axis) for crop in axis.crops)
+        # The last part may have a single row.
+        if axis.name in in_formulas or axis.smallest > 1 or not keeps_its_size:
+            return False
+        # A branch that no gear's size takes may be taken by a request that is larger than all of them.
+        wide = self._analyser.run(unbounded=[axis.name])
+        if wide is None or wide.uncovered_size():
+            return False
+        return independent_rows(wide.gear, axis.name) == seams_of(axis).output_axes
 
     def _is_ever_padded(self, axis: Dimension) -> bool:
         return self._axes.has_gaps(axis, self._crops[axis.name].smallest)

@@ -2,9 +2,7 @@
 
 from graphgear.core.program import Program
 from graphgear.errors import ModelError, UsageError
-from graphgear.ir.clones import clone
 from graphgear.passes.opsets import convert_opset
-from graphgear.passes.specialiser import Specialiser
 
 MASKING_OPSET = 10
 
@@ -17,12 +15,3 @@ def raise_opset(program: Program) -> None:
         convert_opset(program, MASKING_OPSET)
     except ModelError as error:
         raise UsageError(f"masks need opset {MASKING_OPSET}, and {error.cause}", fix=error.fix, **error.where) from None
-
-
-def at_masking_opset(program: Program, specialiser: Specialiser) -> tuple[Program, Specialiser]:
-    """These two if their opset will do. Otherwise a raised copy of the program, and a specialiser for that."""
-    if program.opsets.get("", MASKING_OPSET) >= MASKING_OPSET:
-        return program, specialiser
-    raised = clone(program)
-    raise_opset(raised)
-    return raised, Specialiser(raised.opsets, specialiser.knowledge.options)

@@ -1,0 +1,32 @@
+"""The fourth stage: the last changes to the gears, after which no walk may run on them."""
+
+from functools import partial
+
+from graphgear.compiler.frontend.options import Options
+from graphgear.compiler.frontend.source import Source
+from graphgear.compiler.frontend.stage_dumps import StageDumper
+from graphgear.compiler.gears.policies import GearPrograms
+from graphgear.compiler.partition.blocks import lowered
+from graphgear.passes.declared_shapes import check_declared_shapes
+from graphgear.passes.masking.primitives import lower_primitives
+from graphgear.targets.fit import fit_programs
+
+
+def finish_gears(source: Source, gears: GearPrograms, options: Options, dump: StageDumper) -> None:
+    """Change the programs in place. The target comes first, so that it may lower fills and means in its own way."""
+    static_programs = gears.static_programs
+    if options.target is not None:
+        options.progress(f"rewriting for {options.target.name}", 0, 1)
+        fit_programs(static_programs, options.target, gears.knowledge)
+
+    if gears.masks is not None:
+        for program in static_programs:
+            lower_primitives(program, gears.knowledge)
+
+    if source.has_declared_shapes or options.passes:  # A pass may have added an unknown operator.
+        for program in {each.main: each for each in (*static_programs, *gears.programs)}.values():
+            check_declared_shapes(program, options.elementwise)
+
+    for number, program in enumerate(gears.programs[: len(source.gears.shapes)], 1):
+        dump("gear", program, f"-{number}")
+        dump("lowered", partial(lowered, program), f"-{number}")
