@@ -18,7 +18,7 @@ from support.steps import generate_model
 import graphgear
 from graphgear.core.types import TensorType
 from graphgear.operators.reach import ONE_POSITION
-from graphgear.passes.masking.analysis import analyse
+from graphgear.passes.masking.symbolic_program import analyse
 from graphgear.passes.reach.analysis import row_axis
 from graphgear.passes.reach.rules import ReachRules
 from graphgear.passes.reach.tracks import Everything

@@ -13,7 +13,7 @@ from graphgear.cli.terminal import print_json, print_named_rows, print_table, pr
 from graphgear.errors import UsageError
 
 if TYPE_CHECKING:
-    from graphgear.compiler.analysis.branch_conditions import Decided
+    from graphgear.compiler.analysis.branch_conditions import BranchCondition
     from graphgear.inspection.facts import CompiledFacts, ModelFacts
     from graphgear.inspection.inner_sizes import InnerSizeFacts
     from graphgear.inspection.masks import MaskFacts
@@ -94,7 +94,7 @@ def _print_inner_sizes(sizes: "list[InnerSizeFacts]") -> None:
     print_table("Inner sizes, which data decides, at the gears below", headers, rows)
 
 
-def _print_control_flow(pieces: "list[Decided]") -> None:
+def _print_control_flow(pieces: "list[BranchCondition]") -> None:
     words = {"shape": "the input shapes", "input": "{}, which --pin can fix", "data": "the data in {}"}
     pieces = sorted(pieces, key=lambda piece: piece.decided_by == "shape")
     rows = [(words[p.decided_by].format(", ".join(p.inputs) or "a random draw"), p.node) for p in pieces[:_MAX_ROWS]]

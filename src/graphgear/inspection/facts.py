@@ -8,8 +8,8 @@ from typing import Any, Literal
 
 from msgspec.structs import replace
 
-from graphgear.compiler.analysis.branch_conditions import Decided, Deciders
-from graphgear.compiler.analysis.dynamic_sizes import count_operators, weight_bytes
+from graphgear.compiler.analysis.branch_conditions import BranchCondition, BranchConditions
+from graphgear.compiler.analysis.census import count_operators, weight_bytes
 from graphgear.compiler.frontend.dimensions import free_dimensions, input_types, required_dimensions, symbolic_shapes
 from graphgear.core.analyses import all_nodes
 from graphgear.core.program import Program
@@ -54,7 +54,7 @@ class ModelFacts:
     nodes: int
     operators: dict[str, int]
     weight_bytes: int
-    control_flow: list[Decided]
+    control_flow: list[BranchCondition]
     data_dependent_sizes: dict[str, str]
     """Each node from which on the input shapes do not give the sizes, with the cause."""
     inner_sizes: list[InnerSizeFacts]
@@ -93,7 +93,7 @@ def inspect_model(path: Path, sample: Mapping[str, Any] | None = None) -> ModelF
     main, operators, weights = program.main, count_operators(program.graphs), weight_bytes(program.graphs)
     inline_calls(program)
     remove_dead_code(program)
-    control_flow = Deciders(main).control_flow
+    control_flow = BranchConditions(main).control_flow
     cache = find_cache(main)
     for_cache = cache and suggest_for_decoder(path, program, cache, sample)
     suggestion = for_cache or suggest_command(path, program, control_flow, sample)

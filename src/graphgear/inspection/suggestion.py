@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from graphgear.base.wording import compile_command_line, gear_flags, inner_gear_flags
-from graphgear.compiler.analysis.branch_conditions import Decided
+from graphgear.compiler.analysis.branch_conditions import BranchCondition
 from graphgear.compiler.compiled import Compiled
 from graphgear.compiler.frontend.dimensions import DerivedDimension, declared_dimensions
 from graphgear.compiler.pipeline import compile as compile_model
@@ -32,7 +32,7 @@ class Suggestion(NamedTuple):
 
 
 def suggest_command(
-    path: Path, program: Program, control_flow: Sequence[Decided], sample: Mapping[str, Any] | None = None
+    path: Path, program: Program, control_flow: Sequence[BranchCondition], sample: Mapping[str, Any] | None = None
 ) -> Suggestion:
     main = program.main
     switches = {name for piece in control_flow if piece.decided_by == "input" for name in piece.inputs}

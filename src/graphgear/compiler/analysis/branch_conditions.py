@@ -10,7 +10,7 @@ from graphgear.operators.table import operator_of
 
 
 @dataclass(frozen=True)
-class Decided:
+class BranchCondition:
     node: str
     decided_by: Literal["shape", "input", "data"]
     """An "input" is a switch or a count that could be pinned."""
@@ -24,7 +24,7 @@ class _Sources(NamedTuple):
     shape: frozenset[Parameter | None] = frozenset()
 
 
-class Deciders:
+class BranchConditions:
     """Needs: calls are inlined."""
 
     def __init__(self, main: Graph) -> None:
@@ -37,8 +37,8 @@ class Deciders:
             self._follow(main)
 
     @property
-    def control_flow(self) -> list[Decided]:
-        return [self._decided(node, sources) for node, sources in self._control.items()]
+    def control_flow(self) -> list[BranchCondition]:
+        return [self._condition(node, sources) for node, sources in self._control.items()]
 
     def is_decided_by_shapes(self, node: Node) -> bool:
         return not self._control[node].values
@@ -95,11 +95,11 @@ class Deciders:
             self._sources[value] = new = _Sources(old.values | more.values, old.shape | more.shape)
             self._changed |= new != old
 
-    def _decided(self, node: Node, sources: _Sources) -> Decided:
+    def _condition(self, node: Node, sources: _Sources) -> BranchCondition:
         inputs = sorted(filter(None, sources.values), key=self._order.__getitem__)
         can_pin = None not in sources.values and all(map(_can_pin, inputs))
         decided_by: Literal["shape", "input", "data"] = "data" if not can_pin else "input" if inputs else "shape"
-        return Decided(node.describe(), decided_by, [parameter.name for parameter in inputs])
+        return BranchCondition(node.describe(), decided_by, [parameter.name for parameter in inputs])
 
 
 def _can_pin(parameter: Parameter) -> bool:

@@ -1,10 +1,10 @@
-"""Whether nodes are static, and whether they do much work."""
+"""What a program is made of: its operators and weights, and which of its nodes are static or do much work."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 
-from graphgear.core.graph import ABSENT, Graph, Node, Value
+from graphgear.core.graph import ABSENT, Constant, Graph, Node, Value
 from graphgear.core.op import Op
 from graphgear.core.tensor import Tensor
 from graphgear.core.types import TensorType, is_static
@@ -60,3 +60,19 @@ def is_light(graph: Graph, weights: Iterable[Tensor], multiply_adds: int) -> boo
 
 def values_of(node: Node) -> list[Value]:
     return [*(value for value in node.arguments if value is not ABSENT), *(v for v in node.outputs if v.is_used)]
+
+
+def count_operators(graphs: Sequence[Graph]) -> dict[str, int]:
+    return by_operator(Counter([node.op for graph in graphs for node in graph.nodes]))
+
+
+def by_operator(op_counts: Mapping[Op, int]) -> dict[str, int]:
+    counts: defaultdict[str, int] = defaultdict(int)
+    for op, count in op_counts.items():
+        counts[op.kind.removeprefix("graphgear.")] += count
+    return dict(sorted(counts.items()))
+
+
+def weight_bytes(graphs: Sequence[Graph]) -> int:
+    tensors = {v.tensor for graph in graphs for node in graph.readers() for v in node.inputs if type(v) is Constant}
+    return sum(tensor.nbytes for tensor in tensors)

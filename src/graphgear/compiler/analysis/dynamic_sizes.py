@@ -1,16 +1,15 @@
 """What specialising a gear left open, traced to the user's nodes."""
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 from itertools import filterfalse
 
 from onnx import TensorProto
 
-from graphgear.compiler.analysis.branch_conditions import Deciders
+from graphgear.compiler.analysis.branch_conditions import BranchConditions
 from graphgear.core.analyses import needed_nodes
-from graphgear.core.graph import ABSENT, Constant, Graph, Node, Value
-from graphgear.core.op import FAIL, Op
+from graphgear.core.graph import ABSENT, Graph, Node, Value
+from graphgear.core.op import FAIL
 from graphgear.core.types import TensorType, is_static, is_tracked
 from graphgear.operators.table import Effect, effect_of, is_known, operator_of
 from graphgear.plan.schema import Dynamic
@@ -19,7 +18,9 @@ _MAX_INPUTS_NAMED = 3
 _NO_TENSOR = "it is no tensor, and a gear fixes only the shapes of tensors"
 
 
-class Findings:
+class DynamicParts:
+    """The sizes and the branches that are not decided, gathered over the gears."""
+
     def __init__(self) -> None:
         self.dynamic: dict[str, Dynamic] = {}
         self.branches: dict[str, None] = {}
@@ -27,7 +28,7 @@ class Findings:
 
     def add_gear(self, index: int, graphs: Sequence[Graph]) -> None:
         main = graphs[0]
-        deciders = cache(partial(Deciders, main))  # Most gears never ask, and one with loops may ask often.
+        conditions = cache(partial(BranchConditions, main))  # Most gears never ask, and one with loops may ask often.
         for parameter in main.parameters:
             if parameter.is_used and not is_static(parameter.type):
                 self._add(index, f'the input "{parameter.name}"', parameter, lambda: _NO_TENSOR)
@@ -44,7 +45,7 @@ class Findings:
                 elif open_types:
                     for value in node.outputs:
                         if value.type in open_types and _is_first_cause(node, value):
-                            self._add(index, source_node(node), value, partial(_cause, node, value, main, deciders))
+                            self._add(index, source_node(node), value, partial(_cause, node, value, main, conditions))
 
     def warnings(self) -> list[str]:
         """One for each node, with the shapes of the first gear at which it fails."""
@@ -68,22 +69,6 @@ class Findings:
 def source_node(node: Node) -> str:
     """The user's node, under one name for all calls and trips."""
     return node.label._replace(scope="").describe(node.op.name, node.outputs[0].name if node.outputs else "")
-
-
-def count_operators(graphs: Sequence[Graph]) -> dict[str, int]:
-    return by_operator(Counter([node.op for graph in graphs for node in graph.nodes]))
-
-
-def by_operator(op_counts: Mapping[Op, int]) -> dict[str, int]:
-    counts: defaultdict[str, int] = defaultdict(int)
-    for op, count in op_counts.items():
-        counts[op.kind.removeprefix("graphgear.")] += count
-    return dict(sorted(counts.items()))
-
-
-def weight_bytes(graphs: Sequence[Graph]) -> int:
-    tensors = {v.tensor for graph in graphs for node in graph.readers() for v in node.inputs if type(v) is Constant}
-    return sum(tensor.nbytes for tensor in tensors)
 
 
 def _is_first_cause(node: Node, value: Value) -> bool:
@@ -119,10 +104,10 @@ def _is_short(type_: TensorType) -> bool:
     return is_tracked(type_._replace(dtype=TensorProto.INT64))
 
 
-def _cause(node: Node, value: Value, main: Graph, deciders: Callable[[], Deciders]) -> str:
+def _cause(node: Node, value: Value, main: Graph, conditions: Callable[[], BranchConditions]) -> str:
     operator = operator_of(node.op)
     if node.kind in ("If", "Loop", "Scan", "SequenceMap"):
-        return _control_cause(node, value, is_data=not deciders().is_decided_by_shapes(node))
+        return _control_cause(node, value, is_data=not conditions().is_decided_by_shapes(node))
     if not is_known(node.op) or node.op.bodies:
         return f"graphgear does not know the shapes of the operator {node.kind}"
     sizing = [source for slot, source in enumerate(node.inputs) if operator.sized_by_data or slot in operator.sizing]

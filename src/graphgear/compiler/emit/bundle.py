@@ -6,9 +6,8 @@ from pathlib import Path
 
 import msgspec
 
-from graphgear.compiler.analysis.census import Census, is_light
+from graphgear.compiler.analysis.census import Census, by_operator, is_light
 from graphgear.compiler.analysis.cost import WorkTally
-from graphgear.compiler.analysis.dynamic_sizes import by_operator
 from graphgear.compiler.emit.bundle_folder import require_replaceable
 from graphgear.compiler.emit.joined_model import Member, can_be_joined, join_blocks
 from graphgear.compiler.partition.blocks import cut_gear

@@ -11,8 +11,8 @@ from graphgear.compiler.frontend.gear_shapes import GearShapes
 from graphgear.compiler.gears.masked import AnalysedGear, independent_rows
 from graphgear.core.analyses import all_nodes
 from graphgear.core.types import is_static
-from graphgear.passes.masking.analysis import Symbolic, symbols_of
 from graphgear.passes.masking.state import buffer_type
+from graphgear.passes.masking.symbolic_program import Symbolic, symbols_of
 from graphgear.plan.formulas import as_formula
 from graphgear.plan.schema import (
     DerivedSize,

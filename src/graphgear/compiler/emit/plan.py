@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 
-from graphgear.compiler.analysis.dynamic_sizes import Findings, count_operators
+from graphgear.compiler.analysis.census import count_operators
+from graphgear.compiler.analysis.dynamic_sizes import DynamicParts
+from graphgear.compiler.emit.carry_plan import describe_carry
 from graphgear.compiler.emit.mask_plan import (
     describe_gear_masks,
     describe_masking,
@@ -10,7 +12,6 @@ from graphgear.compiler.emit.mask_plan import (
     inner_findings,
     masked_nodes,
 )
-from graphgear.compiler.frontend.carry import describe_carry
 from graphgear.compiler.frontend.dimensions import confirmed_dimensions
 from graphgear.compiler.frontend.options import Options
 from graphgear.compiler.frontend.source import Source
@@ -37,7 +38,7 @@ def describe_plan(source: Source, made: GearPrograms, options: Options) -> Plan:
     report.why_masked = made.why_masked
     report.warnings += made.warnings
     gears, programs, padding, masks = listed.shapes, made.programs, made.padding, made.masks
-    findings, described = Findings(), []
+    findings, described = DynamicParts(), []
     for index, program in enumerate(programs):
         graphs = program.graphs
         described.append(_gear(main, program.main, sum(graph.node_count for graph in graphs)))

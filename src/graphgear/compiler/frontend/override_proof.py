@@ -13,7 +13,7 @@ from graphgear.compiler.frontend.options import Options
 from graphgear.core.graph import Graph, Node
 from graphgear.core.program import Program
 from graphgear.errors import ShapeError
-from graphgear.passes.masking.analysis import size_handlers
+from graphgear.passes.masking.symbolic_program import size_handlers
 from graphgear.passes.reach.analysis import row_axis, trace_dimension
 from graphgear.passes.reach.coverage import find_unread
 from graphgear.passes.reach.tracks import Everything

@@ -1,4 +1,4 @@
-"""Changing what a model takes: pins and frozen defaults."""
+"""`--pin` and `--freeze-defaults`: inputs that become constants, and so leave the model."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any

@@ -1,4 +1,4 @@
-"""--override-shape: changing sizes that the file fixes."""
+"""`--override-shape`: changing sizes that the file fixes."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import islice

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import onnx
 
-from graphgear.compiler.analysis.dynamic_sizes import count_operators, weight_bytes
+from graphgear.compiler.analysis.census import count_operators, weight_bytes
 from graphgear.compiler.frontend.carry import resolve_carry
 from graphgear.compiler.frontend.gear_list import GearList, list_gears
 from graphgear.compiler.frontend.options import Options
@@ -22,7 +22,7 @@ from graphgear.onnx_io.loading import load
 from graphgear.passes.dead_code import remove_dead_code
 from graphgear.passes.declared_shapes import forget_uncheckable_shapes
 from graphgear.passes.extraction import choose_outputs
-from graphgear.passes.masking.old_opsets import raise_opset
+from graphgear.passes.masking.least_opset import raise_opset
 from graphgear.passes.specialiser import require_inlinable
 from graphgear.passes.tail_calls import loop_tail_calls
 from graphgear.passes.tuples import flatten_tuples

@@ -1,4 +1,4 @@
-"""The tail of a model: tensors in its middle become its inputs."""
+"""`--in-nodes`: the tail of a model, in which tensors from its middle are the inputs."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""Where the outputs are cut, by the formulas of their sizes."""
+"""Where the outputs of a plainly padded request are cut, by the formulas of their sizes."""
 
 import math
 from bisect import bisect_left

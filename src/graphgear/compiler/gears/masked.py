@@ -20,10 +20,10 @@ from graphgear.core.program import Program
 from graphgear.core.types import TensorType
 from graphgear.errors import GearError, MaskError
 from graphgear.ir.clones import clone
-from graphgear.passes.masking.analysis import Symbolic, analyse
 from graphgear.passes.masking.gear import GearMasker, MaskedGear
 from graphgear.passes.masking.inner_sizes import InnerGears
-from graphgear.passes.masking.old_opsets import MASKING_OPSET, raise_opset
+from graphgear.passes.masking.least_opset import MASKING_OPSET, raise_opset
+from graphgear.passes.masking.symbolic_program import Symbolic, analyse
 from graphgear.passes.reach.analysis import row_axis
 from graphgear.passes.reach.tracks import Track
 from graphgear.passes.specialiser import Specialiser

@@ -20,7 +20,7 @@ from graphgear.core.graph import Node
 from graphgear.core.types import Array
 from graphgear.errors import GraphgearError
 from graphgear.operators.table import has_own_stream
-from graphgear.passes.masking.analysis import symbols_of
+from graphgear.passes.masking.symbolic_program import symbols_of
 from graphgear.sizes.evaluating import evaluate
 from graphgear.sizes.expressions import Size, symbol, symbols_in
 

@@ -1,4 +1,4 @@
-"""Padding without masks: what stands in its way, and its part of the plan."""
+"""`--on-miss pad`: what stands in the way of padding without masks, and its part of the plan."""
 
 import math
 from collections.abc import Sequence

@@ -7,7 +7,7 @@ from typing import TypeAlias
 from graphgear.core.analyses import free_variables, reachable_graphs
 from graphgear.core.graph import Graph, Node, Parameter, Value
 from graphgear.operators.table import operator_of
-from graphgear.passes.masking.analysis import Symbolic, symbols_of
+from graphgear.passes.masking.symbolic_program import Symbolic, symbols_of
 from graphgear.sizes.expressions import Atom, symbols_in
 
 Passed: TypeAlias = Value | Atom

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from graphgear.errors import LimitError, ShapeError
-from graphgear.passes.masking.analysis import Requirements, Symbolic
+from graphgear.passes.masking.symbolic_program import Requirements, Symbolic
 from graphgear.passes.specialiser.symbols import Demand
 from graphgear.passes.specialiser.walk import CANNOT_RUN
 from graphgear.sizes.conditions import Requirement

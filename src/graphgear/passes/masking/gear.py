@@ -15,7 +15,6 @@ from graphgear.core.types import TensorType, Type, is_static, without_symbols
 from graphgear.ir.edits import Edit
 from graphgear.operators.masks.buffers import Buffer
 from graphgear.passes.dead_code import remove_dead_code
-from graphgear.passes.masking.analysis import Requirements, Symbolic, symbols_of
 from graphgear.passes.masking.control import CONTROL_RULES
 from graphgear.passes.masking.cuts import Cut, Cutter, Passed
 from graphgear.passes.masking.decompositions import ElementwiseAxes
@@ -23,6 +22,7 @@ from graphgear.passes.masking.domains import at_inner_gears, gear_domain
 from graphgear.passes.masking.masker import Masker
 from graphgear.passes.masking.sections import Found, Section, joined
 from graphgear.passes.masking.state import MaskState, buffer_type, is_formula
+from graphgear.passes.masking.symbolic_program import Requirements, Symbolic, symbols_of
 from graphgear.passes.specialiser.emitter import Emitter
 from graphgear.passes.specialiser.knowledge import Knowledge
 from graphgear.passes.specialiser.symbols import Symbols
@@ -61,7 +61,7 @@ class GearMasker:
     """Keeps what the gears can share."""
 
     knowledge: Knowledge
-    own: ElementwiseAxes
+    elementwise: ElementwiseAxes
     on_host: Collection[str] = ()
     """Operators that are to run on the host if they have no mask rule."""
     variants: dict[object, _Variant] = dataclasses.field(default_factory=dict)
@@ -171,7 +171,7 @@ class _GearWriter:
         source, shared, symbols = self._source, self._shared, Symbols(names_elements=False)
         out = Emitter(Graph(source.name), shared.knowledge, symbols)
         out.graph.flags, out.graph.notes = dict(source.flags), source.notes
-        state = MaskState(self._symbolic, domain, shared.own, shared.on_host, self._fillers is not None)
+        state = MaskState(self._symbolic, domain, shared.elementwise, shared.on_host, self._fillers is not None)
         masker = Masker(out, state, CONTROL_RULES)
         given = {passed: self._parameter(out, passed, types[passed]) for passed in types}
         if takes_sizes:

@@ -1,43 +1,34 @@
 """The walk that writes a symbolic graph as a static one, node by node, by each operator's mask rule."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache, partial
 from typing import Any
 
 from onnx import TensorProto
 
-from graphgear.core.graph import ABSENT, Constant, Node, Value
+from graphgear.core.graph import ABSENT, Node, Value
 from graphgear.core.op import FAIL, Op
-from graphgear.core.types import UNKNOWN, Dim, TensorType, Type, is_static, map_dims, without_symbols
+from graphgear.core.types import UNKNOWN, Dim, TensorType, is_static, map_dims
 from graphgear.errors import MaskError, ShapeError
 from graphgear.operators.call import AskKernel, AskOnnx, Clash
 from graphgear.operators.masks.buffers import Buffer, NoMaskRule
 from graphgear.operators.masks.call import MaskCall, Masked, exact_but
-from graphgear.operators.masks.size_nodes import SizeNodes
-from graphgear.operators.masks.toolkit import Masks
 from graphgear.operators.record import Operator
 from graphgear.operators.table import has_own_stream, is_known, operator_of
-from graphgear.passes.masking.analysis import symbols_of
+from graphgear.passes.masking.buffer_graph import BufferGraph
 from graphgear.passes.masking.host_nodes import on_host, received
-from graphgear.passes.masking.state import MaskState, buffer_type, is_formula
+from graphgear.passes.masking.state import MaskState, is_formula
+from graphgear.passes.masking.symbolic_program import symbols_of
 from graphgear.passes.specialiser.emitter import Emitter
 from graphgear.passes.specialiser.walk import CANNOT_RUN
-from graphgear.sizes.arithmetic import maximum, minimum
-from graphgear.sizes.expressions import LARGEST_SIZE, Atom, Expr, symbols_in
+from graphgear.sizes.expressions import Expr, symbols_in
 
 ControlRule = Callable[["Masker", Node], Sequence[Value]]
 
 
-class Masker:
+class Masker(BufferGraph):
     def __init__(self, out: Emitter, state: MaskState, control: Mapping[str, ControlRule]) -> None:
+        super().__init__(out, state)
         self.control = control
-        self.out = out
-        self.state = state
-        self.masks = Masks(out, out.knowledge.opset, state.domain, self._read)
-        self.masks.used = state.used
-        self._moves: dict[Type | None, bool] = {}
-        self._buffer_type = cache(partial(buffer_type, domain=state.domain))
-        self._is_bounded = cache(lambda type_: is_static(self._buffer_type(type_)))
 
     def copy(self, nodes: Sequence[Node]) -> None:
         pointwise = self.state.symbolic.pointwise
@@ -53,69 +44,6 @@ class Masker:
                 except (NoMaskRule, AskOnnx, AskKernel, Clash) as error:
                     results = self._without_a_rule(node, error)
             self.state.buffers.update(zip(node.outputs, results))
-
-    def buffer_of(self, value: Value) -> Buffer:
-        if (known := self.state.buffers.get(value)) is not None:
-            return known
-        type_: Any = value.type
-        if isinstance(value, Constant):
-            return Buffer(self.value_of(value), value.tensor.shape)
-        return Buffer(self.masks.numbers(type_.elements, type_.dims, type_.dtype), type_.dims)
-
-    def value_of(self, value: Value) -> Value:
-        if isinstance(value, Constant):
-            return self.out.knowledge.canonical.get(value) or self.out.knowledge.intern(value)
-        return value if value is ABSENT else self.buffer_of(value).value
-
-    def needed(self, atom: Atom) -> Value:
-        """A symbol's real value as a scalar. That of an inner size may be past its gears."""
-        symbolic = self.state.symbolic
-        if atom in self.state.scalars:
-            return self.state.scalars[atom]
-        if atom in symbolic.inner and (formula := symbolic.inner[atom].formula) is not None:
-            return SizeNodes(self.out, self.masks.opset, self._read).of(maximum(formula, 0))
-        if atom not in symbolic.elements or symbolic.elements[atom][0] not in self.state.buffers:
-            raise NoMaskRule("data decides one of its sizes")
-        source, index = symbolic.elements[atom]
-        vector = self.out.Reshape(self.value_of(source), [-1])
-        element: Value = self.out.Cast(self.out.Gather(vector, index), to=TensorProto.INT64)
-        return element
-
-    def is_unmeasured(self, atom: Atom) -> bool:
-        inner = self.state.symbolic.inner.get(atom)
-        return inner is not None and inner.formula is None and atom not in self.state.scalars
-
-    def has_buffer(self, type_: Type | None) -> bool:
-        """Whether a value of this type is held in a static buffer. Any other is held at its real size."""
-        if not self._is_bounded(type_):
-            return False
-        inner = self.state.symbolic.inner
-        return not inner or not any(map(self.is_unmeasured, symbols_of(type_, with_elements=False)))
-
-    def bounded(self, type_: Type | None) -> Type:
-        """The type of what holds a value of this type."""
-        return self._buffer_type(type_) if self.has_buffer(type_) else without_symbols(type_) or UNKNOWN
-
-    def is_padded(self, type_: Type | None) -> bool:
-        if type_ not in self._moves:
-            sizes: list[Dim] = []
-            map_dims(type_, sizes.append)
-            symbols = {atom for size in sizes if isinstance(size, Expr) for atom in symbols_in(size)}
-            self._moves[type_] = not symbols.isdisjoint(self.state.domain.values)
-        return self._moves[type_]
-
-    def adopt(self, old: Value, new: Value) -> Buffer:
-        """The buffer of a value of whose padding nothing is known."""
-        dims: Any = old.type.dims if isinstance(old.type, TensorType) else None
-        return Buffer(new, dims or ())
-
-    def _read(self, atom: Atom) -> Value:
-        """An inner size is kept within its bound, so that no node fails before the request is refused for it."""
-        inner, needed = self.state.symbolic.inner.get(atom), self.needed(atom)
-        if inner is None or (inner.formula is None and not inner.gears):
-            return needed
-        bound = int(self.state.domain.values[atom][-1])
-        return self.masks.computed(needed, lambda size: minimum(size, bound), 0, LARGEST_SIZE)
 
     def _copy_pointwise(self, node: Node) -> bool:
         """Most nodes only work on each element of whole buffers, and are copied without asking their rule."""
@@ -172,12 +100,12 @@ class Masker:
         for value in (*self._operands(node), *(value for value in node.outputs if value.is_used)):
             is_found = finds_its_size and value.producer is node and self._is_bounded(value.type)
             if not is_found and not self.has_buffer(value.type):
-                has_no_rule = operator.mask is None and node.kind not in self.state.own
+                has_no_rule = operator.mask is None and node.kind not in self.state.elementwise
                 raise NoMaskRule("" if has_no_rule else "the shape of an operand or of its result is not known")
         if not self._is_reached(node, operator):
             made: Masked = self.out.apply(node.op, list(map(self.value_of, node.inputs)), node.label, node.outputs)
-        elif node.kind in self.state.own:
-            axes = self.state.own[node.kind]
+        elif node.kind in self.state.elementwise:
+            axes = self.state.elementwise[node.kind]
             made = exact_but(lambda call: {slot: _axes(call, slot, axes) for slot in call.slots})(call, self.masks)
         elif operator.mask is None:
             raise NoMaskRule

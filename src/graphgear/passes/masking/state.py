@@ -8,8 +8,8 @@ from typing import Any
 from graphgear.core.graph import Node, Value
 from graphgear.core.types import UNKNOWN, TensorType, Type, without_symbols
 from graphgear.operators.masks.buffers import Buffer
-from graphgear.passes.masking.analysis import Symbolic
 from graphgear.passes.masking.decompositions import ElementwiseAxes
+from graphgear.passes.masking.symbolic_program import Symbolic
 from graphgear.sizes.domain import Domain
 from graphgear.sizes.expressions import Atom
 
@@ -18,7 +18,7 @@ from graphgear.sizes.expressions import Atom
 class MaskState:
     symbolic: Symbolic
     domain: Domain
-    own: ElementwiseAxes
+    elementwise: ElementwiseAxes
     on_host: Collection[str]
     goes_on: bool = False
     """Whether to note a node that has no rule and go on, which makes the result of no use but for what was noted."""

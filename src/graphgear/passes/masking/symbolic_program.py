@@ -56,7 +56,7 @@ def analyse(
     inputs_for: InputsFor,
     largest: Mapping[str, int],
     options: FoldOptions,
-    own: ElementwiseAxes,
+    elementwise: ElementwiseAxes,
     inner_gears: InnerGears | None = None,
     carry: Mapping[str, str] = MappingProxyType({}),
     never_empty: Collection[str] = (),
@@ -67,7 +67,7 @@ def analyse(
         raise UsageError(
             f"masks need opset {OLDEST_OPSET}, and the model has {opset}", fix=f"Add --opset {OLDEST_OPSET}."
         )
-    handlers = size_handlers(program, own) | cache_products(carry.values())
+    handlers = size_handlers(program, elementwise) | cache_products(carry.values())
     specialiser = Specialiser(program.opsets, options, may_assume=True)
 
     def walk(least: Mapping[str, int], gears: InnerGears) -> Symbolic:
@@ -78,7 +78,7 @@ def analyse(
         appended = give_only_new_rows(result, carry, Emitter(result.main, specialiser.knowledge, symbols))
         inner, elements = _in_use(result, symbols)
         pointwise = set(filter(_is_pointwise, all_nodes(result.main)))
-        trace, carried = cache(partial(trace_dimension, result, own)), set(carry.values())
+        trace, carried = cache(partial(trace_dimension, result, elementwise)), set(carry.values())
         return Symbolic(result, atoms, symbols.requirements, inner, elements, trace, appended, carried, pointwise)
 
     gears = inner_gears or {}
@@ -91,10 +91,14 @@ def analyse(
     return walk(least, gears) if least != lowest else first
 
 
-def size_handlers(program: Program, own: ElementwiseAxes) -> dict[str, Handler]:
+def size_handlers(program: Program, elementwise: ElementwiseAxes) -> dict[str, Handler]:
     """With these, a walk knows more sizes as formulas, and leaves fewer operators that have no rules."""
     kinds = {node.kind for node in all_nodes(program.main)}
-    return {**by_definition(kinds, program.opsets.get("", 0)), **float_sizes.HANDLERS, **declared_elementwise(own)}
+    return {
+        **by_definition(kinds, program.opsets.get("", 0)),
+        **float_sizes.HANDLERS,
+        **declared_elementwise(elementwise),
+    }
 
 
 def symbols_of(type_: Type | None, *, with_elements: bool = True) -> set[Atom]:

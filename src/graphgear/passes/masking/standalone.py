@@ -1,4 +1,4 @@
-"""Masking as a pass."""
+"""`mask_padding`: masking one program for a user of the graph library, with no gears and no plan."""
 
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
@@ -8,11 +8,11 @@ from graphgear.core.program import Program
 from graphgear.core.types import Dim, TensorType
 from graphgear.errors import GearError
 from graphgear.ir.edits import Edit
-from graphgear.passes.masking.analysis import analyse
 from graphgear.passes.masking.decompositions import ElementwiseAxes, elementwise_axes
 from graphgear.passes.masking.gear import GearMasker
-from graphgear.passes.masking.old_opsets import raise_opset
+from graphgear.passes.masking.least_opset import raise_opset
 from graphgear.passes.masking.primitives import lower_primitives
+from graphgear.passes.masking.symbolic_program import analyse
 from graphgear.passes.simplify import simplify
 from graphgear.passes.specialiser import FoldOptions
 from graphgear.passes.specialiser.knowledge import Knowledge
@@ -42,7 +42,7 @@ def mask_padding(
     After: the inputs have their shapes at the bounds, and one more gives the real sizes in the order of `bounds`.
     Raise `MaskError` at a node that would see the padding and has no rule.
     """
-    own, options = elementwise_axes(elementwise), FoldOptions()
+    axes, options = elementwise_axes(elementwise), FoldOptions()
 
     def inputs_for(sizes: Mapping[str, Size]) -> dict[str, TensorType]:
         return _input_types(program.main, {**bounds, **sizes})
@@ -51,9 +51,9 @@ def mask_padding(
         shapes = {name: type_.shape or () for name, type_ in inputs_for({}).items()}
         raise_opset(program)
         simplify(program)
-        symbolic = analyse(program, inputs_for, {name: n for name, n in bounds.items() if n > 1}, options, own)
+        symbolic = analyse(program, inputs_for, {name: n for name, n in bounds.items() if n > 1}, options, axes)
         knowledge = Knowledge(program.opsets, options)
-        gear = GearMasker(knowledge, own).run(symbolic, bounds, shapes)
+        gear = GearMasker(knowledge, axes).run(symbolic, bounds, shapes)
         lower_primitives(gear.program, knowledge)
         edit.assign(program, "main", gear.program.main)
     outputs = {
