@@ -53,7 +53,7 @@ def test_a_mixed_block_is_marked_and_none_of_its_work_counts(cli):
     facts = static_facts(cli, "compile", model(SELECTING), "-o", "out", "--dim", "n=3")
     assert (facts["share"], facts["multiply_adds"]) == (0, {"static": 0, "dynamic": 48, "uncounted_nodes": 1})
     plan = json.loads(Path("out/plan.json").read_text())
-    assert (plan["format"], plan["blocks"][0]["static"], "host" in plan["blocks"][0]) == (1, False, False)
+    assert (plan["format"], plan["blocks"][0]["static"], "host" in plan["blocks"][0]) == (3, False, False)
     assert "an unknown share" in cli("compile", "m.onnx", "-o", "out.onnx", "--dim", "n=3").out
 
 

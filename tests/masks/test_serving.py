@@ -73,10 +73,10 @@ def test_an_exact_dimension_takes_only_the_gears_size(tmp_path):
     masked.assert_refuses({"x": noise(1, 3)})
 
 
-def test_with_nothing_to_mask_the_plan_has_the_first_format(tmp_path):
+def test_with_nothing_to_mask_the_plan_has_no_masks(tmp_path):
     with pytest.warns(graphgear.GraphgearWarning, match="no axis is masked"):
         masked = MaskedOutputs(tmp_path, parse(SOFTMAX), {"batch": 1, "n": 1})
-    assert json.loads((masked.bundle / "plan.json").read_text())["format"] == 1
+    assert "masking" not in json.loads((masked.bundle / "plan.json").read_text())
 
 
 def test_an_output_that_is_part_of_an_input_or_a_constant_is_cropped(tmp_path):

@@ -51,7 +51,7 @@ def test_a_proof_is_stored_as_format_1_and_shown_as_proved(cli, tmp_path):
     assert "B: proved" in said
     assert ["B", "proved", "yes"] in [line.split()[:3] for line in cli("inspect", "m").out.splitlines()]
     plan = Padded(tmp_path, model, dims=GEARS).plan
-    assert (plan["format"], [axis["verdict"] for axis in plan["padding"]["axes"]]) == (1, ["passed", "passed"])
+    assert (plan["format"], [axis["verdict"] for axis in plan["padding"]["axes"]]) == (3, ["passed", "passed"])
 
 
 def test_a_crop_follows_a_long_stride_at_every_size(tmp_path):

@@ -55,14 +55,14 @@ OPERATIONS = {
     "==": operator.eq,
     "<=": operator.le,
 }
-HOST_STEPS = {
+BUILTIN_STEPS = {
     "Choose": choose,
     "Fail": fail,
-    "Continues": lambda trip, limit, go, loop: (limit is None or trip < limit) and (go is None or go),
+    "Continues": lambda trip, limit, go, loop="": bool((limit is None or trip < limit) and (go is None or go)),
     "Increment": lambda trip: np.asarray(trip + 1),
     "Stack": stack,
     "SequenceConstruct": lambda *items: list(items),
-    "SequenceEmpty": lambda dtype=None: [],
+    "SequenceEmpty": list,
     "SequenceInsert": insert,
     "SequenceAt": lambda items, position: items[int(position)],
     "SequenceLength": lambda items: np.array(len(items)),
@@ -72,7 +72,7 @@ HOST_STEPS = {
 
 def run(folder, feeds):
     plan = json.loads((folder / "plan.json").read_text())
-    assert plan["format"] in (1, 2)
+    assert plan["format"] == 3
     inputs = {port["name"]: feeds[port["name"]] for port in plan["inputs"]}
     if "masking" in plan:
         return run_masked(folder, plan, inputs)
@@ -177,6 +177,18 @@ def run_in_parts(folder, plan, inputs, sizes):
     raise Refused("no gear takes these shapes")
 
 
+def require_type(value, type_):
+    """A driver in C allocates by these types. This one only holds the plan to them."""
+    kind = type_.get("kind", "tensor")
+    if kind == "unknown":
+        return
+    assert isinstance(value, list) == (kind == "sequence"), (value, type_)
+    for array in map(np.asarray, value if kind == "sequence" else [value]):
+        shape = type_.get("shape", array.shape)
+        assert array.dtype == type_.get("dtype", array.dtype), (array.dtype, type_)
+        assert all(size in (None, real) for size, real in zip(shape, array.shape, strict=True)), (array.shape, type_)
+
+
 def run_code(folder, plan, code, arguments):
     sessions = {}
     slots = {int(slot): read_data(folder, data) for slot, data in code["constants"].items()}
@@ -190,14 +202,19 @@ def run_code(folder, plan, code, arguments):
                 if block["file"] not in sessions:
                     sessions[block["file"]] = onnxruntime.InferenceSession(folder / block["file"])
                 results = sessions[block["file"]].run(block["outputs"], dict(zip(block["inputs"], inputs)))
+                for value, number in zip(inputs + results, block["input_types"] + block["output_types"], strict=True):
+                    require_type(value, plan["types"][number])
             elif step["op"] == "Call":
-                section = step["section"]
-                while isinstance(section, list):
-                    section = section[inputs.pop(0)]
-                results = run_code(folder, plan, plan["sections"][section], inputs)
+                position = 0
+                for selector in step.get("selectors", []):
+                    position = position * selector["gears"] + slots[selector["slot"]]
+                results = run_code(folder, plan, plan["sections"][step["sections"][position]], inputs)
             else:
-                results = [HOST_STEPS[step["op"]](*inputs, **step.get("attrs", {}))]
+                fields = {name: value for name, value in step.items() if name not in ("op", "inputs", "outputs")}
+                results = [BUILTIN_STEPS[step["op"]](*inputs, **fields)]
             slots.update(zip(step["outputs"], results))
+        for slot, value in slots.items():
+            require_type(value, plan["types"][code["slots"][slot]])
         end = segment["exit"]
         if end["kind"] == "return":
             return [slots[slot] for slot in end["values"]]

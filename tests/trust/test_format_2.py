@@ -10,13 +10,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import plain_driver
 from support.models import assert_same, noise, session
 
 import graphgear
 
 FIXTURES = Path(__file__).parent / "format-2"
-READERS = ["bundle", "one-file.onnx", "the plain driver"]
+READERS = ["bundle", "one-file.onnx"]
 
 
 def request(batch, past, n):
@@ -30,8 +29,6 @@ def answer(old, new, weights):
 
 @cache
 def reader(name, folder=FIXTURES):
-    if name == "the plain driver":
-        return lambda feeds: list(plain_driver.run(folder / "bundle", feeds).values())
     opened = session(folder / "one-file.onnx") if name == "onnxruntime" else graphgear.Session(folder / name)
     return lambda feeds: opened.run(None, feeds)
 

@@ -1,11 +1,11 @@
 """What of a compiled model is static, for the summary, `inspect` and the page."""
 
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 from graphgear.base.wording import counted
 from graphgear.plan.schema import Block, Code, Dynamic, InnerFinding, Plan, Work
+from graphgear.plan.steps import Call, Run
 
 _MAX_OPERATORS_NAMED = 6
 
@@ -45,15 +45,8 @@ def codes_of(plan: Plan, code: Code | None, *, only_largest: bool = False) -> li
     """A gear's code, and the sections that it calls: all, or those of the largest inner gears."""
     if code is None:
         return []
-
-    def numbers(table: object) -> Iterator[int]:
-        if isinstance(table, int):
-            yield table
-        elif isinstance(table, list):
-            for entry in table[-1:] if only_largest else table:
-                yield from numbers(entry)
-
-    called = [number for segment in code.segments for step in segment.steps for number in numbers(step.section)]
+    calls = [step for segment in code.segments for step in segment.steps if isinstance(step, Call)]
+    called = [number for call in calls for number in (call.sections[-1:] if only_largest else call.sections)]
     return [code, *(plan.sections[number] for number in dict.fromkeys(called))]
 
 
@@ -85,7 +78,7 @@ def _show_share(share: float) -> str:
 
 
 def _blocks_run(code: Code) -> list[int]:
-    return [step.block for segment in code.segments for step in segment.steps if step.block is not None]
+    return [step.block for segment in code.segments for step in segment.steps if isinstance(step, Run)]
 
 
 def _share(work: Work | None) -> float | None:

@@ -17,11 +17,12 @@ from graphgear.core.op import CALL, GET_ITEM, MAKE_TUPLE, PARTIAL, SWITCH, UNDEF
 from graphgear.core.program import Program
 from graphgear.core.types import SequenceType, TensorType, TupleType, Type, numpy_dtype
 from graphgear.errors import LimitError, RunError, UsageError
-from graphgear.interpreting.host import host_step, is_host
+from graphgear.interpreting.builtin_steps import builtin_step, is_builtin
 from graphgear.operators.bodies import FIRST_OPSET_WITH_PLAIN_SCAN, counter_shapes, scan_layout
 from graphgear.operators.kernels import KernelFailed, Kernels, NoKernel
 from graphgear.operators.table import has_own_stream
-from graphgear.plan.host import HOST_OPS, GrowingList
+from graphgear.plan.data import GrowingList
+from graphgear.plan.steps import stack
 
 KernelSource = Literal["onnxruntime", "reference"]
 
@@ -139,9 +140,8 @@ class Interpreter:
         try:
             if op.kind in _PRIMITIVES:
                 return [_PRIMITIVES[op.kind](*inputs, **op.attrs)]
-            if is_host(op):
-                name, attrs = host_step(op)
-                return [HOST_OPS[name](*inputs, **attrs)]
+            if is_builtin(op):
+                return [builtin_step(node, range(len(inputs)), []).apply(*inputs)]
             arrays = [list(value) if isinstance(value, tuple | GrowingList) else value for value in inputs]
             if not self._uses_reference:
                 try:
@@ -204,7 +204,7 @@ def _stacked(body: Graph, rows: list[list[Any]], ways: list[tuple[int, bool]]) -
         dtype, dims = declared[:2] if isinstance(declared, TensorType) else (0, None)
         shape = [size if isinstance(size, int) else 0 for size in dims or ()]
         items = [row[slot] for row in rows]
-        results.append(HOST_OPS["Stack"](items, axis, reverse, numpy_dtype(dtype) if dtype else "float32", shape))
+        results.append(stack(items, axis, bool(reverse), numpy_dtype(dtype) if dtype else "float32", shape))
     return results
 
 

@@ -1,8 +1,9 @@
 """Reading the plan of a bundle or of a one-file output, and checking it before anything runs."""
 
+import math
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -11,9 +12,10 @@ from graphgear.errors import BundleError
 from graphgear.files import wire
 from graphgear.files.checksums import checksum_of
 from graphgear.files.paths import file_beside
+from graphgear.plan.data import Data
 from graphgear.plan.formulas import number_of
-from graphgear.plan.host import HOST_OPS
 from graphgear.plan.metadata import read_metadata
+from graphgear.plan.migration import migrate
 from graphgear.plan.schema import (
     FORMAT,
     METADATA_KEY,
@@ -22,16 +24,15 @@ from graphgear.plan.schema import (
     Block,
     Branch,
     Code,
-    Data,
     Gear,
     JoinedBlock,
     Jump,
     Plan,
     Return,
-    Step,
     code_inputs,
     gear_shapes,
 )
+from graphgear.plan.steps import Call, Run
 
 RECOMPILE = "Copy it again in full, or compile the model again."
 
@@ -60,13 +61,12 @@ def read_plan(path: Path | bytes) -> Plan:
                 "reads",
                 fix="Upgrade graphgear.",
             )
-        plan = msgspec.json.decode(text, type=Plan)
+        plan = msgspec.json.decode(text, type=Plan) if version == FORMAT else migrate(text)
         fault = next(_faults(plan, path), None)
-    except (msgspec.MsgspecError, ValueError, TypeError, OSError) as error:
+    except (msgspec.MsgspecError, ValueError, TypeError, OSError, RecursionError) as error:
         fault = f"its plan cannot be read: {error}"
     if fault is not None:
         raise damaged(path, fault)
-    _drop_false_placeholders(plan)
     return plan
 
 
@@ -112,26 +112,6 @@ def plan_text(path: Path | bytes) -> bytes | None:
         return None
 
 
-def _drop_false_placeholders(plan: Plan) -> None:
-    """A stored plan may list an output that is empty on an axis that only carried inputs have. That one is real."""
-    inputs = {each.output: each.input for each in plan.carry}
-    carried = set(inputs.values())
-    own = {
-        place for each in plan.dimensions if all(name in carried for name, _ in each.places) for place in each.places
-    }
-    for port in plan.inputs:
-        if port.overridable:  # Its axes belong to no dimension.
-            own |= {(port.name, axis) for axis, size in enumerate(port.dims or ()) if not isinstance(size, int)}
-    for gear in plan.gears:
-        real = {
-            output
-            for output, name in inputs.items()
-            for axis, size in enumerate(gear.outputs[output].shape or ())
-            if size == 0 and (name, axis) in own
-        }
-        gear.placeholders = [output for output in gear.placeholders if output not in real]
-
-
 def _faults(plan: Plan, path: Path | bytes) -> Iterator[str]:
     inputs, outputs = {port.name for port in plan.inputs}, {port.name for port in plan.outputs}
     ranks = {name: len(shape) for name, shape in gear_shapes(plan.gears[0]).items()}
@@ -148,6 +128,10 @@ def _faults(plan: Plan, path: Path | bytes) -> Iterator[str]:
     yield from _carry_faults(plan, ranks)
     if isinstance(path, Path) and path.is_dir():
         yield from _file_faults(plan, path)
+        for block in plan.blocks:
+            if (len(block.input_types), len(block.output_types)) != (len(block.inputs), len(block.outputs)):
+                yield f"the types of {block.file} do not match its ports"
+            yield from _type_faults(block.input_types + block.output_types, plan)
         if not all(_matches(branch, plan.blocks) for each in plan.joined for branch in each.branches):
             yield "a joined model does not match the blocks"
         for gear in [*plan.gears, *filter(None, [plan.fallback])]:
@@ -235,9 +219,10 @@ def _file_faults(plan: Plan, folder: Path) -> Iterator[str]:
             yield f"{name} is truncated, or is not an ONNX model"
 
 
-def _matches(branch: JoinedBlock, blocks: list[Block]) -> bool:
-    counts = [(len(block.inputs), len(block.outputs)) for block in blocks[branch.block :][:1]]
-    return counts == [(len(branch.inputs), len(branch.outputs))]
+def _matches(use: Run | JoinedBlock, blocks: list[Block]) -> bool:
+    if use.block >= len(blocks):
+        return False
+    return (len(use.inputs), len(use.outputs)) == (len(blocks[use.block].inputs), len(blocks[use.block].outputs))
 
 
 def _is_whole_model(data: bytes) -> bool:
@@ -248,7 +233,7 @@ def _is_whole_model(data: bytes) -> bool:
 
 
 def _code_faults(code: Code, signature: _Signature, plan: Plan) -> Iterator[str]:
-    if not code.segments or len(code.segments[0].parameters) != signature.parameters:
+    if len(code.segments[0].parameters) != signature.parameters:
         yield "a gear's code does not take the plan's inputs"
     slots: list[int | None] = [*code.constants]
     for data in code.constants.values():
@@ -257,12 +242,11 @@ def _code_faults(code: Code, signature: _Signature, plan: Plan) -> Iterator[str]
         slots += segment.parameters
         for step in segment.steps:
             slots += [*step.inputs, *step.outputs]
-            block = plan.blocks[step.block] if step.block is not None and step.block < len(plan.blocks) else None
-            fits = block and (len(block.inputs), len(block.outputs)) == (len(step.inputs), len(step.outputs))
-            if step.op == "Call":
-                yield from _call_faults(step, step.section, len(step.inputs), plan)
-            elif not (fits if step.op == "Run" else step.op in HOST_OPS):
-                yield f'a step "{step.op}" is unknown, or does not match its block'
+            if isinstance(step, Call):
+                slots += [selector.slot for selector in step.selectors]
+                yield from _call_faults(step, plan)
+            elif isinstance(step, Run) and not _matches(step, plan.blocks):
+                yield "a step does not match its block"
         match segment.exit:
             case Return(values):
                 slots += values
@@ -275,20 +259,26 @@ def _code_faults(code: Code, signature: _Signature, plan: Plan) -> Iterator[str]
                 is_sound = max(if_true, if_false) < len(code.segments)
         if not is_sound:
             yield f'the segment "{segment.name}" ends wrongly'
-    if code.slots > len(slots) or any(slot is not None and not 0 <= slot < code.slots for slot in slots):
+    if any(slot is not None and slot >= len(code.slots) for slot in slots):
         yield "a slot is out of range"
+    yield from _type_faults(code.slots, plan)
 
 
-def _call_faults(step: Step, section: Any, arguments: int, plan: Plan) -> Iterator[str]:
-    if isinstance(section, list) and section:
-        for choice in section:
-            yield from _call_faults(step, choice, arguments - 1, plan)
-    elif not isinstance(section, int) or not 0 <= section < len(plan.sections):
-        yield "a step calls a section that is not there"
-    elif any(inner.op == "Call" for segment in plan.sections[section].segments for inner in segment.steps):
-        yield "a section calls another"
-    else:
-        yield from _code_faults(plan.sections[section], _Signature(arguments, len(step.outputs)), plan)
+def _call_faults(call: Call, plan: Plan) -> Iterator[str]:
+    if len(call.sections) != math.prod(selector.gears for selector in call.selectors):
+        yield "a step has not one section for each choice of inner gears"
+    for number in call.sections:
+        if number >= len(plan.sections):
+            yield "a step calls a section that is not there"
+        elif any(isinstance(step, Call) for segment in plan.sections[number].segments for step in segment.steps):
+            yield "a section calls another"
+        else:
+            yield from _code_faults(plan.sections[number], _Signature(len(call.inputs), len(call.outputs)), plan)
+
+
+def _type_faults(numbers: list[int], plan: Plan) -> Iterator[str]:
+    if numbers and max(numbers) >= len(plan.types):
+        yield "a slot or a port has a type that is not listed"
 
 
 def _data_faults(data: Data, plan: Plan) -> Iterator[str]:

@@ -7,26 +7,18 @@ from msgspec import Meta, Struct
 from graphgear.base.name_groups import grouped
 from graphgear.files.outputs import PLAN_FILE as PLAN_FILE
 from graphgear.files.outputs import WEIGHTS_FILE as WEIGHTS_FILE
+from graphgear.plan.data import Count, Data, ValueType
+from graphgear.plan.steps import Slot, Step
 
-FORMAT = 2
-FIRST_FORMAT = 1
-"""What it can say is still written in it, so that the drivers in the field keep working."""
+FORMAT = 3
 METADATA_KEY = "graphgear.plan"
 """Where a one-file output keeps its plan, which has no blocks or code."""
 
-Count = Annotated[int, Meta(ge=0)]
+TypeNumber = Count
+"""A position in the plan's `types`, which lists each type once."""
 OnMiss = Literal["error", "pad", "dynamic", "mask"]
 Formula = int | str | list[Any]
 """A number, the name of a dimension, or [operation, formula, formula]."""
-
-
-class Data(Struct, omit_defaults=True):
-    """A tensor: in the file of weights, or written out."""
-
-    dtype: str
-    shape: list[Count]
-    offset: Count | None = None
-    values: list[Any] | None = None
 
 
 class Endpoint(Struct, omit_defaults=True):
@@ -53,6 +45,8 @@ class Block(Struct, omit_defaults=True):
     file: str
     inputs: list[str]
     outputs: list[str]
+    input_types: list[TypeNumber]
+    output_types: list[TypeNumber]
     operators: dict[str, int]
     static: bool = True
     """Whether it declares every shape, and each operand that sets a size is a constant."""
@@ -80,34 +74,24 @@ class Joined(Struct):
     """Whether a branch refers to the file of weights itself, and not only through the root."""
 
 
-class Step(Struct, omit_defaults=True):
-    op: str
-    inputs: list[Count | None]
-    outputs: list[Count]
-    block: Count | None = None
-    attrs: dict[str, Any] = {}
-    section: Count | list[Any] | None = None
-    """What a Call runs. While it is a list, the next of the step's first inputs is an index into it."""
-
-
 class Return(Struct, tag="return", tag_field="kind"):
-    values: list[Count]
+    values: list[Slot]
 
 
 class Jump(Struct, tag="jump", tag_field="kind"):
     target: Count
-    values: list[Count]
+    values: list[Slot]
 
 
 class Branch(Struct, tag="branch", tag_field="kind"):
-    condition: Count
+    condition: Slot
     if_true: Count
     if_false: Count
 
 
 class Segment(Struct):
     name: str
-    parameters: list[Count]
+    parameters: list[Slot]
     steps: list[Step]
     exit: Return | Jump | Branch
 
@@ -115,9 +99,9 @@ class Segment(Struct):
 class Code(Struct):
     """Values live in numbered slots. The first segment's parameters are the plan's inputs."""
 
-    slots: Count
-    constants: dict[int, Data]
-    segments: list[Segment]
+    slots: list[TypeNumber]
+    constants: dict[Slot, Data]
+    segments: Annotated[list[Segment], Meta(min_length=1)]
 
 
 class Requirement(Struct):
@@ -193,7 +177,7 @@ class PaddedAxis(Struct, omit_defaults=True):
     finding: str
     splits: bool
     proved: bool = False
-    """Whether it passed because no node sees the padding. It is no third verdict, as readers of format 1 know two."""
+    """Whether it passed because no node sees the padding, and not on a test."""
 
 
 class Padding(Struct):
@@ -299,6 +283,7 @@ class Plan(Struct, omit_defaults=True):
     padding: Padding | None = None
     fallback: Gear | None = None
     blocks: list[Block] = []
+    types: list[ValueType] = []
     weights_bytes: Count = 0
     joined: list[Joined] = []
     checksums: dict[str, str] = {}

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from graphgear.base.wording import counted
 from graphgear.plan.schema import Branch, Code, Jump, Plan, Segment
+from graphgear.plan.steps import Fail, Run
 
 BOX_WIDTH, BOX_HEIGHT = 210, 46
 MAX_BOXES = 120
@@ -19,7 +20,7 @@ class Box:
     name: str
     work: str
     kind: str
-    """CSS classes: "block", "host" or "fail", and perhaps "return"."""
+    """CSS classes: "block", "builtin" or "fail", and perhaps "return"."""
 
 
 @dataclass(frozen=True)
@@ -87,11 +88,11 @@ def _rows(exits: list[list[tuple[int, str]]]) -> dict[int, int]:
 
 
 def _work(segment: Segment, plan: Plan) -> tuple[str, str]:
-    blocks = [plan.blocks[step.block] for step in segment.steps if step.block is not None]
-    steps = list(dict.fromkeys(step.op for step in segment.steps if step.block is None))
-    if "Fail" in steps:
+    blocks = [plan.blocks[step.block] for step in segment.steps if isinstance(step, Run)]
+    steps = list(dict.fromkeys(type(step).__name__ for step in segment.steps if not isinstance(step, Run)))
+    if any(isinstance(step, Fail) for step in segment.steps):
         return "cannot run at this gear", "fail"
-    kind = ("block" if blocks else "host") + ("" if _exits(segment) else " return")
+    kind = ("block" if blocks else "builtin") + ("" if _exits(segment) else " return")
     if not blocks:
         return ", ".join(steps) or ("passes values on" if _exits(segment) else "returns"), kind
     nodes = sum(count for block in blocks for count in block.operators.values())

@@ -65,7 +65,7 @@ def _diagrams(plan: Plan) -> list[dict[str, Any]]:
     for number, gear in enumerate(plan.gears, 1):
         for code in codes_of(plan, gear.code, only_largest=True):
             if len(code.segments) > 1:
-                form = [(segment.name, [step.op for step in segment.steps]) for segment in code.segments]
+                form = [(segment.name, [type(step) for step in segment.steps]) for segment in code.segments]
                 forms.setdefault(repr(form), {})[number] = code
     return [
         {"gears": list(codes), "layout": diagram.lay_out(codes[min(codes)], plan)}

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from graphgear.errors import BundleError
-from graphgear.plan.data import Array, to_array
+from graphgear.plan.data import Array, Data, to_array
 from graphgear.plan.reader import damaged, read_plan, require_intact
-from graphgear.plan.schema import WEIGHTS_FILE, Data
+from graphgear.plan.schema import WEIGHTS_FILE
 
 
 class _Version(NamedTuple):

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from graphgear.errors import RunError
-from graphgear.plan.host import HOST_OPS, GrowingList
-from graphgear.plan.schema import Branch, Code, Jump, Return, Segment, Step
+from graphgear.plan.data import GrowingList
+from graphgear.plan.schema import Branch, Code, Jump, Return, Segment
+from graphgear.plan.steps import BuiltinStep, Call, Continues, Run, Stack, Step
 from graphgear.runtime.blocks import Blocks
 from graphgear.runtime.compiled_files import CompiledFiles
 
@@ -20,14 +21,14 @@ _ABSENT, _OPTIONS = -2, -1
 class Trampoline:
     def __init__(self, code: Code, files: CompiledFiles, blocks: Blocks, max_trips: int | None) -> None:
         self._segments = code.segments
-        self._start: list[Any] = [None] * (code.slots + 2)
+        self._start: list[Any] = [None] * (len(code.slots) + 2)
         for slot, data in code.constants.items():
             self._start[slot] = files.array(data)
 
         def action(step: Step) -> _Action:
-            if step.op == "Call":
+            if isinstance(step, Call):
                 return _call(step, lambda number: Trampoline(files.plan.sections[number], files, blocks, max_trips))
-            return _host(step, max_trips) if step.block is None else _run(step, step.block, blocks)
+            return _run(step, blocks) if isinstance(step, Run) else _builtin(step, max_trips)
 
         self._actions = [list(map(action, segment.steps)) for segment in code.segments]
         self._fresh = list(map(_fresh_results, code.segments))
@@ -59,11 +60,12 @@ def only_block(code: Code) -> int | None:
     if len(entry.steps) != 1 or not isinstance(entry.exit, Return):
         return None
     (step,) = entry.steps
-    return step.block if step.inputs == entry.parameters and step.outputs == entry.exit.values else None
+    passes_all_on = step.inputs == entry.parameters and step.outputs == entry.exit.values
+    return step.block if isinstance(step, Run) and passes_all_on else None
 
 
-def _run(step: Step, index: int, blocks: Blocks) -> _Action:
-    sources, targets = _input_slots(step), step.outputs
+def _run(step: Run, blocks: Blocks) -> _Action:
+    index, sources, targets = step.block, step.inputs, step.outputs
 
     def run(slots: list[Any]) -> None:
         results = blocks.run(index, [slots[slot] for slot in sources], slots[_OPTIONS])
@@ -73,26 +75,26 @@ def _run(step: Step, index: int, blocks: Blocks) -> _Action:
     return run
 
 
-def _call(step: Step, opened: Callable[[int], Trampoline]) -> _Action:
-    sources, section_at = _input_slots(step), cache(opened)
+def _call(step: Call, opened: Callable[[int], Trampoline]) -> _Action:
+    section_at = cache(opened)
 
     def run(slots: list[Any]) -> None:
-        section: Any = step.section
-        arguments = [slots[slot] for slot in sources]
-        while isinstance(section, list):
-            section = section[arguments.pop(0)]
-        for slot, value in zip(step.outputs, section_at(section)(arguments, slots[_OPTIONS])):
+        position = 0
+        for selector in step.selectors:
+            position = position * selector.gears + slots[selector.slot]
+        results = section_at(step.sections[position])([slots[slot] for slot in step.inputs], slots[_OPTIONS])
+        for slot, value in zip(step.outputs, results):
             slots[slot] = value
 
     return run
 
 
-def _host(step: Step, max_trips: int | None) -> _Action:
-    function, sources, target = HOST_OPS[step.op], _input_slots(step), (step.outputs or [_ABSENT])[0]
-    if step.op == "Continues":
-        function = function if max_trips is None else partial(_within_trips, max_trips, step.attrs.get("loop", ""))
-    elif step.attrs:
-        function = partial(function, **step.attrs)
+def _builtin(step: BuiltinStep, max_trips: int | None) -> _Action:
+    sources = [_ABSENT if slot is None else slot for slot in step.inputs]
+    target = step.outputs[0] if step.outputs else _ABSENT
+    function: Callable[..., Any] = step.apply
+    if isinstance(step, Continues) and max_trips is not None:
+        function = partial(_within_trips, max_trips, step)
 
     def run(slots: list[Any]) -> None:
         slots[target] = function(*[slots[slot] for slot in sources])
@@ -100,25 +102,21 @@ def _host(step: Step, max_trips: int | None) -> _Action:
     return run
 
 
-def _within_trips(max_trips: int, loop: str, trip: Any, limit: Any, condition: Any) -> Any:
-    going = HOST_OPS["Continues"](trip, limit, condition)
+def _within_trips(max_trips: int, step: Continues, trip: Any, limit: Any, condition: Any) -> bool:
+    going = step.apply(trip, limit, condition)
     if going and trip.item() >= max_trips:
         raise RunError(
-            f'the loop "{loop}" has not ended after max_trips={max_trips} trips',
+            f'the loop "{step.loop}" has not ended after max_trips={max_trips} trips',
             fix="Check the request, or raise max_trips.",
         )
     return going
-
-
-def _input_slots(step: Step) -> list[int]:
-    return [_ABSENT if slot is None else slot for slot in step.inputs]
 
 
 def _fresh_results(segment: Segment) -> list[bool]:
     """Which of the values that a segment returns are its own. Any other may share memory with an input or a result."""
     if not isinstance(segment.exit, Return):
         return []
-    made = {slot for step in segment.steps if step.op in ("Run", "Call", "Stack") for slot in step.outputs}
+    made = {slot for step in segment.steps if isinstance(step, Run | Call | Stack) for slot in step.outputs}
     returned = segment.exit.values
     return [slot in made and slot not in returned[:position] for position, slot in enumerate(returned)]
 

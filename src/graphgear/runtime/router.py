@@ -11,10 +11,10 @@ from graphgear.base.limits import LARGEST_SPLIT
 from graphgear.errors import NoGearError
 from graphgear.plan.data import Array
 from graphgear.plan.formulas import is_met, number_of
-from graphgear.plan.host import choose_gear
 from graphgear.plan.padding import Seams, cropped_size, seams_of
 from graphgear.plan.routes import VALUE, Place, Route, first_fit, route_table, sizes_by_place
 from graphgear.plan.schema import GearMasks, Masking, Plan, Requirement, gear_shapes, show_shapes
+from graphgear.plan.steps import choose_gear
 from graphgear.runtime.requests import RequestShapes
 
 _CHOICES_KEPT = 1024

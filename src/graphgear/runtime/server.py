@@ -9,10 +9,10 @@ import numpy as np
 
 from graphgear.base.wording import one_line
 from graphgear.errors import GraphgearError, NoGearError, RunError
-from graphgear.plan.host import PastLastGear
 from graphgear.plan.padding import join_outputs, leading_corner, pad_feeds, split_feeds
 from graphgear.plan.routes import list_gears
 from graphgear.plan.schema import Plan, show_shapes
+from graphgear.plan.steps import PastLastGear
 from graphgear.runtime.counts import Tally, Visit
 from graphgear.runtime.requests import Interface, RequestShapes
 from graphgear.runtime.router import Padded, Router, Split, crops_after_run

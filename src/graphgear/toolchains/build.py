@@ -13,7 +13,7 @@ import onnx
 
 from graphgear.errors import BuildError, UsageError
 from graphgear.files.npz import write_npz
-from graphgear.plan.schema import FORMAT, Block
+from graphgear.plan.schema import Block
 from graphgear.toolchains.bisection import find_culprit
 from graphgear.toolchains.catalogue import find_chip, find_toolchain
 from graphgear.toolchains.checks import largest_error, made_up_requests, made_up_sample
@@ -92,7 +92,7 @@ def build(
         built = _Builder(driver, plain, draft, progress).build_all(blocks, samples, made_up)
         result = Build(chosen.title, driver.version, driver.chip, built)
         _require_taken(result)
-        plan = msgspec.structs.replace(plan, format=FORMAT, built_by=toolchain or plan.target, shared_binary=shared)
+        plan = msgspec.structs.replace(plan, built_by=toolchain or plan.target, shared_binary=shared)
         write_plan(source, plan, [msgspec.structs.replace(b, file=new.file) for b, new in zip(blocks, built)], draft)
         return replace(result, bytes=sum(path.stat().st_size for path in draft.iterdir()))
 

@@ -12,9 +12,9 @@ from graphgear.base.wording import show_bytes
 from graphgear.core.naming import NamePool
 from graphgear.errors import LimitError, UsageError
 from graphgear.files.checksums import checksum_of
-from graphgear.plan.data import to_array
+from graphgear.plan.data import Data, to_array
 from graphgear.plan.reader import damaged, read_plan, require_intact
-from graphgear.plan.schema import PLAN_FILE, WEIGHTS_FILE, Block, Data, Plan
+from graphgear.plan.schema import PLAN_FILE, WEIGHTS_FILE, Block, Plan
 
 _ALIGNMENT = 64
 

@@ -10,7 +10,7 @@ from graphgear.engines.imports import quiet_options
 from graphgear.engines.messages import EngineFailed
 from graphgear.engines.worker import Hosted
 from graphgear.errors import BundleError, RunError
-from graphgear.plan.host import PastLastGear
+from graphgear.plan.steps import PastLastGear
 from graphgear.runtime.session import Session
 
 _PAST_LAST_GEAR = re.compile(r'the inner size ".*" is past its largest gear')

@@ -13,6 +13,7 @@ from graphgear.compiler.emit.joined_model import Member, can_be_joined, join_blo
 from graphgear.compiler.partition.blocks import cut_gear
 from graphgear.compiler.partition.placement import Placer
 from graphgear.compiler.partition.sections import link_sections
+from graphgear.compiler.partition.slot_types import TypeTable
 from graphgear.core.graph import Constant, Graph
 from graphgear.core.program import Program
 from graphgear.core.types import numpy_dtype
@@ -30,8 +31,8 @@ from graphgear.onnx_io.writer import (
     write_with_checksum,
 )
 from graphgear.passes.masking.sections import Section
-from graphgear.plan.data import written_out
-from graphgear.plan.schema import PLAN_FILE, WEIGHTS_FILE, Block, Code, Data, Joined, Plan
+from graphgear.plan.data import Data, written_out
+from graphgear.plan.schema import PLAN_FILE, WEIGHTS_FILE, Block, Code, Joined, Plan
 from graphgear.targets.target import Target
 
 _MAX_WRITTEN_OUT = 16
@@ -71,6 +72,7 @@ def write_bundle(
         report=report,
         fallback=fallback,
         blocks=writer.blocks,
+        types=writer.types.listed,
         sections=writer.sections,
         weights_bytes=writer.weights.size,
         joined=writer.join_blocks(),
@@ -88,6 +90,7 @@ class _BundleWriter:
         self.encoder = Encoder(name for gear in gears for name in interface_names(gear.main))
         self.weights = WeightFile(WEIGHTS_FILE, self.encoder.tensors)
         self.blocks: list[Block] = []
+        self.types = TypeTable()
         self.sections: list[Code] = []
         self.files: dict[str, Pieces] = {}
         self._tally = tally
@@ -99,7 +102,7 @@ class _BundleWriter:
 
     def add_gear(self, gear: Program, sections: Sequence[Section]) -> Code:
         if len(sections) > 1:
-            return link_sections(gear, sections, self._add_section)
+            return link_sections(gear, sections, self._add_section, self.types)
         return cut_gear(gear, self, self._placer)
 
     def add_block(self, block: Census, *, is_whole_gear: bool, on_host: bool = False) -> int:
@@ -113,7 +116,10 @@ class _BundleWriter:
             multiply_adds = self._tally.add_block(block)
             light = is_host or is_light(block.graph, encoded.initializers.values(), multiply_adds)
             operators = by_operator({op: len(nodes) for op, nodes in block.by_op.items()})
-            self.blocks.append(Block(name, encoded.inputs, encoded.outputs, operators, block.is_static, is_host, light))
+            input_types = self.types.numbers(value.type for value in block.graph.parameters)
+            output_types = self.types.numbers(value.type for value in block.graph.outputs)
+            ports = encoded.inputs, encoded.outputs, input_types, output_types
+            self.blocks.append(Block(name, *ports, operators, block.is_static, is_host, light))
             if not light and can_be_joined(block.graph):
                 self._members.append(Member(number, block, encoded))
         return number

@@ -21,7 +21,6 @@ from graphgear.core.types import OptionalType, SequenceType, TensorType, Type, d
 from graphgear.plan.data import written_out
 from graphgear.plan.routes import Place, sizes_by_place
 from graphgear.plan.schema import (
-    FIRST_FORMAT,
     FORMAT,
     Buffer,
     Endpoint,
@@ -58,7 +57,7 @@ def describe_plan(source: Source, made: GearPrograms, options: Options) -> Plan:
     for entry, setting in zip(described, listed.settings):
         entry.switches = setting
     plan = Plan(
-        FORMAT if masks or carry or listed.has_switches else FIRST_FORMAT,
+        FORMAT,
         inputs,
         outputs,
         confirmed_dimensions(main, gears).independent,

@@ -1,25 +1,30 @@
 """Cutting a gear into blocks and the code that runs them."""
 
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Protocol
 
 from graphgear.compiler.analysis.census import Census
 from graphgear.compiler.partition.placement import Place, Placer
+from graphgear.compiler.partition.slot_types import TypeTable
 from graphgear.core.analyses import reachable_graphs, resolve_function
 from graphgear.core.graph import ABSENT, Constant, Graph, Node, Value
 from graphgear.core.op import CALL, PARTIAL, SWITCH
 from graphgear.core.program import Program
 from graphgear.core.types import TensorType
 from graphgear.errors import ModelError
-from graphgear.interpreting.host import host_step, is_host
+from graphgear.interpreting.builtin_steps import builtin_step, is_builtin
 from graphgear.ir.clones import clone
 from graphgear.ir.copier import BodyCopier, ValueMap
 from graphgear.passes.lowering import lower_control_flow
-from graphgear.plan.schema import Branch, Code, Data, Jump, Return, Segment, Step
+from graphgear.plan.data import Data
+from graphgear.plan.schema import Branch, Code, Jump, Return, Segment
+from graphgear.plan.steps import Run, Step
 
 
 class Store(Protocol):
     """Takes the blocks and constants that a gear's code refers to."""
+
+    types: TypeTable
 
     def add_block(self, block: Census, *, is_whole_gear: bool, on_host: bool = False) -> int:
         """Return the block's number. A whole gear keeps the model's names for its inputs and outputs."""
@@ -35,13 +40,14 @@ def lowered(gear: Program) -> Program:
 
 def cut_gear(gear: Program, store: Store, placer: Placer, *, is_section: bool = False) -> Code:
     census = Census(gear.main)
-    is_straight = not any(is_host(op) or op.bodies for op in census.by_op)
+    is_straight = not any(is_builtin(op) or op.bodies for op in census.by_op)
     if is_section or not is_straight or not placer.is_one_block(census):
         return _Cutter((gear if is_straight else lowered(gear)).main, store, placer).run()
     inputs = list(range(len(gear.main.parameters)))
     outputs = [len(inputs) + slot for slot in range(len(gear.main.outputs))]
-    step = Step("Run", [*inputs], outputs, store.add_block(census, is_whole_gear=True))
-    return Code(len(inputs) + len(outputs), {}, [Segment("main", inputs, [step], Return(outputs))])
+    step = Run(inputs, outputs, store.add_block(census, is_whole_gear=True))
+    types = store.types.numbers(value.type for value in (*gear.main.parameters, *gear.main.outputs))
+    return Code(types, {}, [Segment("main", inputs, [step], Return(outputs))])
 
 
 class _Cutter:
@@ -56,7 +62,7 @@ class _Cutter:
 
     def run(self) -> Code:
         segments = [self._segment(graph) for graph in self.numbers]
-        return Code(len(self.slots), self.constants, segments)
+        return Code(self.store.types.slots([value.type for value in self.slots], segments), self.constants, segments)
 
     def _segment(self, graph: Graph) -> Segment:
         parameters = self._slots(graph.parameters)
@@ -64,17 +70,15 @@ class _Cutter:
         nodes = [node for node in graph.nodes if node.kind not in (CALL, PARTIAL, SWITCH)]
         for place, group in self.placer.turns(nodes):
             if place is Place.STEP:
-                steps += map(self._host_step, group)
+                steps += map(self._builtin_step, group)
                 continue
             for block in [[node] for node in group] if place is Place.GENERATOR else [group]:
                 steps += filter(None, [self._block_step(graph.name, block, on_host=place is not Place.BLOCK)])
         return Segment(graph.name, parameters, steps, self._exit(graph))
 
-    def _host_step(self, node: Node) -> Step:
-        name, attrs = host_step(node.op)
-        extra: dict[str, Any] = {"loop": node.label.source_name} if name == "Continues" else {}
+    def _builtin_step(self, node: Node) -> Step:
         inputs = [None if value is ABSENT else self._slots([value])[0] for value in node.inputs]
-        return Step(name, inputs, self._slots(node.outputs), attrs=attrs | extra)
+        return builtin_step(node, inputs, self._slots(node.outputs))
 
     def _block_step(self, name: str, nodes: list[Node], *, on_host: bool) -> Step | None:
         """None if nothing outside the nodes reads their results."""
@@ -104,7 +108,7 @@ class _Cutter:
             return None
         block.finish([copier.values[value] for value in outputs])
         number = self.store.add_block(Census(block), is_whole_gear=False, on_host=on_host)
-        return Step("Run", [*self._slots(inputs)], self._slots(outputs), number)
+        return Run(self._slots(inputs), self._slots(outputs), number)
 
     def _exit(self, graph: Graph) -> Return | Jump | Branch:
         calls = graph.find(CALL)

@@ -11,7 +11,7 @@ from graphgear.base.limits import DEFAULT_FOLD_LIMIT
 from graphgear.compiler.analysis.census import Census, is_heavy, is_static_node, values_of
 from graphgear.core.graph import Constant, Node, Parameter, Value
 from graphgear.core.types import TensorType, Type, is_tracked
-from graphgear.interpreting.host import is_host
+from graphgear.interpreting.builtin_steps import is_builtin
 from graphgear.operators.table import has_own_stream, is_known
 from graphgear.targets.target import Target
 
@@ -65,7 +65,7 @@ class Placer:
         return _with_trivial_blocks_on_host(turns) if self.target else turns
 
     def _place_of(self, node: Node) -> Place:
-        if is_host(node.op):
+        if is_builtin(node.op):
             return Place.STEP
         if not self.with_host_blocks:
             return Place.BLOCK
@@ -90,7 +90,7 @@ def _work_on_sizes(nodes: Sequence[Node]) -> set[Node]:
         return value.producer in found
 
     for node in nodes:
-        if is_heavy(node) or is_host(node.op) or has_own_stream(node.op) or not all(map(_is_small, node.inputs)):
+        if is_heavy(node) or is_builtin(node.op) or has_own_stream(node.op) or not all(map(_is_small, node.inputs)):
             continue
         computed = [value for value in node.inputs if value.graph and value.producer not in made_of_constants]
         if not computed:

@@ -1,40 +1,47 @@
 """The code of a gear that has sections: it calls each in turn, and chooses the gears of inner sizes in between."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from functools import reduce
+from itertools import product
 
+from graphgear.compiler.partition.slot_types import TypeTable
 from graphgear.core.program import Program
+from graphgear.core.types import Type, join
 from graphgear.passes.masking.sections import Section
-from graphgear.plan.schema import Code, Return, Segment, Step
+from graphgear.plan.schema import Code, Return, Segment
+from graphgear.plan.steps import Call, Choose, Selector, Step
 
 
-def link_sections(gear: Program, sections: Sequence[Section], number_of: Callable[[Program], int]) -> Code:
+def link_sections(
+    gear: Program, sections: Sequence[Section], number_of: Callable[[Program], int], table: TypeTable
+) -> Code:
     """`number_of` gives the place of a section's code in the plan."""
-    slots: dict[object, int] = {}
+    slots: dict[str, int] = {}
+    types: list[Type | None] = []
 
-    def slots_of(names: Sequence[object]) -> list[int]:
-        return [slots.setdefault(name, len(slots)) for name in names]
+    def new_slot(type_: Type | None) -> int:
+        types.append(type_)
+        return len(types) - 1
 
-    parameters, steps = slots_of([parameter.name for parameter in gear.main.parameters]), []
-    gears: dict[str, Sequence[int]] = {}
+    def written(name: str, *possible: Type | None) -> int:
+        slots[name] = new_slot(reduce(join, possible))
+        return slots[name]
+
+    parameters = [written(parameter.name, parameter.type) for parameter in gear.main.parameters]
+    steps: list[Step] = []
+    choices: dict[str, Choose] = {}
     for section in sections:
-        graph = section.largest.main
-        inputs = [*(("gear of", name) for name in section.chosen_by), *(p.name for p in graph.parameters)]
-        table = _table(section, [gears[name] for name in section.chosen_by], (), number_of)
-        outputs = slots_of([port.name for port in graph.ports])
-        steps.append(Step("Call", [*slots_of(inputs)], outputs, section=table))
+        graph, chosen_by = section.largest.main, [choices[name] for name in section.chosen_by]
+        variants = [section.variants[gears] for gears in product(*(choice.gears for choice in chosen_by))]
+        inputs = [slots[parameter.name] for parameter in graph.parameters]
+        outputs = [
+            written(port.name, *(variant.main.outputs[position].type for variant in variants))
+            for position, port in enumerate(graph.ports)
+        ]
+        selectors = [Selector(choice.outputs[0], len(choice.gears)) for choice in chosen_by]
+        steps.append(Call(inputs, outputs, list(map(number_of, variants)), selectors))
         for name, found in section.finds.items():
-            gears[name] = found.gears
-            attrs = {"name": found.name, "gears": list(found.gears)}
-            steps.append(Step("Choose", [*slots_of([name])], slots_of([("gear of", name)]), attrs=attrs))
-    end = Return(slots_of([port.name for port in gear.main.ports]))
-    return Code(len(slots), {}, [Segment("main", parameters, steps, end)])
-
-
-def _table(
-    section: Section, open_: Sequence[Sequence[int]], chosen: tuple[int, ...], number_of: Callable[[Program], int]
-) -> Any:
-    """Nested lists, with one level for each inner size whose gear is still open."""
-    if not open_:
-        return number_of(section.variants[chosen])
-    return [_table(section, open_[1:], (*chosen, gear), number_of) for gear in open_[0]]
+            choices[name] = Choose([slots[name]], [new_slot(None)], found.name, list(found.gears))
+            steps.append(choices[name])
+    segments = [Segment("main", parameters, steps, Return([slots[port.name] for port in gear.main.ports]))]
+    return Code(table.slots(types, segments), {}, segments)
