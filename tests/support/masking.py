@@ -12,7 +12,7 @@ from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument, R
 
 import graphgear
 from graphgear.core.op import FAIL
-from support.models import assert_same, session, unoptimised
+from support.models import assert_same, save_checked, session, unoptimised
 
 _RUNTIME_ERRORS = (Fail, InvalidArgument, RuntimeException)
 # One file refuses by a node that is named with the reason, or by the sizes that its inputs declare.
@@ -23,12 +23,7 @@ class MaskedOutputs:
     def __init__(self, folder, model, dims, *, tolerance=1e-5, full_check=True, **options):
         self.compiled = graphgear.compile(model, dims=dims, on_miss="mask", **options)
         self.file, self.bundle = folder / "masked.onnx", folder / "masked.gears"
-        self.compiled.save(self.file)
-        self.compiled.save(self.bundle)
-        for program in self.compiled.programs:
-            graphgear.ir.verify(program)
-        for path in (self.file, *self.bundle.glob("*.onnx")):
-            onnx.checker.check_model(path, full_check=full_check)
+        save_checked(self.compiled, self.file, self.bundle, full_check)
         self.tolerance = tolerance
         self.original = session(model)
         self.session = graphgear.Session(self.bundle, unoptimised())

@@ -97,6 +97,15 @@ def operators(path):
     return Counter(n.op_type for file in files for n in all_nodes(onnx.load(file, load_external_data=False).graph))
 
 
+def save_checked(compiled, file, bundle, full_check):
+    compiled.save(file)
+    compiled.save(bundle)
+    for program in compiled.programs:
+        graphgear.ir.verify(program)
+    for path in (file, *bundle.glob("*.onnx")):
+        onnx.checker.check_model(path, full_check=full_check)
+
+
 class Outputs:
     """A model compiled to both forms, with a gear for each request's shapes, and checked on those requests."""
 
@@ -104,12 +113,7 @@ class Outputs:
         gears = list({repr(shapes): shapes for shapes in map(shapes_of, requests)}.values())
         self.compiled = graphgear.compile(model, gears, **options)
         self.file, self.bundle = folder / "out.onnx", folder / "out.gears"
-        self.compiled.save(self.file)
-        self.compiled.save(self.bundle)
-        for program in self.compiled.programs:
-            graphgear.ir.verify(program)
-        for path in (self.file, *self.bundle.glob("*.onnx")):
-            onnx.checker.check_model(path, full_check=full_check)
+        save_checked(self.compiled, self.file, self.bundle, full_check)
         self.operators = operators(self.bundle)
         assert not [op for op in self.operators if op in ("If", "Loop", "Scan") or "Sequence" in op]
         self.sessions = [session(self.file), graphgear.Session(self.bundle, unoptimised())]
