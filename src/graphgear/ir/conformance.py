@@ -84,7 +84,8 @@ class TypeCheck:
         absent = tuple([value is ABSENT for value in node.inputs]) if None in types else ()
         key = (op, absent, *types, *[value for value in sizing if type(value) is Constant])
         if op.bodies or key not in self._answers:
-            if fault := self._signatures.type_fault(op, types):
+            tensors = [type_ if isinstance(type_, TensorType) else None for type_ in types]
+            if fault := self._signatures.type_fault(op, tensors):
                 return self._refuse(node, fault)
             if op.kind == "If":
                 return self._of_arms(node)

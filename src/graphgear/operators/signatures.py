@@ -12,7 +12,7 @@ from graphgear.core.graph import ABSENT, Node, Value
 from graphgear.core.op import Op
 from graphgear.core.protos import write_attribute
 from graphgear.core.tensor import Tensor
-from graphgear.core.types import TensorType, Type, dtype_name
+from graphgear.core.types import OptionalType, SequenceType, TensorType, Type, dtype_name
 from graphgear.operators.bodies import FIRST_OPSET_WITH_PLAIN_SCAN
 from graphgear.operators.table import is_known
 
@@ -85,15 +85,30 @@ class Signatures:
         return None
 
     def type_fault(self, op: Op, types: Sequence[Type | None]) -> str | None:
-        """Only the element types of tensors are looked at."""
-        known, first = self._definition(op), dict[str, int]()
+        """Of the inputs. Shapes are not looked at, and neither is a type that is not known."""
+        known, first = self._definition(op), dict[str, Type | None]()
+        if known is None or not known.inputs:
+            return None
         for slot, type_ in enumerate(types):
-            if known and known.inputs and isinstance(type_, TensorType) and type_.dtype:
-                formal, name = known.inputs[min(slot, len(known.inputs) - 1)], dtype_name(type_.dtype)
-                if f"tensor({name})" not in allowed_types(known.schema, formal):
-                    return f'its input "{formal.name}" cannot be a tensor of {name}'
-                if formal.is_homogeneous and first.setdefault(formal.type_str, type_.dtype) != type_.dtype:
-                    return f"its inputs are {dtype_name(first[formal.type_str])} and {name}, but must be of one type"
+            formal, name = _formal_at(known.inputs, slot), _schema_name(type_)
+            if name is None:
+                continue
+            if name not in _allowed_types(known.schema, formal):
+                return f'its input "{formal.name}" cannot be {_in_words(type_)}'
+            peer = first.setdefault(formal.type_str, type_)
+            if formal.is_homogeneous and _schema_name(peer) != name:
+                return f"its inputs are {_short_name(peer)} and {_short_name(type_)}, but must be of one type"
+        return None
+
+    def result_fault(self, op: Op, types: Sequence[Type | None]) -> str | None:
+        """The same for the results."""
+        known = self._definition(op)
+        if known is None:
+            return None
+        for slot, type_ in enumerate(types):
+            formal, name = _formal_at(known.schema.outputs, slot), _schema_name(type_)
+            if name is not None and name not in _allowed_types(known.schema, formal):
+                return f'its result "{formal.name}" cannot be {_in_words(type_)}'
         return None
 
     def defaults(self, op: Op) -> Mapping[str, Any]:
@@ -106,17 +121,11 @@ class Signatures:
         known = self._definition(op)
         if known is None or not known.inputs:
             return False
-        first, second = (known.inputs[min(each, len(known.inputs) - 1)] for each in (slot, other))
+        first, second = _formal_at(known.inputs, slot), _formal_at(known.inputs, other)
         return bool(first.type_str == second.type_str and first.is_homogeneous)
 
     def _definition(self, op: Op) -> _Definition | None:
         return _definition(op.name, op.domain, self._opsets.get(op.domain, 0))
-
-
-def allowed_types(schema: Any, formal: Any) -> list[str]:
-    """Of an input or a result. Its own field `types` cannot be read in onnx 1.20."""
-    by_variable = {each.type_param_str: each.allowed_type_strs for each in schema.type_constraints}
-    return list(by_variable.get(formal.type_str, [formal.type_str]))
 
 
 def body_fault(node: Node, opset: int) -> str | None:
@@ -145,6 +154,34 @@ def _definition(name: str, domain: str, version: int) -> _Definition | None:
     given = {key: formal.default_value for key, formal in schema.attributes.items() if formal.default_value.type}
     defaults = Op(name, {key: onnx.helper.get_attribute_value(proto) for key, proto in given.items()}).attrs
     return _Definition(schema, list(schema.inputs), attributes, defaults)
+
+
+def _formal_at(formals: Sequence[Any], slot: int) -> Any:
+    """The last one may be variadic."""
+    return formals[min(slot, len(formals) - 1)]
+
+
+def _allowed_types(schema: Any, formal: Any) -> list[str]:
+    """Of an input or a result. Its own field `types` cannot be read in onnx 1.20."""
+    by_variable = {each.type_param_str: each.allowed_type_strs for each in schema.type_constraints}
+    return list(by_variable.get(formal.type_str, [formal.type_str]))
+
+
+def _schema_name(type_: Type | None) -> str | None:
+    """As schemas spell a type. None if it is not known."""
+    if isinstance(type_, TensorType):
+        return f"tensor({dtype_name(type_.dtype)})" if type_.dtype else None
+    if isinstance(type_, SequenceType | OptionalType) and (item := _schema_name(type_.item)):
+        return f"{'seq' if isinstance(type_, SequenceType) else 'optional'}({item})"
+    return None
+
+
+def _short_name(type_: Type | None) -> str | None:
+    return dtype_name(type_.dtype) if isinstance(type_, TensorType) else _schema_name(type_)
+
+
+def _in_words(type_: Type | None) -> str:
+    return f"{'a tensor of' if isinstance(type_, TensorType) else 'of the type'} {_short_name(type_)}"
 
 
 def _attribute_kind(value: Any) -> int:

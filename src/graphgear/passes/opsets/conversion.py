@@ -21,13 +21,7 @@ from graphgear.operators.signatures import Signatures
 from graphgear.passes.definitions import definition
 from graphgear.passes.opsets import rules
 from graphgear.passes.opsets.onnx_converter import converted_by_onnx
-from graphgear.passes.opsets.schemas import (
-    Inexpressible,
-    fault_at,
-    next_change,
-    result_fault_at,
-    schema_at,
-)
+from graphgear.passes.opsets.schemas import Inexpressible, next_change, schema_at
 from graphgear.passes.type_inference import infer_types
 
 _OLDEST_TARGET_BELOW = 11
@@ -88,8 +82,9 @@ def _convert(edit: Edit, node: Node, source: int, target: int) -> None:
     converter = _Converter(node, source, target)
     try:
         results = converter.apply(node.op, node.inputs)
-        made = converter.made
-        if len(made) == 1 and made[0].kind == node.kind and (fault := result_fault_at(target, node.kind, node.outputs)):
+        made, types = converter.made, [value.type for value in node.outputs]
+        is_same_operator = len(made) == 1 and made[0].kind == node.kind
+        if is_same_operator and (fault := Signatures({"": target}).result_fault(node.op, types)):
             raise Inexpressible(fault)
     except Inexpressible as reason:
         raise _refusal(node, source, target, str(reason)) from None
@@ -100,6 +95,15 @@ def _convert(edit: Edit, node: Node, source: int, target: int) -> None:
         edit.remove(made[0])
     else:
         take_over(edit, [node], made, {old: new for old, new in zip(node.outputs, results) if old.is_used})
+
+
+def _fault_in(opset: int, op: Op, inputs: Sequence[Value]) -> str | None:
+    signatures, arguments = Signatures({"": opset}), inputs[: len(inputs) - len(op.bodies)]
+    return (
+        signatures.unknown_attribute(op)
+        or signatures.fault(op, arguments)
+        or signatures.type_fault(op, [value.type for value in arguments])
+    )
 
 
 def _why_left_behind(node: Node) -> str | None:
@@ -158,7 +162,7 @@ class _Converter(Builder):
         added = [name for name in op.attrs if name not in schema_at(op.kind, older).attributes]
         defaults = Signatures({"": older + 1}).defaults(op)
         plain = op.with_attrs(**{name: None for name in added if op.attrs[name] == defaults.get(name)})
-        fault = fault_at(older, plain, inputs)
+        fault = _fault_in(older, plain, inputs)
         if fault is None:
             return self._at(older).apply(plain, inputs)
         if op.kind not in ("Pad", "Resize"):  # onnx can do without their lists of axes.
@@ -185,7 +189,7 @@ class _Converter(Builder):
         return [ABSENT if slot in op.omitted else next(results) for slot in range(op.results)]
 
     def _add(self, op: Op, inputs: list[Value]) -> Sequence[Value]:
-        if fault := fault_at(self._target, op, inputs):
+        if fault := _fault_in(self._target, op, inputs):
             raise Inexpressible(fault)
         node = Edit().add(self.graph, op, inputs, self.label)
         for value, type_ in zip(node.outputs, result_types(op, inputs, {"": self._target})):
