@@ -8,17 +8,17 @@ from collections.abc import Iterable, Sequence
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmarks import compiling, fusing, generating, masking, plot, scale, serving
-from benchmarks.measuring import Row
+from benchmarks import compile_time, fusion, generation, masks, plot, scale, sessions
+from benchmarks.clocks import Row
 from benchmarks.peers import PEERS
 
 PARTS = {
     "nodes": scale.node_rows,
-    "session": serving.session_rows,
-    "masks": masking.mask_rows,
-    "generation": generating.generation_rows,
-    "fusion": fusing.fusion_rows,
-    "trips": serving.trip_rows,
+    "session": sessions.session_rows,
+    "masks": masks.mask_rows,
+    "generation": generation.generation_rows,
+    "fusion": fusion.fusion_rows,
+    "trips": sessions.trip_rows,
     "memory": scale.memory_rows,
     "start": scale.start_rows,
     "planner": scale.planner_rows,
@@ -31,12 +31,12 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     print(flush=True)
 
 
-def print_seconds(seconds: compiling.Seconds) -> None:
+def print_seconds(seconds: compile_time.Seconds) -> None:
     rows = [
         [
             name,
             *(f"{time:.3g}" if isinstance(time, float) else time for time in row.values()),
-            f"{compiling.fastest_peer(row) / float(row['graphgear']):.1f}",
+            f"{compile_time.fastest_peer(row) / float(row['graphgear']):.1f}",
         ]
         for name, row in seconds.items()
     ]
@@ -58,9 +58,9 @@ def main() -> int:
     print(f"Python {platform.python_version()}, {os.cpu_count()} cores ({platform.machine()}), {versions}\n")
     rows = []
     if "compile" in arguments.only:
-        seconds = compiling.measure()
+        seconds = compile_time.measure()
         print_seconds(seconds)
-        rows += compiling.rows(seconds)
+        rows += compile_time.rows(seconds)
         if arguments.plot:
             plot.draw(seconds, arguments.plot)
     rows += [row for name, measure in PARTS.items() if name in arguments.only for row in measure()]

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from benchmarks.compiling import Seconds, fastest_peer
+from benchmarks.compile_time import Seconds, fastest_peer
 from benchmarks.peers import PEERS
 
 

@@ -13,7 +13,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper
 
-from benchmarks.measuring import Row, cpu_seconds, cpu_seconds_once, isolated, peak_bytes
+from benchmarks.clocks import Row, cpu_seconds, cpu_seconds_once, isolated, peak_bytes
 
 _SIDE = 2500
 _LAYER_BYTES = 4 * _SIDE * _SIDE

@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support.blocks import obstacles
-from support.growing import feeds_for
+from support.growing_model import feeds_for
+from support.growth_steps import generate_model
 from support.masking import MaskedOutputs, NaNPadded
 from support.models import all_nodes, assert_same
-from support.steps import generate_model
 
 import graphgear
 

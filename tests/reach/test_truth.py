@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support.growing import feeds_for
+from support.growing_model import feeds_for
+from support.growth_steps import generate_model
 from support.models import session
 from support.node_cases import cases, passed_by_onnxruntime
 from support.node_trials import trials
-from support.steps import generate_model
 
 import graphgear
 from graphgear.core.types import TensorType

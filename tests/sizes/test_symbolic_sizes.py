@@ -8,7 +8,7 @@ import onnx
 import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
-from support import steps
+from support import growth_steps
 from support.models import Outputs, assert_same, noise, operators, parse, run, saved, session
 from support.shape_arithmetic import generate_model
 
@@ -66,7 +66,7 @@ def shapes_by_name(program):
 @pytest.mark.filterwarnings("ignore::graphgear.GraphgearWarning")
 @given(st.randoms(use_true_random=True))
 def test_a_gear_among_others_has_the_sizes_that_it_has_alone(random):
-    model, inputs = steps.generate_model(random)
+    model, inputs = growth_steps.generate_model(random)
     alone = {}
     for batch in (1, 2, 3):
         height = random.choice([1, 2, 6, 7, 12])

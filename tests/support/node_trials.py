@@ -11,7 +11,7 @@ from support.models import all_nodes, run
 MARGIN = 3
 
 
-class Trial(NamedTuple):
+class NodeTrial(NamedTuple):
     name: str
     model: onnx.ModelProto
     """Every axis of the trial's size is called n."""
@@ -32,7 +32,7 @@ def trials(case, feeds):
             run(model, larger)
         except Exception:
             continue
-        yield Trial(f"{case.name} at {size}", model, size, fed, larger)
+        yield NodeTrial(f"{case.name} at {size}", model, size, fed, larger)
 
 
 def _inputs_that_set_sizes(graph):

@@ -4,8 +4,8 @@ import tempfile
 from pathlib import Path
 from statistics import geometric_mean
 
+from benchmarks.clocks import Failed, Row, cpu_seconds, isolated
 from benchmarks.corpus import MODELS
-from benchmarks.measuring import Failed, Row, cpu_seconds, isolated
 from benchmarks.peers import PEERS, prepare
 
 _OURS = {"graphgear": ".gears", "graphgear, one file": ".onnx"}

@@ -3,7 +3,7 @@
 import numpy as np
 from onnx import TensorProto
 
-from support.growing import FLOAT, INT64, Growing
+from support.growing_model import FLOAT, INT64, Growing
 
 BOOL = TensorProto.BOOL
 END = 2**63 - 1

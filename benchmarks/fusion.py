@@ -7,8 +7,8 @@ from pathlib import Path
 
 import onnx
 
+from benchmarks.clocks import Failed, Row, cpu_seconds, isolated
 from benchmarks.corpus import MODELS
-from benchmarks.measuring import Failed, Row, cpu_seconds, isolated
 
 _OPSET = 17
 _FUSED = {"Gelu": 6, "LayerNormalization": 13}

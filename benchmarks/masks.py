@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from benchmarks.clocks import Row, cpu_seconds, in_turns, isolated
 from benchmarks.corpus import MODELS, Gear
-from benchmarks.measuring import Row, cpu_seconds, in_turns, isolated
 
 _ROUNDS = 30
 # For each model, its gear, and the largest request below it that the model runs.

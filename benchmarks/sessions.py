@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from benchmarks.clocks import Row, isolated
 from benchmarks.corpus import MODELS
-from benchmarks.measuring import Row, isolated
 
 _PROCESSES = 9  # A ratio moves by about two percent from one process to the next.
 _TURNS = 6

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from benchmarks.clocks import Row, isolated
 from benchmarks.corpus import exported
-from benchmarks.measuring import Row, isolated
 
 _MODEL, _TASK = "HuggingFaceTB/SmolLM2-135M-Instruct", "text-generation-with-past"
 _DIMS = {"batch_size": 1, "sequence_length": [1, 64], "past_sequence_length": [128, 512]}
