@@ -18,7 +18,7 @@ _Result = TypeVar("_Result")
 _Self = TypeVar("_Self", bound="Transaction")
 
 
-class _Block(NamedTuple):
+class _OpenEdit(NamedTuple):
     start: int
     """The length of the log when it began."""
     began: int
@@ -38,13 +38,13 @@ class Transaction:
             require_kind(program, Program, "Edit")
         self._program = program
         self._log: list[Change] = []
-        self._blocks: list[_Block] = []
+        self._blocks: list[_OpenEdit] = []
         self._is_in_step = False
 
     def __enter__(self) -> Self:
         outer, program = open_log.get(), self._program
         self._log = [] if outer is None else outer
-        self._blocks.append(_Block(len(self._log), now(), outer, [] if program is None else [program, program.main]))
+        self._blocks.append(_OpenEdit(len(self._log), now(), outer, [] if program is None else [program, program.main]))
         open_log.set(self._log)
         if program is not None:  # Its own fields are plain attributes, which a pass may set directly.
             self._record(partial(_restore, program, dict(vars(program)), dict(program.opsets)), program)
@@ -60,7 +60,7 @@ class Transaction:
         if not self._blocks:
             self._log = []
 
-    def _roll_back(self, block: _Block, log: list[Change]) -> None:
+    def _roll_back(self, block: _OpenEdit, log: list[Change]) -> None:
         changes = log[block.start :]
         roots = block.roots + [change.owner for change in changes if change.maker is self]
         if self._program is None:

@@ -41,14 +41,14 @@ class EncodedGraph:
         return memoryview(self.fields)[: self.node_bytes]
 
 
-class _Names(dict[Value, str]):
+class _WrittenNames(dict[Value, str]):
     """The names that one graph reads. Looking up a constant names it and lists it as an initializer.
 
     Weights are the top graph's. A constant of at most one element is its reader's own, since tools look for it nowhere
     else: ONNX's checker for a Resize's empty scales, and onnxruntime for the zero points of integer kernels.
     """
 
-    def __init__(self, encoder: "Encoder", outer: "_Names | None" = None) -> None:
+    def __init__(self, encoder: "Encoder", outer: "_WrittenNames | None" = None) -> None:
         super().__init__({ABSENT: ""})
         self.encoder = encoder
         self.outer = outer
@@ -102,7 +102,7 @@ class Encoder:
     def encode(self, graph: Graph, *, is_interface: bool = True, with_defaults: bool = True) -> EncodedGraph:
         """Encode a top-level graph. If `is_interface`, its inputs and outputs have the names given to the encoder."""
         self._in_scope.restart_numbers()  # Equal blocks must get equal names, or they would not be stored once.
-        names = _Names(self)
+        names = _WrittenNames(self)
         fields, outputs, node_bytes = self._graph(graph, names, is_interface=is_interface)
         for parameter in graph.parameters:
             if not isinstance(parameter.default, Constant | None):
@@ -125,7 +125,7 @@ class Encoder:
         return known[constant.tensor]
 
     @may_nest_deeply
-    def _graph(self, graph: Graph, names: _Names, *, is_interface: bool) -> tuple[bytes, list[str], int]:
+    def _graph(self, graph: Graph, names: _WrittenNames, *, is_interface: bool) -> tuple[bytes, list[str], int]:
         """Its fields, its outputs' names, and how many bytes its nodes take."""
         nodes = graph.nodes
         outputs, inner, local = self._name_values(graph, nodes, names, is_interface)
@@ -145,7 +145,7 @@ class Encoder:
         return b"".join(parts), outputs, node_bytes
 
     def _name_values(
-        self, graph: Graph, nodes: list[Node], names: _Names, is_interface: bool
+        self, graph: Graph, nodes: list[Node], names: _WrittenNames, is_interface: bool
     ) -> tuple[list[str], dict[str, Value], list[str]]:
         """Name what a graph defines. Return its outputs' names, its inner values, and all names taken from the pool."""
         fresh = self._in_scope.fresh
@@ -163,7 +163,7 @@ class Encoder:
         self._ever_used.taken.update(local)
         return outputs, inner, local
 
-    def _encode_nodes(self, nodes: list[Node], names: _Names) -> wire.Parts:
+    def _encode_nodes(self, nodes: list[Node], names: _WrittenNames) -> wire.Parts:
         names.domains.update([node.op.domain for node in nodes])
         parts: wire.Parts = []
         for node, label in zip(nodes, self._label_fields(nodes)):
@@ -190,15 +190,15 @@ class Encoder:
             self._last_label_fields = list(map(_name_and_notes, _unique_names(labels), labels))
         return self._last_label_fields
 
-    def _body_fields(self, node: Node, names: _Names) -> wire.Parts:
+    def _body_fields(self, node: Node, names: _WrittenNames) -> wire.Parts:
         fields: wire.Parts = []
         for role, body in zip(node.op.bodies, node.bodies):
             if not isinstance(body, Graph):
                 raise _not_onnx(f"the {role} of {node.describe()} is a computed function")
-            fields += wire.graph_attribute(role, [self._body(body, _Names(self, names))])
+            fields += wire.graph_attribute(role, [self._body(body, _WrittenNames(self, names))])
         return fields
 
-    def _body(self, body: Graph, names: _Names) -> bytes:
+    def _body(self, body: Graph, names: _WrittenNames) -> bytes:
         fields, _, _ = self._graph(body, names, is_interface=False)
         own = [write_tensor(tensor, name) for name, tensor in names.initializers.items()]
         return fields + onnx.GraphProto(initializer=own).SerializeToString()

@@ -60,10 +60,10 @@ class _UndefinedName(Exception):
     pass
 
 
-class _Names(dict[str, Value]):
+class _Scope(dict[str, Value]):
     """The names of one graph. An inner name hides an outer one."""
 
-    def __init__(self, outer: "_Names | None") -> None:
+    def __init__(self, outer: "_Scope | None") -> None:
         self.outer = outer
 
     def __missing__(self, name: str) -> Value:
@@ -137,9 +137,9 @@ class _Importer:
 
     @may_nest_deeply
     def _graph(
-        self, proto: onnx.GraphProto, parent: Graph | None, outer: _Names | None, within: str, given: _Attributes
+        self, proto: onnx.GraphProto, parent: Graph | None, outer: _Scope | None, within: str, given: _Attributes
     ) -> Graph:
-        graph, names = Graph(proto.name, parent), _Names(outer)
+        graph, names = Graph(proto.name, parent), _Scope(outer)
         graph.notes = read_notes(proto)
         for tensor in proto.initializer:
             names[tensor.name] = Constant(read_tensor(tensor, self.files), tensor.name)
@@ -158,7 +158,7 @@ class _Importer:
         graph.finish([names[port.name] for port in ports], ports)
         return graph
 
-    def _type_foreign_results(self, proto: onnx.GraphProto, names: _Names) -> None:
+    def _type_foreign_results(self, proto: onnx.GraphProto, names: _Scope) -> None:
         """Recorded shapes go stale. But behind an operator that onnx lacks, nothing else may tell a value's type."""
         foreign = {op for op in self.ops.values() if op.domain or not is_known(op)}
         if not foreign:
@@ -176,7 +176,7 @@ class _Importer:
                 value.type = TensorType(type_.dtype) if is_stale else type_
 
     def _nodes(
-        self, protos: Sequence[onnx.NodeProto], graph: Graph, names: _Names, within: str, given: _Attributes
+        self, protos: Sequence[onnx.NodeProto], graph: Graph, names: _Scope, within: str, given: _Attributes
     ) -> None:
         for proto in protos:
             op_type, outputs, attributes = proto.op_type, proto.output[:], proto.attribute[:]
@@ -267,7 +267,7 @@ class _Importer:
                 fix="Use a Loop for what repeats.",
             )
         self._check_function_opsets(function)
-        graph, names = Graph(function.name), _Names(None)
+        graph, names = Graph(function.name), _Scope(None)
         graph.notes = read_notes(function)
         names.update({name: graph.add_parameter(name) for name in function.input})
         self.open_functions.append(function)

@@ -23,7 +23,7 @@ Operand: TypeAlias = Value | tuple[int, ...]
 """A tuple stands for a constant vector of int64."""
 Rewritten: TypeAlias = Value | tuple[Op, Sequence[Operand]] | None
 """A value that stands in for the result, or another op with its inputs, or None to keep the node."""
-Rewrite: TypeAlias = Callable[[Op, list[Value], Type], Rewritten]
+RewriteRule: TypeAlias = Callable[[Op, list[Value], Type], Rewritten]
 
 FIRST = (0,)
 EVERY = range(1 << 31)
@@ -92,7 +92,7 @@ class Operator:
     """Whether the order of its operands does not matter."""
     is_identity: Callable[[OpCall, Type], bool] = never
     """Whether a node with a result of this type gives back its first operand, bit for bit."""
-    rewrite: Rewrite | None = None
+    rewrite: RewriteRule | None = None
     """A simpler form that leaves every bit of the result as it was."""
 
     mask: MaskRule | None = None

@@ -14,7 +14,7 @@ from graphgear.plan.schema import Masking, Plan, gear_shapes
 from graphgear.runtime.router import Padded, Router
 
 Shapes = dict[str, tuple[int, ...]]
-Sizes = dict[str, int]
+NamedSizes = dict[str, int]
 
 _SMALL_SIZES = (0, 1, 2)
 _MAX_STEPS = 128
@@ -132,7 +132,7 @@ class _Chooser:
             if in_parts.is_served:
                 yield in_parts
 
-    def _starts(self, least: Sizes, most: Sizes) -> Iterator[tuple[Sizes, int]]:
+    def _starts(self, least: NamedSizes, most: NamedSizes) -> Iterator[tuple[NamedSizes, int]]:
         """Sizes for each masked dimension alone and for all together, with the way to go if they are not served."""
         rows = [
             ({name: most[name] - 1 for name in least}, -1),
@@ -145,7 +145,7 @@ class _Chooser:
             yield from (({name: size}, step) for name, size in row.items())
             yield row, step
 
-    def _from(self, route: Route, start: Sizes, moving: Sizes, step: int) -> Iterator[Trial]:
+    def _from(self, route: Route, start: NamedSizes, moving: NamedSizes, step: int) -> Iterator[Trial]:
         """These sizes. If they are to be refused, also the nearest that are served."""
         rows = (start | {name: start[name] + step * steps for name in moving} for steps in range(_MAX_STEPS))
         trials = (self._trial(route, row) for row in rows)
@@ -156,7 +156,7 @@ class _Chooser:
             if steps == 0 and not trial.is_empty:
                 yield trial
 
-    def _balanced(self, route: Route, sizes: Sizes, free: list[str]) -> Iterator[Trial]:
+    def _balanced(self, route: Route, sizes: NamedSizes, free: list[str]) -> Iterator[Trial]:
         """Where the model needs a sum such as total = past + new, these sizes with one changed so that it holds."""
         masks = self._gears[route.gear].masks
         failed = [each for each in masks.requirements if not is_met(each, sizes)] if masks else []
@@ -169,7 +169,7 @@ class _Chooser:
                     yield trial
                     return
 
-    def _trial(self, route: Route, sizes: Sizes) -> Trial:
+    def _trial(self, route: Route, sizes: NamedSizes) -> Trial:
         at = {place: sizes[each.name] for each in self._masking.dimensions for place in each.places}
         at |= {place: number_of(each.size, sizes) for each in self._masking.derived for place in each.places}
         shapes = {

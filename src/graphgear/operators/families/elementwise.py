@@ -24,7 +24,7 @@ from graphgear.operators.masks.call import (
 )
 from graphgear.operators.masks.toolkit import Masks
 from graphgear.operators.reach import pointwise
-from graphgear.operators.record import Fold, Operator, Rewrite, Rewritten
+from graphgear.operators.record import Fold, Operator, RewriteRule, Rewritten
 from graphgear.sizes.arithmetic import absolute, one_if_less, one_if_unequal
 
 
@@ -102,7 +102,7 @@ def _has_one_operand(call: OpCall, result: Type) -> bool:
     return len(call.inputs) == 1
 
 
-def _dropping(neutral: float, slots: tuple[int, ...]) -> Rewrite:
+def _dropping(neutral: float, slots: tuple[int, ...]) -> RewriteRule:
     """Drops an operand that holds only `neutral`. Bytes are compared: adding 0.0 turns -0.0 into 0.0."""
 
     @cache

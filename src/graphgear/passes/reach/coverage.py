@@ -37,7 +37,7 @@ def find_unread(
     As many positions may go unread at the end as do at the old sizes. A case with an empty tensor does not count.
     """
     values = {atom: np.stack([old[atom], new[atom]]) for atom in new}
-    walk = _Walk(ReachRules(program.opsets.get("", 0), declared), dimension, values)
+    walk = _BackwardWalk(ReachRules(program.opsets.get("", 0), declared), dimension, values)
     walk.run(program.main)
     faults: list[tuple[Any, Node | None]] = list(walk.fixed_ends)
     for parameter in program.main.parameters:
@@ -52,7 +52,7 @@ def find_unread(
     return None
 
 
-class _Walk:
+class _BackwardWalk:
     def __init__(self, rules: ReachRules, dimension: Atom, values: Mapping[Atom, Any]) -> None:
         self._rules, self._dimension, self._values = rules, dimension, values
         self.read: dict[Value, dict[int, Any]] = {}

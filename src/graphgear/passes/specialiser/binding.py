@@ -50,12 +50,12 @@ class Settled:
             results = [value for value in node.outputs if not _has_elements(value.type)]
             data.update(results)
             given = tuple([value.type for value in node.inputs])
-            outcome = knowledge.outcomes.get((node.op, *given))
-            if outcome is None or not outcome.holds_for_numbers or results != node.outputs:
+            facts = knowledge.op_facts.get((node.op, *given))
+            if facts is None or not facts.holds_for_numbers or results != node.outputs:
                 continue
             if is_foreseen and are_plain(given) and has_constant_sizing(node):
                 self._nodes[types].append(node)
-                self._requirements.update(outcome.requirements)
+                self._requirements.update(facts.requirements)
                 if operator.sizing:
                     self.with_sizing.add(node)
 

@@ -14,7 +14,7 @@ from graphgear.ir.builder import Builder, Operand
 from graphgear.operators.call import OpCall
 from graphgear.operators.record import Operator
 from graphgear.operators.table import operator_of
-from graphgear.passes.specialiser.knowledge import Knowledge, Outcome
+from graphgear.passes.specialiser.knowledge import Knowledge, OpFacts
 from graphgear.passes.specialiser.symbols import Demand, Symbols
 from graphgear.sizes.conditions import Requirement
 
@@ -27,7 +27,7 @@ class Emitter(Builder):
         self.graph = graph
         self.knowledge = knowledge
         self.symbols = symbols
-        self._outcomes = knowledge.outcomes
+        self._op_facts = knowledge.op_facts
         self._unfolded = knowledge.unfolded.values
         self._computed: dict[object, Sequence[Value]] = {}
 
@@ -44,10 +44,10 @@ class Emitter(Builder):
         if operator.sizing:
             inputs, operands, arrays = self._with_sizing_constants(operator, inputs)
             key = (op, *map(_TYPE, operands), *arrays) if arrays else key
-        outcome = self._outcomes.get(key)
-        if outcome is None:
-            outcome = self._outcomes[key] = self.knowledge.outcome_of(op, operands, like[0].name if like else "")
-        types, needs_symbols, requirements, _, is_pure, is_identity, constants, contents = outcome
+        facts = self._op_facts.get(key)
+        if facts is None:
+            facts = self._op_facts[key] = self.knowledge.facts_of(op, operands, like[0].name if like else "")
+        types, needs_symbols, requirements, _, is_pure, is_identity, constants, contents = facts
         if requirements and self.knowledge.may_assume:
             self._record(requirements, op, inputs, label)
         if constants:
@@ -64,7 +64,7 @@ class Emitter(Builder):
             if value.graph is not None and value not in self._unfolded:
                 break
         else:
-            return self._apply_to_constants(op, inputs, label, like, outcome)
+            return self._apply_to_constants(op, inputs, label, like, facts)
         twin = contents or (op, *inputs)
         results = self._computed.get(twin)
         if results is None:
@@ -116,14 +116,14 @@ class Emitter(Builder):
                 known[requirement] = Demand(label.describe(op.name), str(OpCall(op, inputs).clash(requirement.message)))
 
     def _apply_to_constants(
-        self, op: Op, inputs: list[Value], label: Label, like: Sequence[Value], outcome: Outcome
+        self, op: Op, inputs: list[Value], label: Label, like: Sequence[Value], facts: OpFacts
     ) -> Sequence[Value]:
         knowledge = self.knowledge
-        if folded := knowledge.fold(op, inputs, outcome.types, like[0].name if like else ""):
+        if folded := knowledge.fold(op, inputs, facts.types, like[0].name if like else ""):
             return folded
         twin = (op, *inputs) if operator_of(op).may_merge else object()
         if twin not in self._computed:
-            types = knowledge.exact_types(op, inputs, outcome.types)
+            types = knowledge.exact_types(op, inputs, facts.types)
             self._computed[twin] = self.append(op, inputs, label, like, types)
             knowledge.unfolded.add(op, inputs, self._computed[twin])
         return self._computed[twin]

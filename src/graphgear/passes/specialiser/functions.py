@@ -11,7 +11,7 @@ from graphgear.errors import ModelError, ShapeError
 from graphgear.ir.edits import Edit
 from graphgear.passes.specialiser.crossings import crossing_of, leaf_types, merge, put_together, take_apart
 from graphgear.passes.specialiser.emitter import Emitter
-from graphgear.passes.specialiser.virtual import UNDEFINED, Choice, Closure, Function, Pack, known_integer, only_element
+from graphgear.passes.specialiser.virtual import UNDEFINED, Closure, Either, Function, Pack, known_integer, only_element
 from graphgear.passes.specialiser.walk import CANNOT_RUN, Handler, Walk
 
 _Arm = Callable[[Emitter], Sequence[Value]]
@@ -44,15 +44,15 @@ def _partial(walk: Walk, node: Node, inputs: list[Value]) -> list[Value]:
     function, *arguments = inputs
     if isinstance(function, Closure):
         return [Closure(function.body, function.captures, walk.target, [*function.bound, *arguments])]
-    if isinstance(function, Choice):
-        return [Choice(function.condition, function.arms, walk.target, [*function.bound, *arguments])]
+    if isinstance(function, Either):
+        return [Either(function.condition, function.arms, walk.target, [*function.bound, *arguments])]
     raise ModelError(f'"{function.name}" is not a function', node=node.describe())
 
 
 def _switch(walk: Walk, node: Node, inputs: list[Value]) -> list[Value]:
     condition, if_true, if_false = inputs
     if isinstance(if_true, Function) and known_integer(condition) is None:
-        return [Choice(condition, inputs[1:], walk.target)]
+        return [Either(condition, inputs[1:], walk.target)]
     return _branch(walk, node, condition, lambda _: [if_true], lambda _: [if_false])
 
 
@@ -62,11 +62,11 @@ def _call(walk: Walk, node: Node, inputs: list[Value]) -> list[Value]:
 
 
 def _if(walk: Walk, node: Node, inputs: list[Value]) -> list[Value]:
-    return _invoke(walk, node, Choice(inputs[0], inputs[1:], walk.target), [], "")
+    return _invoke(walk, node, Either(inputs[0], inputs[1:], walk.target), [], "")
 
 
 def _invoke(walk: Walk, node: Node, function: Value, arguments: Sequence[Value], scope: str) -> list[Value]:
-    if not isinstance(function, Choice):
+    if not isinstance(function, Either):
         results = walk.call(function, arguments, scope=scope)
         if len(results) != node.op.results:
             raise ModelError(

@@ -31,7 +31,7 @@ class FoldOptions:
     unroll_limit: int = DEFAULT_UNROLL_LIMIT
 
 
-class Outcome(NamedTuple):
+class OpFacts(NamedTuple):
     """What follows from an op and its input types alone."""
 
     types: Sequence[Type]
@@ -53,7 +53,7 @@ class Knowledge:
         self.opset = opsets.get("", 0)
         self.options = options
         self.kernels = Kernels(opsets)
-        self.outcomes: dict[object, Outcome] = {}
+        self.op_facts: dict[object, OpFacts] = {}
         self.canonical: dict[Value, Value] = {}
         """Each constant met so far, to the first that is equal to it."""
         self.rewritten_weights: dict[object, Constant] = {}
@@ -65,7 +65,7 @@ class Knowledge:
         self._folds: dict[object, Sequence[Value] | None] = {}
         self._folded_bytes = 0
 
-    def outcome_of(self, op: Op, inputs: Sequence[Value], name: str) -> Outcome:
+    def facts_of(self, op: Op, inputs: Sequence[Value], name: str) -> OpFacts:
         """Raise `Clash` if the node cannot run. A constant that this makes is called `name`."""
         call = OpCall(op, inputs, may_assume=self.may_assume, opset=self.opset)
         types = self._inference.output_types(call)
@@ -77,13 +77,13 @@ class Knowledge:
             call.holds_for_numbers,
         )
         if effect_of(op, call.types) is not Effect.PURE or not types:
-            return Outcome(*inferred)
+            return OpFacts(*inferred)
         if len(types) == 1 and _is_identity(call, types[0]):
-            return Outcome(*inferred, is_pure=True, is_identity=True)
+            return OpFacts(*inferred, is_pure=True, is_identity=True)
         if None in map(known_elements, types) or op.name in self.options.no_fold:
-            return Outcome(*inferred, is_pure=True, contents=_if_described(types))
+            return OpFacts(*inferred, is_pure=True, contents=_if_described(types))
         constants = [self.of_elements(type_, name) for type_ in types if isinstance(type_, TensorType)]
-        return Outcome(*inferred, is_pure=True, constants=constants)
+        return OpFacts(*inferred, is_pure=True, constants=constants)
 
     def fold(self, op: Op, inputs: Sequence[Value], types: Sequence[Type], name: str) -> Sequence[Value] | None:
         """The results of an op on constants or unfolded values, unless they are large or cannot be trusted."""

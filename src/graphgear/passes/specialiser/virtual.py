@@ -57,7 +57,7 @@ class Closure(Function):
         self.captures = captures
 
 
-class Choice(Function):
+class Either(Function):
     """One of two functions, as data decides."""
 
     __slots__ = ("arms", "condition")

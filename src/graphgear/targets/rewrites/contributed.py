@@ -11,7 +11,7 @@ import numpy as np
 
 from graphgear.core.graph import ABSENT, Constant, Node, Value
 from graphgear.operators.families.attention.grouped import require_a_covered_form
-from graphgear.operators.families.attention.grouped_decomposition import spelled_out
+from graphgear.operators.families.attention.grouped_decomposition import decomposed
 from graphgear.operators.families.attention.grouped_step import Slot, Step, head_width
 from graphgear.operators.families.attention.heads import join_heads, split_heads
 from graphgear.operators.families.attention.rotary import angles_at, rotated
@@ -43,7 +43,7 @@ def grouped_attention_spelled_out(b: Rewriter, node: Node) -> Sequence[Value] | 
     (total,) = call.elements(Slot.TOTAL)
     try:
         require_a_covered_form(call, m)
-        return None if total is None or not _has_a_key_for_each_query(call) else spelled_out(Step(call, m, total))
+        return None if total is None or not _has_a_key_for_each_query(call) else decomposed(Step(call, m, total))
     except NoMaskRule:
         return None
 

@@ -7,7 +7,7 @@ from onnx import TensorProto
 
 from graphgear.core.types import TensorType, Type
 from graphgear.operators.call import OpCall
-from graphgear.operators.families.attention.grouped_decomposition import spelled_out
+from graphgear.operators.families.attention.grouped_decomposition import decomposed
 from graphgear.operators.families.attention.grouped_step import Slot, Step, head_width, past_length
 from graphgear.operators.families.attention.heads import asks_for, assume_shape, attention_work
 from graphgear.operators.masks.buffers import NoMaskRule
@@ -76,7 +76,7 @@ def _mask_grouped(call: MaskCall, m: Masks) -> Masked:
         raise NoMaskRule("data decides its total length")
     step = Step(call, m, total)
     is_like_a_later_step = m.bound(past_length(call)) > 0 and 1 in m.bounds((step.batch, step.length))
-    results = _by_the_kernel(step) if is_like_a_later_step and call.attrs.get("causal", 1) else spelled_out(step)
+    results = _by_the_kernel(step) if is_like_a_later_step and call.attrs.get("causal", 1) else decomposed(step)
     return [*results[:3], results[0]]  # The last stands in for the scores, which nothing reads.
 
 

@@ -11,7 +11,7 @@ from graphgear.operators.families.attention.rotary import angles_at, rotated
 from graphgear.operators.masks.buffers import Buffer
 
 
-def spelled_out(step: Step) -> list[Value]:
+def decomposed(step: Step) -> list[Value]:
     """Its result, and the caches of keys and values."""
     call, m = step.call, step.m
     query, key, value = _by_head(step)
