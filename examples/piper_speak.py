@@ -1,4 +1,4 @@
-"""Speak a text with a Piper voice that graphgear compiled. docs/speech.md makes the bundle.
+"""Speak a text with a Piper voice that graphgear compiled. docs/tutorial.md makes the bundle.
 
 It needs the piper-tts package, for phonemes only.
 

@@ -55,3 +55,10 @@ def test_the_links_lead_somewhere(page):
         assert target.exists()
         headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if anchor else []
         assert not anchor or anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+
+
+def test_the_pages_that_the_source_names_exist():
+    sources = [file for folder in ("src", "examples", "benchmarks") for file in (ROOT / folder).rglob("*.py")]
+    pages = {page for file in sources for page in re.findall(r"docs/[\w-]+\.md", file.read_text())}
+    assert pages
+    assert [page for page in pages if not (ROOT / page).exists()] == []

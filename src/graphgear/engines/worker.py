@@ -1,6 +1,14 @@
 """Objects that live in a worker process, because an engine may abort on a model instead of raising an error.
 
-There is one worker. It starts at the first call, serves threads in turn, and is replaced if it dies.
+There is one worker. It starts at the first call, which most compiles never make, and serves threads in turn. It is
+replaced if it dies, and ends with its parent. A forked process starts its own.
+
+A crash reaches the caller as `EngineFailed`, which each caller turns into a result of its own:
+
+- A constant that was being folded stays a node.
+- Measuring a node's shapes at a gear gives a `ShapeError`, and interpreting a node a `RunError`.
+- In `verify`, a crash of the original is a refused request, and a crash of a gear is the verdict "differs". A crash
+  while loading is a `ModelError` or a `BundleError`.
 """
 
 import atexit

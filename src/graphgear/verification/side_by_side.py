@@ -1,4 +1,14 @@
-"""Running the original and the compiled model on the same requests."""
+"""Running the original and the compiled model on the same requests.
+
+A request that the original refuses is passed over. Under masks, the original counts as refusing a size if it refuses
+every request of that size, also with all integers set to 1 and to 0. The gears must then refuse it too.
+
+A size is skipped where onnxruntime is no judge: it fails on an empty input, or it gives an empty output for a size that
+the gears refuse. A size is also skipped if each request needs more than the largest gear of an inner size.
+
+An output that depends on a random operator is compared by its type and shape, and by whether it is finite and still
+varies. Its size may be random too, so a size differs only if it stays the same over ten runs of each model.
+"""
 
 import math
 from collections.abc import Iterator, Mapping

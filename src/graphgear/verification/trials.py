@@ -1,4 +1,17 @@
-"""The input shapes at which `verify` compares: each gear's own, and padded ones where a fault would show."""
+"""The input shapes at which `verify` compares: each gear's own, and others where a fault would show.
+
+Under masks it tries these sizes, on each masked dimension alone and on all together:
+
+- one below the gear, one above the gear before it, and one that the seed picks;
+- 0, 1 and 2, as far as the gear takes them, and one below the least that it takes;
+- for a size that fails a requirement, also the nearest size that meets it;
+- for a batch that is split, one row more than the largest gear.
+
+Proved plain padding is tried one below each gear, and at the least size that is padded.
+
+The dynamic fallback counts as a gear. It is tried at the smallest gear's shapes, made longer by 1 and by the first
+factor that misses the gears. It is also tried at the sample's shapes, and with a switch's value that no gear has.
+"""
 
 import random
 from collections.abc import Iterator, Mapping
