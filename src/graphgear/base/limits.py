@@ -11,6 +11,10 @@ MAX_INTERPRETED_DEPTH = 200_000
 MAX_FOLDED_BYTES = 1 << 30
 LARGEST_SPLIT = 1 << 16
 """A batch is analysed up to this size, so that what is learnt of it holds for a request that is served in parts."""
+LARGEST_ASSUMED_SIZE = 1 << 20
+"""The bound of a free dimension in an analysis that does not go by the gears."""
+MAX_DEEP_FORMULA_LENGTH = 400
+"""A deep network has long formulas for its last sizes. Inner sizes and the proof of an override need them."""
 MAX_TRAFFIC_DIMENSIONS = 8
 MAX_PLANNING_CELLS = 32_000_000
 """Distinct request sizes times gears."""

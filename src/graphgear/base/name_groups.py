@@ -7,7 +7,7 @@ from typing import TypeVar
 _Fact = TypeVar("_Fact", bound=Hashable)
 
 _SMALLEST_GROUP = 4
-_SEPARATOR = re.compile(r"([._/])")
+SEPARATOR = re.compile(r"([._/])")
 _STARS = re.compile(r"\*([._/]\*)+")
 
 
@@ -16,7 +16,7 @@ def group_labels(facts: Mapping[str, Hashable]) -> dict[str, str]:
     groups: dict[object, list[str]] = {}
     for name, fact in facts.items():
         stem, *numbered = re.split(r"\d", name, maxsplit=1)
-        key = (stem, tuple(_SEPARATOR.findall(name)), fact) if numbered else name
+        key = (stem, tuple(SEPARATOR.findall(name)), fact) if numbered else name
         groups.setdefault(key, []).append(name)
     labels = {name: name for name in facts}
     for names in groups.values():
@@ -43,7 +43,7 @@ def show_places(places: Iterable[tuple[str, int]]) -> str:
 
 
 def _label(names: list[str]) -> str:
-    columns = zip(*(_SEPARATOR.split(name) for name in names))
+    columns = zip(*(SEPARATOR.split(name) for name in names))
     return _STARS.sub("*", "".join(map(_shared_part, columns)))
 
 

@@ -18,6 +18,8 @@ Dim: TypeAlias = int | Expr | str | None
 Dims: TypeAlias = tuple[Dim, ...]
 Elements: TypeAlias = tuple[Size | None, ...]
 
+EXACT_IN_SINGLE = 2**24
+"""A float32 holds every integer up to this one."""
 MAX_TRACKED_ELEMENTS = 32
 TRACKED_DTYPES = frozenset({TensorProto.INT64, TensorProto.INT32, TensorProto.BOOL})
 
@@ -108,6 +110,11 @@ Type: TypeAlias = TensorType | SequenceType | OptionalType | TupleType | OpaqueT
 def tensor_type(dtype: npt.DTypeLike, dims: list[Dim] | Dims | None = None) -> TensorType:
     """A tensor type from a numpy dtype, as in `tensor_type("float32", ["batch", 3])`."""
     return TensorType(dtype_code(np.dtype(dtype)), None if dims is None else tuple(dims))
+
+
+def dims_of(type_: Type | None) -> Dims | None:
+    """None unless it is a tensor of known rank."""
+    return type_.dims if isinstance(type_, TensorType) else None
 
 
 def tuple_type(*items: Type | None) -> TupleType:

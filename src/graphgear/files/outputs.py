@@ -8,6 +8,7 @@ import msgspec
 PLAN_FILE = "plan.json"
 WEIGHTS_FILE = "weights.bin"
 LIST_FILE = "files.json"
+MADE_BY_FILE_BROWSERS = frozenset({".DS_Store", "Thumbs.db"})
 
 
 class _NamedFile(msgspec.Struct):

@@ -1,16 +1,14 @@
 """Recognising a cache: inputs that the model gives back with more rows."""
 
-import re
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
+from graphgear.base.name_groups import SEPARATOR
 from graphgear.compiler.frontend.carry import resolve_carry
 from graphgear.core.graph import Graph, Parameter, Value
 from graphgear.errors import UsageError
 from graphgear.operators.table import operator_of
 from graphgear.plan.routes import Place
-
-_SEPARATOR = re.compile(r"([._/])")
 
 
 class Cache(NamedTuple):
@@ -66,7 +64,7 @@ def _as_patterns(main: Graph, pairs: Mapping[str, str]) -> dict[str, str]:
 
 def _starred(output: str, name: str) -> tuple[str, str]:
     """A star for the words with which both names end."""
-    ours, theirs = _SEPARATOR.split(output), _SEPARATOR.split(name)
+    ours, theirs = SEPARATOR.split(output), SEPARATOR.split(name)
     while min(len(ours), len(theirs)) > 2 and ours[-2:] == theirs[-2:]:
         separator = ours[-2]
         ours, theirs = ours[:-2], theirs[:-2]

@@ -6,9 +6,7 @@ from dataclasses import dataclass
 from graphgear.plan.formulas import value_of
 from graphgear.plan.routes import route_table
 from graphgear.plan.schema import Plan, Requirement
-from graphgear.sizes.expressions import symbol
-
-_ANY_NUMBER = (-(2**63), 2**63 - 1)
+from graphgear.sizes.expressions import INT64_RANGE, symbol
 
 Span = tuple[int, int]
 """The least size and the most."""
@@ -85,7 +83,7 @@ def _merged(spans: Iterable[Span]) -> list[Span]:
 
 
 def _condition(requirement: Requirement, names: Iterable[str], found: Iterable[str]) -> str:
-    symbols = {name: symbol(name) for name in names} | {name: symbol(name, *_ANY_NUMBER) for name in found}
+    symbols = {name: symbol(name) for name in names} | {name: symbol(name, *INT64_RANGE) for name in found}
     return " or ".join(
         f"{value_of(left, symbols)} {relation} {value_of(right, symbols)}"
         for left, relation, right in requirement.any_of

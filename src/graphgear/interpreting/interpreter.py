@@ -14,11 +14,12 @@ from graphgear.base.name_groups import list_names
 from graphgear.core.analyses import ancestors
 from graphgear.core.graph import ABSENT, Constant, Graph, Node, Parameter, Value
 from graphgear.core.op import CALL, GET_ITEM, MAKE_TUPLE, PARTIAL, SWITCH, UNDEFINED
+from graphgear.core.opsets import FIRST_OPSET_WITH_PLAIN_SCAN
 from graphgear.core.program import Program
 from graphgear.core.types import SequenceType, TensorType, TupleType, Type, numpy_dtype
 from graphgear.errors import LimitError, RunError, UsageError
 from graphgear.interpreting.builtin_steps import builtin_step, is_builtin
-from graphgear.operators.bodies import FIRST_OPSET_WITH_PLAIN_SCAN, counter_shapes, scan_layout
+from graphgear.operators.bodies import counter_shapes, scan_layout
 from graphgear.operators.kernels import KernelFailed, Kernels, NoKernel
 from graphgear.operators.table import has_own_stream
 from graphgear.plan.data import GrowingList

@@ -11,7 +11,7 @@ from graphgear.core.graph import ABSENT, DEFAULT, RETURN, Graph, Node, Parameter
 from graphgear.core.labels import NO_LABEL, Label, Notes, Origin, Port
 from graphgear.core.naming import NamePool
 from graphgear.core.op import Op
-from graphgear.core.types import TensorType, Type, dtype_code
+from graphgear.core.types import TensorType, Type, dims_of, dtype_code
 from graphgear.errors import EditError
 from graphgear.ir.arguments import require_kind
 from graphgear.ir.readers import nodes_that_run
@@ -234,7 +234,7 @@ class Edit(Transaction):
     def insert_cast(self, user: Node, slot: int, dtype: Any) -> Node:
         """Give a node one input in another element type, named as numpy does."""
         known, code = _type_at(user, slot), _element_type(dtype)
-        cast = TensorType(code, known.dims if isinstance(known, TensorType) else None)
+        cast = TensorType(code, dims_of(known))
         return self._insert(user, slot, Op("Cast", {"to": code}), cast, user.inputs[slot].layout)
 
     @atomic
@@ -395,7 +395,7 @@ def _element_type(dtype: npt.DTypeLike) -> int:
 
 
 def _is_layout_of(layout: str, type_: Type | None) -> bool:
-    dims = type_.dims if isinstance(type_, TensorType) else None
+    dims = dims_of(type_)
     return len(set(layout)) == len(layout) == len(layout if dims is None else dims)
 
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from graphgear.core.analyses import ancestors, call_sites, resolve_function
 from graphgear.core.graph import ABSENT, DEFAULT, RETURN, Constant, Graph, Node, Value
 from graphgear.core.op import CALL, Op
-from graphgear.core.types import TensorType, Type, contradicts, without_symbols
+from graphgear.core.types import TensorType, Type, contradicts, dims_of, without_symbols
 from graphgear.ir.transaction import Transaction
 from graphgear.ir.typed import inferred_types
 from graphgear.operators.call import Clash
@@ -153,11 +153,7 @@ class Retyping:
     def _set(self, value: Value, type_: Type | None) -> None:
         if type_ != value.type:
             self._old_types.setdefault(value, value.type)
-            if value.layout and _dims(type_) != _dims(value.type):
+            if value.layout and dims_of(type_) != dims_of(value.type):
                 self._edit._assign(value, "layout", "")
             self._edit._assign(value, "type", type_)
             self._visit_later(value.users)
-
-
-def _dims(type_: Type | None) -> object:
-    return type_.dims if isinstance(type_, TensorType) else None

@@ -14,14 +14,12 @@ from graphgear.base.limits import DEFAULT_FOLD_LIMIT, MAX_FOLDED_BYTES
 from graphgear.core.graph import Constant, Graph, Value
 from graphgear.core.labels import NO_NOTES, Label, Origin
 from graphgear.core.op import Op
+from graphgear.core.opsets import FIRST_OPSET_WITH_SCATTER, FIRST_OPSET_WITH_SCATTER_ELEMENTS
 from graphgear.core.tensor import Tensor
 from graphgear.core.types import Array, byte_size, numpy_dtype
 from graphgear.errors import LimitError, ModelError
 from graphgear.onnx_io.files import WeightFiles
 from graphgear.onnx_io.tensors import read_tensor
-
-_FIRST_OPSET_WITH_SCATTER = 9
-_FIRST_OPSET_WITH_SCATTER_ELEMENTS = 11
 
 
 class SparseWeight(NamedTuple):
@@ -52,7 +50,7 @@ def add_sparse(graph: Graph, weight: SparseWeight, opset: int, within: str) -> V
     name, shape, values, positions = weight
     dtype, size = numpy_dtype(values.dtype), math.prod(shape)
     indices = Tensor.of(positions, np.int32 if size <= np.iinfo(np.int32).max else np.int64)
-    can_scatter = opset >= _FIRST_OPSET_WITH_SCATTER and dtype.isbuiltin == 1 and dtype.kind in "biuf"
+    can_scatter = opset >= FIRST_OPSET_WITH_SCATTER and dtype.isbuiltin == 1 and dtype.kind in "biuf"
     if not can_scatter or byte_size(values.dtype, shape) <= max(DEFAULT_FOLD_LIMIT, values.nbytes + indices.nbytes):
         return dense_constant(weight)
 
@@ -63,7 +61,7 @@ def add_sparse(graph: Graph, weight: SparseWeight, opset: int, within: str) -> V
 
     length = Constant(Tensor.of([size], np.int64), f"{name}_size")
     zeros = add(Op("ConstantOfShape", {"value": np.zeros(1, dtype)}), [length], f"{name}_zeros")
-    scatter = Op("ScatterElements" if opset >= _FIRST_OPSET_WITH_SCATTER_ELEMENTS else "Scatter")
+    scatter = Op("ScatterElements" if opset >= FIRST_OPSET_WITH_SCATTER_ELEMENTS else "Scatter")
     flat = add(
         scatter, [zeros, Constant(indices, f"{name}_indices"), Constant(values, f"{name}_values")], f"{name}_flat"
     )

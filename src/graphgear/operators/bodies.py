@@ -6,9 +6,6 @@ from typing import NamedTuple
 from graphgear.core.graph import Node, Parameter
 from graphgear.core.types import TensorType
 
-FIRST_OPSET_WITH_PLAIN_SCAN = 9
-"""Before it, a Scan has a batch axis and sequence lengths."""
-
 
 def counter_shapes(parameters: Sequence[Parameter]) -> list[tuple[int, ...]]:
     """A Loop body's trip number and condition are scalars, or vectors of one where the body declares them so."""

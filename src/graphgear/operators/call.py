@@ -12,13 +12,13 @@ from graphgear.core.op import Op
 from graphgear.core.types import Array, Dim, Elements, TensorType, is_static, is_tracked, known_elements, show_dims
 from graphgear.sizes.arithmetic import maximum
 from graphgear.sizes.conditions import Comparison, Requirement, at_most, equal
-from graphgear.sizes.expressions import Size, bounds
+from graphgear.sizes.expressions import INT64_RANGE, Size, bounds
 from graphgear.sizes.ordering import differ
 
 Sizes: TypeAlias = tuple[Size, ...]
 
 RANGES: dict[int, tuple[int, int]] = {
-    TensorProto.INT64: (-(2**63), 2**63 - 1),
+    TensorProto.INT64: INT64_RANGE,
     TensorProto.INT32: (-(2**31), 2**31 - 1),
     TensorProto.BOOL: (0, 1),
 }

@@ -10,10 +10,10 @@ from onnx import AttributeProto
 from graphgear.core.analyses import resolve_function
 from graphgear.core.graph import ABSENT, Node, Value
 from graphgear.core.op import Op
+from graphgear.core.opsets import FIRST_OPSET_WITH_PLAIN_SCAN
 from graphgear.core.protos import write_attribute
 from graphgear.core.tensor import Tensor
 from graphgear.core.types import OptionalType, SequenceType, TensorType, Type, dtype_name
-from graphgear.operators.bodies import FIRST_OPSET_WITH_PLAIN_SCAN
 from graphgear.operators.table import is_known
 
 _REQUIRED = onnx.defs.OpSchema.FormalParameterOption.Single

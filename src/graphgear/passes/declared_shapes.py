@@ -9,12 +9,11 @@ from collections.abc import Container
 from graphgear.core.graph import Node, Value, constant
 from graphgear.core.labels import Label
 from graphgear.core.op import Op
+from graphgear.core.opsets import FIRST_OPSET_WITH_SPLIT_INPUT
 from graphgear.core.program import Program
 from graphgear.core.types import TensorType, loosen, numpy_dtype
 from graphgear.ir.edits import Edit
 from graphgear.operators.table import is_known, operator_of
-
-_FIRST_OPSET_WITH_SPLIT_INPUT = 13
 
 
 def forget_uncheckable_shapes(program: Program) -> bool:
@@ -72,7 +71,7 @@ def _check(edit: Edit, value: Value, opset: int) -> None:
         return
     for axis, size in enumerate(type_.dims):
         if isinstance(size, int):
-            if opset >= _FIRST_OPSET_WITH_SPLIT_INPUT:
+            if opset >= FIRST_OPSET_WITH_SPLIT_INPUT:
                 op, inputs = Op("Split", {"axis": axis}), [value, constant([size], "int64")]
             else:
                 op, inputs = Op("Split", {"axis": axis, "split": [size]}), [value]

@@ -10,6 +10,7 @@ from graphgear.core.analyses import resolve_function
 from graphgear.core.graph import ABSENT, Graph, Node, Value, constant
 from graphgear.core.labels import Label
 from graphgear.core.op import APPEND, CALL, CONTINUES, INCREMENT, MAKE_TUPLE, MAPPED_ITEM, PARTIAL, STACK, SWITCH, Op
+from graphgear.core.opsets import FIRST_OPSET_WITH_PLAIN_SCAN
 from graphgear.core.program import Program
 from graphgear.core.types import SequenceType, TensorType, Type
 from graphgear.errors import ModelError
@@ -17,7 +18,7 @@ from graphgear.ir.copier import BodyCopier, ValueMap, order
 from graphgear.ir.edits import Edit
 from graphgear.ir.lifting import lift
 from graphgear.ir.typed import append_typed
-from graphgear.operators.bodies import FIRST_OPSET_WITH_PLAIN_SCAN, counter_shapes, scan_layout
+from graphgear.operators.bodies import counter_shapes, scan_layout
 from graphgear.passes.inlining import inline_calls
 
 _SCALAR = TensorType(TensorProto.INT64, ())

@@ -7,6 +7,7 @@ from graphgear.base.stack import may_nest_deeply
 from graphgear.core.analyses import is_recursive
 from graphgear.core.graph import ABSENT, Constant, Graph, Node, Value
 from graphgear.core.op import CALL
+from graphgear.core.opsets import FIRST_OPSET_WITH_PLAIN_SCAN
 from graphgear.core.program import Program
 from graphgear.core.types import (
     UNKNOWN,
@@ -22,7 +23,7 @@ from graphgear.core.types import (
 )
 from graphgear.errors import ShapeError
 from graphgear.ir.edits import Edit
-from graphgear.operators.bodies import FIRST_OPSET_WITH_PLAIN_SCAN, scan_layout
+from graphgear.operators.bodies import scan_layout
 from graphgear.operators.call import Clash, OpCall, axis_in
 from graphgear.operators.inference import Inference
 from graphgear.operators.table import is_known, operator_of

@@ -8,7 +8,7 @@ import numpy as np
 from graphgear.core.analyses import resolve_function
 from graphgear.core.graph import Constant, Node, Parameter, Value
 from graphgear.core.op import CALL
-from graphgear.core.types import TensorType
+from graphgear.core.types import dims_of
 from graphgear.operators.table import operator_of
 
 _ORDERINGS = ("Greater", "GreaterOrEqual", "Less", "LessOrEqual")
@@ -73,7 +73,7 @@ def _table_size(node: Node, slot: int) -> int | None:
     table = node.inputs[0]
     while table.producer is not None and table.producer.kind in ("Cast", "DequantizeLinear", "Identity"):
         table = table.producer.inputs[0]
-    dims = table.type.dims if isinstance(table.type, TensorType) else None
+    dims = dims_of(table.type)
     size = dims[node.attrs.get("axis", 0)] if dims and node.kind != "GatherND" else None
     return size if isinstance(size, int) else 2
 

@@ -14,6 +14,8 @@ from weakref import WeakValueDictionary
 
 LARGEST_SIZE: Final = 2**31 - 1
 """No axis is taken to be longer."""
+LARGEST_INT64: Final = 2**63 - 1
+INT64_RANGE: Final = (-(2**63), LARGEST_INT64)
 
 _MAX_TERMS = 256
 

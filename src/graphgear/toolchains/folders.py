@@ -7,10 +7,9 @@ from pathlib import Path
 import msgspec
 
 from graphgear.errors import OutputError
-from graphgear.files.outputs import LIST_FILE, listed_files
+from graphgear.files.outputs import LIST_FILE, MADE_BY_FILE_BROWSERS, listed_files
 from graphgear.files.staging import require_apart, staged
 
-_MADE_BY_FILE_BROWSERS = {".DS_Store", "Thumbs.db"}
 _FIX = "Choose another output path, or remove it yourself."
 
 
@@ -37,4 +36,4 @@ def _require_replaceable(target: Path) -> None:
 
 def _files(folder: Path) -> set[str]:
     paths = (path for path in folder.rglob("*") if path.is_symlink() or not path.is_dir())
-    return {path.relative_to(folder).as_posix() for path in paths if path.name not in _MADE_BY_FILE_BROWSERS}
+    return {path.relative_to(folder).as_posix() for path in paths if path.name not in MADE_BY_FILE_BROWSERS}

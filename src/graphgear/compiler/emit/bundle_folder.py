@@ -3,9 +3,7 @@
 from pathlib import Path
 
 from graphgear.errors import OutputError
-from graphgear.files.outputs import bundle_files
-
-_MADE_BY_FILE_BROWSERS = {".DS_Store", "Thumbs.db"}
+from graphgear.files.outputs import MADE_BY_FILE_BROWSERS, bundle_files
 
 
 def require_replaceable(target: Path) -> None:
@@ -15,7 +13,7 @@ def require_replaceable(target: Path) -> None:
     fix = "Choose another output path, or remove it yourself."
     if not target.is_dir():
         raise OutputError(f"{target} is a file, and a bundle is a folder", fix=fix)
-    present = {entry.name for entry in target.iterdir()} - _MADE_BY_FILE_BROWSERS
+    present = {entry.name for entry in target.iterdir()} - MADE_BY_FILE_BROWSERS
     if not present:
         return
     if not (ours := bundle_files(target)):

@@ -8,8 +8,9 @@ from onnx import TensorProto
 from graphgear.core.graph import ABSENT, Constant, Graph, Node, Value
 from graphgear.core.labels import Label
 from graphgear.core.op import FAIL
+from graphgear.core.opsets import FIRST_OPSET_WITH_EXPAND
 from graphgear.core.program import Program
-from graphgear.core.types import SequenceType, TensorType, Type, is_static, join, loosen
+from graphgear.core.types import SequenceType, TensorType, Type, dims_of, is_static, join, loosen
 from graphgear.errors import ModelError
 from graphgear.ir.builder import Builder
 from graphgear.ir.edits import Edit
@@ -18,7 +19,6 @@ OUR_LABEL = Label("dispatch", scope="graphgear")
 """Each node that one file has beside those of its gears is called graphgear/..."""
 FIRST_OPSET_WITH_UNEQUAL_BRANCHES = 11
 _FIRST_OPSET_WITH_UNEQUAL_RANKS = 13  # Before it, a scalar and a result of unknown rank merge to a scalar.
-_FIRST_OPSET_WITH_EXPAND = 8
 
 _QUANTISING = ("QuantizeLinear", "com.microsoft.QuantizeLinear")
 _DEQUANTISING = ("DequantizeLinear", "com.microsoft.DequantizeLinear")
@@ -130,8 +130,8 @@ def _can_merge(common: Type | None, opset: int) -> bool:
 
 def _hidden(b: Builder, value: Value, shown: TensorType, condition: Value, opset: int) -> Value:
     """The same value, of which inference can tell no size, and a rank only if `shown` has one."""
-    dims = value.type.dims if isinstance(value.type, TensorType) else None
-    if dims is None and opset < _FIRST_OPSET_WITH_EXPAND:
+    dims = dims_of(value.type)
+    if dims is None and opset < FIRST_OPSET_WITH_EXPAND:
         return value
     # Made from the condition, so that inference cannot tell that it is 0.
     zero = b.Mul(b.Cast(b.Reshape(condition, [1]), to=TensorProto.INT64), 0)

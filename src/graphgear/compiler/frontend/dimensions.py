@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
+from graphgear.base.limits import LARGEST_ASSUMED_SIZE
 from graphgear.base.name_groups import list_names
 from graphgear.core.graph import Graph
 from graphgear.core.op import FAIL
@@ -16,8 +17,6 @@ from graphgear.plan.schema import Dimension
 from graphgear.sizes.dimension_names import Formula, find_formulas, is_placeholder
 from graphgear.sizes.expressions import Size, symbol
 from graphgear.sizes.formulas import evaluate_formula
-
-_LARGEST_SIZE = 1 << 20
 
 Place: TypeAlias = tuple[str, int]
 """An input's name and one of its axes."""
@@ -84,7 +83,7 @@ def required_dimensions(program: Program) -> InputDimensions:
 def _failures(program: Program, dimensions: InputDimensions, above_one: set[str]) -> float:
     """How many bodies can run at no size. It is infinite if the model itself cannot."""
     names = [each.name for each in dimensions.independent]
-    sizes = {name: symbol(name, 2 if name in above_one else 1, _LARGEST_SIZE) for name in names}
+    sizes = {name: symbol(name, 2 if name in above_one else 1, LARGEST_ASSUMED_SIZE) for name in names}
     inputs = input_types(program, symbolic_shapes(program.main, dimensions, sizes))
     try:
         walked = Specialiser(program.opsets, FoldOptions(), may_assume=True).run_symbolically(

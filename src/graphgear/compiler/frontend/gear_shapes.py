@@ -18,7 +18,7 @@ from graphgear.compiler.frontend.dimensions import (
     place_name,
 )
 from graphgear.core.graph import Constant, Graph, Parameter
-from graphgear.core.types import TensorType, show_dims
+from graphgear.core.types import TensorType, dims_of, show_dims
 from graphgear.errors import GearError, LimitError
 from graphgear.plan.schema import Dimension, show_shapes
 from graphgear.sizes.expressions import LARGEST_SIZE
@@ -194,7 +194,7 @@ def _partial_shape(
     parameter: Parameter, given: Sequence[int | None] | None, named: Mapping[Place, int]
 ) -> list[int | None]:
     name, default = parameter.name, parameter.default
-    declared = parameter.type.dims if isinstance(parameter.type, TensorType) else None
+    declared = dims_of(parameter.type)
     if given is None:
         if isinstance(default, Constant):
             return list(default.tensor.shape)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from graphgear.base.limits import LARGEST_SPLIT
+from graphgear.base.limits import LARGEST_SPLIT, MAX_DEEP_FORMULA_LENGTH
 from graphgear.compiler.frontend.bounds import Bounds
 from graphgear.compiler.frontend.dimensions import Place, input_types, place_name
 from graphgear.compiler.frontend.gear_shapes import GearShapes
@@ -23,8 +23,6 @@ from graphgear.sizes.conditions import Requirement
 from graphgear.sizes.domain import meets
 from graphgear.sizes.expressions import Atom, polynomial, symbol, symbols_in
 
-_MAX_FORMULA_LENGTH = 400
-"""A deep network has long formulas for its last sizes, and the proof needs them."""
 _FALLBACK_FACTOR = 4
 """The dynamic fallback takes any size. It is held to those up to this many times the largest gear."""
 
@@ -54,7 +52,7 @@ class OverrideProof:
         sizes = {atom.text: polynomial({(atom,): 1}) for atom in self._atoms.values()}
         inputs, symbols = (
             input_types(changed, self._bounds.shapes(self._bounds.gears[0], sizes)),
-            Symbols(_MAX_FORMULA_LENGTH),
+            Symbols(MAX_DEEP_FORMULA_LENGTH),
         )
         specialiser = Specialiser(changed.opsets, self._options.folding, may_assume=True)
         handlers = size_handlers(changed, self._options.elementwise)

@@ -7,7 +7,7 @@ from operator import mul
 from typing import Any
 
 from graphgear.core.graph import Node, Value
-from graphgear.core.types import TensorType, show_dims
+from graphgear.core.types import TensorType, dims_of, show_dims
 from graphgear.errors import ShapeError
 from graphgear.operators.masks.size_nodes import SizeNodes
 from graphgear.passes.specialiser.walk import Walk
@@ -34,7 +34,7 @@ class TargetFollower:
         self._primes = (n for n in count(1009) if all(n % factor for factor in range(2, math.isqrt(n) + 1)))
 
     def __call__(self, walk: Walk, node: Node, inputs: list[Value]) -> Sequence[Value] | None:
-        source: Any = inputs[0].type.dims if isinstance(inputs[0].type, TensorType) else None
+        source: Any = dims_of(inputs[0].type)
         asked: Any = inputs[1].type.elements if isinstance(inputs[1].type, TensorType) else None
         if not source or not asked or None in asked or not self._changes(source) or self._changes(asked):
             return None

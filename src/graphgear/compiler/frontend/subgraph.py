@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from graphgear.base.limits import LARGEST_ASSUMED_SIZE
 from graphgear.compiler.frontend.dimensions import input_types, place_name, required_dimensions, symbolic_shapes
 from graphgear.core.graph import Parameter
 from graphgear.core.program import Program
@@ -14,8 +15,6 @@ from graphgear.passes.extraction import choose_outputs, make_inputs
 from graphgear.passes.specialiser import FoldOptions, Specialiser
 from graphgear.passes.specialiser.symbols import Symbols
 from graphgear.sizes.expressions import Size, symbol
-
-_LARGEST_SIZE = 1 << 20
 
 
 def choose_inputs(program: Program, names: Sequence[str]) -> list[str]:
@@ -36,7 +35,7 @@ def _inferred_types(program: Program, names: list[str]) -> dict[str, Type]:
     choose_outputs(head.main, names)
     remove_dead_code(head)
     dimensions = required_dimensions(program)
-    sizes = {each.name: symbol(each.name, 1, _LARGEST_SIZE) for each in dimensions.independent}
+    sizes = {each.name: symbol(each.name, 1, LARGEST_ASSUMED_SIZE) for each in dimensions.independent}
     inputs = input_types(head, symbolic_shapes(head.main, dimensions, sizes))
     specialiser = Specialiser(head.opsets, FoldOptions(), may_assume=True)
     outputs = specialiser.run_symbolically(head, inputs, Symbols()).main.outputs

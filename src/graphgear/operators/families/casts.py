@@ -7,7 +7,7 @@ from onnx import TensorProto
 
 from graphgear.core.graph import Value
 from graphgear.core.op import Op
-from graphgear.core.types import Array, TensorType, Type, dtype_name, numpy_dtype
+from graphgear.core.types import EXACT_IN_SINGLE, Array, TensorType, Type, dtype_name, numpy_dtype
 from graphgear.operators.call import RANGES, Clash, OpCall, fitting, with_elements
 from graphgear.operators.families.elementwise import mask_keeping_zero
 from graphgear.operators.masks.call import MaskCall, Masked, unchanged
@@ -17,7 +17,6 @@ from graphgear.operators.record import Operator, Rewritten
 from graphgear.sizes.arithmetic import one_if_unequal
 
 _HALVES = (numpy_dtype(TensorProto.FLOAT16), numpy_dtype(TensorProto.BFLOAT16))
-_EXACT_IN_SINGLE = 2**24
 
 
 def _cast(call: OpCall) -> TensorType:
@@ -45,7 +44,7 @@ def _fold(op: Op, arrays: list[Any], shape: tuple[int, ...]) -> Array | None:
     if array.dtype in _HALVES:
         array = array.astype(np.float32)
     if dtype in _HALVES:
-        is_small_integer = array.dtype.kind in "biu" and np.abs(array.astype(float)).max(initial=0) <= _EXACT_IN_SINGLE
+        is_small_integer = array.dtype.kind in "biu" and np.abs(array.astype(float)).max(initial=0) <= EXACT_IN_SINGLE
         return array.astype(np.float32).astype(dtype) if array.dtype == np.float32 or is_small_integer else None
     if array.dtype.kind not in "biuf" or dtype.kind not in "biuf" or array.dtype.isbuiltin != 1 or dtype.isbuiltin != 1:
         return None

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from onnx import TensorProto
 
 from graphgear.core.graph import Value
+from graphgear.core.opsets import FIRST_OPSET_WITH_COORDINATE_MODES
 from graphgear.core.types import numpy_dtype
 from graphgear.operators.call import replaced
 from graphgear.operators.masks.buffers import Buffer, NoMaskRule
@@ -19,7 +20,6 @@ from graphgear.sizes.conditions import at_most, equal
 from graphgear.sizes.expressions import Size
 
 _FLOAT = TensorProto.FLOAT
-_FIRST_OPSET_WITH_COORDINATE_MODES = 11
 _TIE = 1e-6
 """onnxruntime takes a coordinate that is this near to the middle of two elements for a tie."""
 _REPEATING = {
@@ -75,7 +75,7 @@ def resampled(call: MaskCall, m: Masks, image: Buffer, axis: Axis) -> Buffer:
 
 
 def _modes(call: MaskCall, m: Masks) -> tuple[str, str]:
-    if m.opset < _FIRST_OPSET_WITH_COORDINATE_MODES:
+    if m.opset < FIRST_OPSET_WITH_COORDINATE_MODES:
         return "asymmetric", "simple"
     attrs = call.attrs
     return attrs.get("coordinate_transformation_mode", "half_pixel"), attrs.get("nearest_mode", "round_prefer_floor")

@@ -8,13 +8,13 @@ cells are averaged afterwards.
 import numpy as np
 
 from graphgear.core.graph import Value
+from graphgear.core.opsets import FIRST_OPSET_WITH_HALF_PIXEL
 from graphgear.core.types import numpy_dtype
 from graphgear.operators.masks.buffers import Buffer, NoMaskRule
 from graphgear.operators.masks.call import MaskCall, Masked
 from graphgear.operators.masks.toolkit import Masks
 from graphgear.sizes.arithmetic import minimum
 
-_FIRST_OPSET_WITH_HALF_PIXEL = 16
 _CELLS = {2: "output_height", 3: "output_width"}
 _FIRST_CORNER = {2: 1, 3: 0}
 """By axis of the image, its column in a box. Boxes give x before y."""
@@ -45,7 +45,7 @@ def mask_roi_align(call: MaskCall, m: Masks) -> Masked:
 def _sample_positions(call: MaskCall, m: Masks, boxes: Buffer, axis: int, count: int) -> Value:
     """For each box, where its samples lie along an axis of the image."""
     b, dtype = m.b, numpy_dtype(boxes.dtype)
-    default = "half_pixel" if m.opset >= _FIRST_OPSET_WITH_HALF_PIXEL else "output_half_pixel"
+    default = "half_pixel" if m.opset >= FIRST_OPSET_WITH_HALF_PIXEL else "output_half_pixel"
     is_centred = call.attrs.get("coordinate_transformation_mode", default) == "half_pixel"
     corners = b.Mul(boxes.value, np.array(call.attrs.get("spatial_scale", 1.0), dtype))
     if is_centred:

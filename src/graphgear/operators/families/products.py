@@ -9,9 +9,9 @@ import numpy as np
 from onnx import TensorProto
 
 from graphgear.core.graph import Value
+from graphgear.core.opsets import FIRST_OPSET_WITH_ONE_SOFTMAX_AXIS
 from graphgear.core.types import Dim, TensorType
 from graphgear.operators.call import AskKernel, OpCall, Sizes, like_first
-from graphgear.operators.families.reductions import FIRST_OPSET_WITH_ONE_SOFTMAX_AXIS
 from graphgear.operators.masks.buffers import Buffer, NoMaskRule
 from graphgear.operators.masks.call import (
     MaskCall,

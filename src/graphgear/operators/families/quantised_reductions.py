@@ -8,9 +8,9 @@ import math
 from onnx import TensorProto
 
 from graphgear.core.graph import Value
+from graphgear.core.opsets import FIRST_OPSET_WITH_ONE_SOFTMAX_AXIS
 from graphgear.core.types import TensorType
 from graphgear.operators.call import OpCall, axis_in, like_first
-from graphgear.operators.families.reductions import FIRST_OPSET_WITH_ONE_SOFTMAX_AXIS
 from graphgear.operators.masks.buffers import Buffer
 from graphgear.operators.masks.call import MaskCall, Masked
 from graphgear.operators.masks.toolkit import Masks

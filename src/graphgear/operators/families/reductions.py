@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from onnx import TensorProto
 
+from graphgear.core.opsets import FIRST_OPSET_WITH_ONE_SOFTMAX_AXIS
 from graphgear.core.types import TensorType, Type, is_tracked, known_elements
 from graphgear.operators.call import (
     AskKernel,
@@ -29,8 +30,6 @@ from graphgear.operators.record import Operator
 from graphgear.sizes.arithmetic import minimum
 from graphgear.sizes.conditions import at_most
 from graphgear.sizes.expressions import Size, bounds, product
-
-FIRST_OPSET_WITH_ONE_SOFTMAX_AXIS = 13
 
 
 def reduced_axes(call: OpCall) -> list[int]:

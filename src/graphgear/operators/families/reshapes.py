@@ -5,7 +5,7 @@ from typing import Any
 
 from graphgear.core.graph import Constant, Value
 from graphgear.core.op import Op
-from graphgear.core.types import Array, Dim, TensorType, Type, show_dims
+from graphgear.core.types import Array, Dim, TensorType, Type, dims_of, show_dims
 from graphgear.operators.call import Clash, OpCall, axis_in
 from graphgear.operators.families.padded_reshape import mask_reshape, renumbered
 from graphgear.operators.masks.buffers import Buffer
@@ -118,7 +118,7 @@ def _simplify_reshape(op: Op, inputs: list[Value], result: Type) -> Rewritten:
 def _is_sure_to_run(source: Value, result: TensorType) -> bool:
     if result.shape is not None:
         return True  # A constant shape is checked as it was.
-    before: Any = source.type.dims if isinstance(source.type, TensorType) else None
+    before: Any = dims_of(source.type)
     after: Any = result.dims
     return before is not None and after is not None and None not in after and have_equal_products(before, after)
 
@@ -127,7 +127,7 @@ def _constant_target(source: Value, result: TensorType) -> tuple[int, ...] | Non
     """A shape of numbers, of 0s that copy a size and of at most one -1."""
     if (shape := result.shape) is not None:
         return None if 0 in shape else shape
-    before = source.type.dims if isinstance(source.type, TensorType) else None
+    before = dims_of(source.type)
     after: Any = result.dims
     if before is None or 0 in after:
         return None
@@ -176,7 +176,7 @@ def _fold_transpose(op: Op, arrays: list[Any], shape: tuple[int, ...]) -> Array:
 
 
 def _keeps_order(call: OpCall, result: Type) -> bool:
-    dims = result.dims if isinstance(result, TensorType) else None
+    dims = dims_of(result)
     return dims is not None and permutation(call.op, len(dims)) == tuple(range(len(dims)))
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from graphgear.core.graph import Constant, Value, constant
 from graphgear.core.op import Op
-from graphgear.core.types import Dim, TensorType, Type, is_static
+from graphgear.core.types import EXACT_IN_SINGLE, Dim, TensorType, Type, is_static
 from graphgear.operators.call import AskKernel, OpCall, axis_in
 from graphgear.operators.families.concatenation import asked_sizes
 from graphgear.operators.families.padded_resize import Axis, is_repetition, resampled
@@ -26,7 +26,6 @@ from graphgear.sizes.conditions import at_most, equal
 from graphgear.sizes.expressions import Size
 
 _SIZES = 3
-_EXACT_IN_SINGLE = 2**24
 _MAX_TRIED_SIZE = 2**20
 _MAX_DENOMINATOR = 1000
 _EVENLY_SPACED = ("asymmetric", "half_pixel", "pytorch_half_pixel")
@@ -75,7 +74,7 @@ def _scaled(size: Size, scale: float) -> Size | None:
             raise AskKernel
         return math.floor(size * scale)
     exact = Fraction(scale)
-    if scale == 1 or size.high * exact.numerator < _EXACT_IN_SINGLE:
+    if scale == 1 or size.high * exact.numerator < EXACT_IN_SINGLE:
         return floor_div(size * exact.numerator, exact.denominator)
     if size.high > _MAX_TRIED_SIZE:
         return None

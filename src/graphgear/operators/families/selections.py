@@ -8,6 +8,7 @@ from onnx import TensorProto
 
 from graphgear.core.graph import Value
 from graphgear.core.op import Op
+from graphgear.core.opsets import FIRST_OPSET_WITH_CUMSUM
 from graphgear.core.types import Array, TensorType, Type
 from graphgear.operators.call import OpCall, axis_in, replaced
 from graphgear.operators.masks.buffers import Buffer, NoMaskRule
@@ -18,7 +19,6 @@ from graphgear.operators.record import Operator
 from graphgear.sizes.arithmetic import clamp, minimum
 from graphgear.sizes.expressions import Size, product
 
-_FIRST_OPSET_WITH_CUMSUM = 11
 _MOST_PER_CLASS = 2
 
 
@@ -52,7 +52,7 @@ def _most_boxes(call: OpCall, _: int) -> Size:
 def _true_positions(m: Masks, flags: Buffer, count: Size) -> Value:
     """Where the real, true elements lie in the flattened buffer, in order and followed by zeros. It finds `count`."""
     b, total, bound = m.b, math.prod(flags.shape), m.bound(count)
-    if m.opset < _FIRST_OPSET_WITH_CUMSUM or not flags.shape or not total:
+    if m.opset < FIRST_OPSET_WITH_CUMSUM or not flags.shape or not total:
         raise NoMaskRule
     flat = m.reshape(m.fill(flags, flags.axes, False).value, [total])
     ranks = b.CumSum(b.Cast(flat, to=TensorProto.INT64), 0)

@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 
 from graphgear.core.graph import Value
+from graphgear.core.opsets import FIRST_OPSET_WITH_INTEGER_EXTREMES
 from graphgear.sizes.arithmetic import one_if_less, one_if_unequal
 from graphgear.sizes.conditions import Requirement
 from graphgear.sizes.expressions import Atom, Expr, Monomial, Size, bounds, product
-
-_FIRST_OPSET_WITH_INTEGER_EXTREMES = 12
 
 
 class SizeNodes:
@@ -61,7 +60,7 @@ class SizeNodes:
 
     def _extreme(self, kind: str, one: Value, other: Value) -> Value:
         b = self._b
-        if self._opset >= _FIRST_OPSET_WITH_INTEGER_EXTREMES:
+        if self._opset >= FIRST_OPSET_WITH_INTEGER_EXTREMES:
             made: Value = b.op(kind.title(), one, other)
         else:
             made = b.Div(b.op("Add" if kind == "max" else "Sub", b.Add(one, other), b.Abs(b.Sub(one, other))), 2)

@@ -10,6 +10,7 @@ from onnx import TensorProto
 
 from graphgear.core.graph import Value
 from graphgear.core.op import FILL, REAL_MEAN
+from graphgear.core.opsets import FIRST_OPSET_WITH_RANGE, FIRST_OPSET_WITH_SLICE_INPUTS
 from graphgear.core.types import numpy_dtype
 from graphgear.operators.call import Sizes, replaced
 from graphgear.operators.masks.buffers import Buffer, NoMaskRule
@@ -19,8 +20,6 @@ from graphgear.sizes.conditions import Requirement, at_most, equal
 from graphgear.sizes.domain import Domain
 from graphgear.sizes.expressions import Atom, Expr, Size, symbol, symbols_in
 
-_FIRST_OPSET_WITH_SLICE_INPUTS = 10
-_FIRST_OPSET_WITH_RANGE = 11
 _MAX_SINGLY_GATHERED = 4096
 
 
@@ -88,7 +87,7 @@ class Masks:
         return self.computed(self.positions(count), formula, 0, count - 1)
 
     def positions(self, count: int) -> Value:
-        has_range = self.opset >= _FIRST_OPSET_WITH_RANGE
+        has_range = self.opset >= FIRST_OPSET_WITH_RANGE
         positions: Value = self.b.Range(0, count, 1) if has_range else self.b.value(np.arange(count, dtype=np.int64))
         return positions
 
@@ -115,7 +114,7 @@ class Masks:
         return self.reshape(vector, [*Buffer(vector, ()).shape, *[1] * (rank - axis - 1)])
 
     def slice(self, value: Value, axis: int, start: int, stop: int, step: int = 1) -> Value:
-        if self.opset >= _FIRST_OPSET_WITH_SLICE_INPUTS:
+        if self.opset >= FIRST_OPSET_WITH_SLICE_INPUTS:
             made: Value = self.b.Slice(value, [start], [stop], [axis], [step])
         elif step == 1:
             made = self.b.Slice(value, starts=[start], ends=[stop], axes=[axis])

@@ -6,7 +6,7 @@ from typing import Any
 from onnx import TensorProto
 
 from graphgear.core.graph import ABSENT, Constant, Value
-from graphgear.core.types import UNKNOWN, Dim, TensorType, Type, is_static, map_dims, without_symbols
+from graphgear.core.types import UNKNOWN, Dim, Type, dims_of, is_static, map_dims, without_symbols
 from graphgear.operators.masks.buffers import Buffer, NoMaskRule
 from graphgear.operators.masks.size_nodes import SizeNodes
 from graphgear.operators.masks.toolkit import Masks
@@ -79,7 +79,7 @@ class BufferGraph:
 
     def adopt(self, old: Value, new: Value) -> Buffer:
         """The buffer of a value of whose padding nothing is known."""
-        dims: Any = old.type.dims if isinstance(old.type, TensorType) else None
+        dims: Any = dims_of(old.type)
         return Buffer(new, dims or ())
 
     def _read(self, atom: Atom) -> Value:

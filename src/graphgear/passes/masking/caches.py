@@ -13,8 +13,8 @@ from graphgear.operators.table import operator_of
 from graphgear.passes.dead_code import remove_dead_code
 from graphgear.passes.specialiser.emitter import Emitter
 from graphgear.passes.specialiser.walk import Handler, Walk
+from graphgear.sizes.expressions import LARGEST_INT64
 
-_END = 2**63 - 1
 _RESHAPE = Op("Reshape")
 
 
@@ -74,7 +74,7 @@ def _new_rows(b: Emitter, value: Value, old: Value, axis: int) -> Value:
     if node.kind == "Concat" and len(node.inputs) == 2 and _dims(node.inputs[1]) == dims:
         new: Value = node.inputs[1]
     else:
-        new = b.Slice(value, b.Gather(b.Shape(old), [axis]), [_END], [axis])
+        new = b.Slice(value, b.Gather(b.Shape(old), [axis]), [LARGEST_INT64], [axis])
     return new
 
 
@@ -126,7 +126,7 @@ def _product(b: Emitter, left: Value, view: _CacheView, result: Sizes) -> Value:
         product: Value = b.Transpose(b.Concat(*parts, axis=rank - 2), perm=swap)
     else:
         middle = b.Gather(b.Shape(view.old), [rank - 2])
-        by_old, by_new = b.Slice(left, [0], middle, [rank - 1]), b.Slice(left, middle, [_END], [rank - 1])
+        by_old, by_new = b.Slice(left, [0], middle, [rank - 1]), b.Slice(left, middle, [LARGEST_INT64], [rank - 1])
         product = b.Add(b.MatMul(by_old, view.old), b.MatMul(by_new, view.new))
     return _with_heads(b, product, result) if view.repeats > 1 else product
 

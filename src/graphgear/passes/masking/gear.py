@@ -11,7 +11,7 @@ from graphgear.core.graph import Constant, Graph, Node, Parameter, Value
 from graphgear.core.labels import Port
 from graphgear.core.naming import NamePool
 from graphgear.core.program import Program
-from graphgear.core.types import TensorType, Type, is_static, without_symbols
+from graphgear.core.types import TensorType, Type, dims_of, is_static, without_symbols
 from graphgear.ir.edits import Edit
 from graphgear.operators.masks.buffers import Buffer
 from graphgear.passes.dead_code import remove_dead_code
@@ -218,7 +218,7 @@ def _output(masker: Masker, value: Value) -> Value:
 
 
 def _port(declared: Port, value: Any) -> Port:
-    has_rank = isinstance(value.type, TensorType) and value.type.dims is not None
+    has_rank = dims_of(value.type) is not None
     return declared._replace(type=without_symbols(value.type if has_rank else declared.type or value.type))
 
 

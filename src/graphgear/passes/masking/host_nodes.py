@@ -7,14 +7,14 @@ import numpy as np
 
 from graphgear.core.graph import ABSENT, Node, Value
 from graphgear.core.op import Op
-from graphgear.core.types import UNKNOWN, TensorType, is_static, loosen, without_symbols
+from graphgear.core.opsets import FIRST_OPSET_WITH_SLICE_INPUTS
+from graphgear.core.types import UNKNOWN, TensorType, dims_of, is_static, loosen, without_symbols
 from graphgear.operators.masks.buffers import Buffer, NoMaskRule
 from graphgear.operators.table import has_own_stream, is_known
 from graphgear.passes.declared_shapes import checking_label
 from graphgear.passes.masking.buffer_graph import BufferGraph
 from graphgear.sizes.expressions import Expr, Size
 
-_FIRST_OPSET_WITH_SLICE_INPUTS = 10
 _IDENTITY = Op("Identity")
 _RESHAPE = Op("Reshape")
 
@@ -56,8 +56,8 @@ def cut_to(graph: BufferGraph, value: Value, sizes: Mapping[int, Size]) -> Value
     m, axes = graph.masks, list(sizes)
     if not axes:
         return value
-    if m.opset < _FIRST_OPSET_WITH_SLICE_INPUTS:
-        raise NoMaskRule(f"running it on the host needs opset {_FIRST_OPSET_WITH_SLICE_INPUTS}")
+    if m.opset < FIRST_OPSET_WITH_SLICE_INPUTS:
+        raise NoMaskRule(f"running it on the host needs opset {FIRST_OPSET_WITH_SLICE_INPUTS}")
     ends = m.numbers(list(sizes.values()), [len(axes)])
     cut: Value = m.b.Slice(value, [0] * len(axes), ends, axes)
     return cut
@@ -65,7 +65,7 @@ def cut_to(graph: BufferGraph, value: Value, sizes: Mapping[int, Size]) -> Value
 
 def received(graph: BufferGraph, old: Value, new: Value) -> Buffer:
     """The buffer for a result that may have come at its real size. Each inner size that it shows is measured."""
-    dims: Any = old.type.dims if isinstance(old.type, TensorType) else None
+    dims: Any = dims_of(old.type)
     b, domain = graph.out, graph.state.domain
     for axis, size in enumerate(dims or ()):
         if isinstance(size, Expr) and size.atom is not None and graph.is_unmeasured(size.atom) and domain.covers(size):

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from onnx import TensorProto
 
+from graphgear.base.limits import MAX_DEEP_FORMULA_LENGTH
 from graphgear.core.analyses import ancestors
 from graphgear.core.graph import ABSENT, Graph, Node
 from graphgear.core.types import Dim, TensorType, Type
@@ -20,7 +21,6 @@ from graphgear.sizes.expressions import LARGEST_SIZE, Atom, Expr, Size, bounds, 
 InnerGears = Mapping[str | None, Sequence[int]]
 """By name, the ascending gears of an inner size. Those under None are for each size that has no bound of its own."""
 
-_MAX_FORMULA_LENGTH = 400
 _BEYOND_ANY_BUFFER = 1 << 30
 
 
@@ -42,7 +42,7 @@ class InnerSymbols(Symbols):
     """After: each size of a node's result is a formula of the request's dimensions and of inner sizes alone."""
 
     def __init__(self, dimensions: Collection[Atom], gears: InnerGears) -> None:
-        super().__init__(_MAX_FORMULA_LENGTH)
+        super().__init__(MAX_DEEP_FORMULA_LENGTH)
         self.inner: dict[Atom, InnerSize] = {}
         """In the order in which they were met. Some belong to nodes that were dropped."""
         self._dimensions = set(dimensions)
@@ -54,7 +54,7 @@ class InnerSymbols(Symbols):
         def settled(size: Dim, name: str, slot: int, axis: int) -> Size:
             if isinstance(size, int):
                 return size
-            formula = size if isinstance(size, Expr) and size.length <= _MAX_FORMULA_LENGTH else None
+            formula = size if isinstance(size, Expr) and size.length <= MAX_DEEP_FORMULA_LENGTH else None
             if formula is not None and not all(self._is_visible(atom, node.graph) for atom in symbols_in(formula)):
                 formula = None
             if formula is not None and (known := self._in_known_sizes(formula, node)) is not None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from graphgear.core.graph import Node, Value
-from graphgear.core.types import UNKNOWN, TensorType, Type, without_symbols
+from graphgear.core.types import UNKNOWN, TensorType, Type, dims_of, without_symbols
 from graphgear.operators.masks.buffers import Buffer
 from graphgear.passes.masking.decompositions import ElementwiseAxes
 from graphgear.passes.masking.symbolic_program import Symbolic
@@ -51,7 +51,7 @@ def is_formula(value: Value, domain: Domain) -> bool:
 
 def buffer_type(type_: Type | None, domain: Domain) -> Type:
     """A tensor's type at its bounds, if all its sizes have one. Otherwise the type at its real size."""
-    dims: Any = type_.dims if isinstance(type_, TensorType) else None
+    dims: Any = dims_of(type_)
     if (
         not isinstance(type_, TensorType)
         or dims is None

@@ -11,13 +11,13 @@ from onnx import TensorProto
 
 from graphgear.core.graph import ABSENT, Constant, Value, constant
 from graphgear.core.op import Op
-from graphgear.core.types import Array, Dims, TensorType, numpy_dtype
+from graphgear.core.types import Array, Dims, TensorType, dims_of, numpy_dtype
 from graphgear.ir.builder import Builder
 from graphgear.passes.opsets.schemas import Inexpressible
+from graphgear.sizes.expressions import LARGEST_INT64
 
 Rule: TypeAlias = Callable[[Builder, Op, list[Value]], Sequence[Value]]
 
-_END = 2**63 - 1
 _SOFTMAXES = ("Softmax", "LogSoftmax", "Hardmax")
 _REDUCTIONS = [f"Reduce{how}" for how in ["L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "SumSquare"]]
 
@@ -28,7 +28,7 @@ _REDUCTIONS = [f"Reduce{how}" for how in ["L1", "L2", "LogSum", "LogSumExp", "Ma
 def _softmax_on_one_axis(b: Builder, op: Op, inputs: list[Value]) -> Sequence[Value]:
     """The old ones treat all axes from `axis` on as one."""
     (x,), axis = inputs, op.attrs.get("axis", 1)
-    dims, on_last = _dims_if_known(x), op.with_attrs(axis=-1)
+    dims, on_last = dims_of(x.type), op.with_attrs(axis=-1)
     if axis == -1 or (dims is not None and axis == len(dims) - 1):
         return b.apply(on_last, inputs)
     if dims is not None and set(dims[axis:][1:]) == {1}:
@@ -95,7 +95,7 @@ def _split_by_sizes(b: Builder, op: Op, inputs: list[Value]) -> Sequence[Value]:
     parts, axis, plain = op.attrs.get("num_outputs"), op.attrs.get("axis", 0), op.with_attrs(num_outputs=None)
     if parts is None:
         return b.apply(op, inputs)
-    dims = _dims_if_known(inputs[0])
+    dims = dims_of(inputs[0].type)
     if dims is not None and isinstance(size := dims[axis], int):
         each = -(-size // parts)
         return b.apply(plain, [inputs[0], constant([*[each] * (parts - 1), size - each * (parts - 1)], np.int64)])
@@ -105,14 +105,14 @@ def _split_by_sizes(b: Builder, op: Op, inputs: list[Value]) -> Sequence[Value]:
 
 
 def _whole_shape(b: Builder, op: Op, inputs: list[Value]) -> Sequence[Value]:
-    start, end = op.attrs.get("start", 0), op.attrs.get("end", _END)
+    start, end = op.attrs.get("start", 0), op.attrs.get("end", LARGEST_INT64)
     shape = b.Shape(*inputs)
-    return [shape if (start, end) == (0, _END) else b.Slice(shape, [start], [end])]
+    return [shape if (start, end) == (0, LARGEST_INT64) else b.Slice(shape, [start], [end])]
 
 
 def _reshape_copying_zeros(b: Builder, op: Op, inputs: list[Value]) -> Sequence[Value]:
     x, target = inputs
-    is_never_empty = all(isinstance(size, int) and size for size in _dims_if_known(x) or [None])
+    is_never_empty = all(isinstance(size, int) and size for size in dims_of(x.type) or [None])
     has_no_zero = isinstance(target, Constant) and target.numpy().all()
     if op.attrs.get("allowzero") and not is_never_empty and not has_no_zero:
         raise Inexpressible("its target may hold a 0, which there would mean a copy of the input's size")
@@ -204,12 +204,8 @@ def _dtype(value: Value) -> int:
     return value.type.dtype
 
 
-def _dims_if_known(value: Value) -> Dims | None:
-    return value.type.dims if isinstance(value.type, TensorType) else None
-
-
 def _dims(value: Value) -> Dims:
-    if (dims := _dims_if_known(value)) is None:
+    if (dims := dims_of(value.type)) is None:
         raise Inexpressible(f'the rank of "{value.name}" is not known')
     return dims
 

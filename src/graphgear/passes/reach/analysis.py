@@ -6,9 +6,10 @@ from typing import Any
 from graphgear.base.stack import may_nest_deeply
 from graphgear.core.graph import Graph, Node, Value
 from graphgear.core.op import FAIL
+from graphgear.core.opsets import FIRST_OPSET_WITH_PLAIN_SCAN
 from graphgear.core.program import Program
 from graphgear.core.types import TensorType
-from graphgear.operators.bodies import FIRST_OPSET_WITH_PLAIN_SCAN, scan_layout
+from graphgear.operators.bodies import scan_layout
 from graphgear.operators.call import Sizes
 from graphgear.operators.reach import Reach
 from graphgear.operators.table import has_own_stream, operator_of

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from typing import Any, TypeAlias
 
 from graphgear.core.graph import ABSENT, Node, Value
-from graphgear.core.types import TensorType
+from graphgear.core.types import dims_of
 from graphgear.operators.call import AskKernel, AskOnnx, Clash, Sizes
 from graphgear.operators.reach import Reach, ReachCall, Reaches
 from graphgear.operators.table import operator_of
@@ -50,7 +50,7 @@ class ReachRules:
 
 def sizes_of(value: Value) -> Sizes | None:
     """None unless it is a tensor, and each of its sizes is a number or an expression."""
-    dims: Any = value.type.dims if isinstance(value.type, TensorType) else None
+    dims: Any = dims_of(value.type)
     return None if dims is None or any(size is None or isinstance(size, str) for size in dims) else dims
 
 

@@ -9,6 +9,7 @@ import numpy.typing as npt
 from graphgear.core.graph import Constant, Graph, Parameter, Value, constant
 from graphgear.core.labels import NO_LABEL, Label
 from graphgear.core.op import Op
+from graphgear.core.opsets import FIRST_OPSET_WITH_AXES_INPUTS
 from graphgear.core.types import Type
 from graphgear.ir.builder import Builder, Operand
 from graphgear.operators.call import OpCall
@@ -18,7 +19,6 @@ from graphgear.passes.specialiser.knowledge import Knowledge, OpFacts
 from graphgear.passes.specialiser.symbols import Demand, Symbols
 from graphgear.sizes.conditions import Requirement
 
-_FIRST_OPSET_WITH_AXES_INPUTS = 13
 _TYPE = attrgetter("type")
 
 
@@ -101,7 +101,7 @@ class Emitter(Builder):
 
     def along(self, kind: str, value: Value, axis: int) -> Value:
         """Squeeze or Unsqueeze, as the model's opset spells it."""
-        is_input = self.knowledge.opset >= _FIRST_OPSET_WITH_AXES_INPUTS
+        is_input = self.knowledge.opset >= FIRST_OPSET_WITH_AXES_INPUTS
         made: Value = self.op(kind, value, [axis]) if is_input else self.op(kind, value, axes=[axis])
         return made
 

@@ -9,8 +9,7 @@ from graphgear.errors import ModelError
 from graphgear.passes.specialiser.crossings import materialise
 from graphgear.passes.specialiser.virtual import Pack, known_integer
 from graphgear.passes.specialiser.walk import Handler, Walk
-
-_LARGEST = np.iinfo(np.int64).max
+from graphgear.sizes.expressions import LARGEST_INT64
 
 
 def _increment(walk: Walk, node: Node, inputs: list[Value]) -> list[Value]:
@@ -59,7 +58,7 @@ def _stack(walk: Walk, node: Node, inputs: list[Value]) -> list[Value]:
     spare = out.Expand(out.constant(0, numpy_dtype(item.dtype)), out.constant(item.shape))
     joined = out.ConcatFromSequence(out.SequenceInsert(items, spare), axis=axis, new_axis=1)
     stacked = out.Slice(joined, [0], [-1], [axis])
-    return [out.Slice(stacked, [-1], [-_LARGEST], [axis], [-1]) if step < 0 else stacked]
+    return [out.Slice(stacked, [-1], [-LARGEST_INT64], [axis], [-1]) if step < 0 else stacked]
 
 
 HANDLERS: dict[str, Handler] = {

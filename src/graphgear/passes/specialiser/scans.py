@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from graphgear.core.graph import ABSENT, Node, Value
+from graphgear.core.opsets import FIRST_OPSET_WITH_PLAIN_SCAN
 from graphgear.core.types import UNKNOWN, SequenceType, TensorType, loosen, without_symbols
-from graphgear.operators.bodies import FIRST_OPSET_WITH_PLAIN_SCAN, ScanLayout, scan_layout
+from graphgear.operators.bodies import ScanLayout, scan_layout
 from graphgear.operators.call import Clash, axis_in
 from graphgear.passes.specialiser.crossings import Crossing, materialise
 from graphgear.passes.specialiser.emitter import Emitter

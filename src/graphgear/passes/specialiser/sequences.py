@@ -6,13 +6,12 @@ from onnx import TensorProto
 
 from graphgear.core.graph import ABSENT, Constant, Node, Value
 from graphgear.core.op import Op
+from graphgear.core.opsets import FIRST_OPSET_WITH_SPLIT_INPUT
 from graphgear.core.types import SequenceType, TensorType
 from graphgear.operators.call import Clash, axis_in
 from graphgear.passes.specialiser.emitter import Emitter
 from graphgear.passes.specialiser.virtual import Pack, known_integer
 from graphgear.passes.specialiser.walk import Handler, Walk
-
-_FIRST_OPSET_WITH_SPLIT_INPUT = 13
 
 
 def _construct(walk: Walk, node: Node, inputs: list[Value]) -> list[Value]:
@@ -96,7 +95,7 @@ def _known_parts(walk: Walk, node: Node, source: Value, split: Value) -> Pack | 
 
 
 def _split_into(out: Emitter, value: Value, sizes: list[int], axis: int) -> Sequence[Value]:
-    if out.knowledge.opset >= _FIRST_OPSET_WITH_SPLIT_INPUT:
+    if out.knowledge.opset >= FIRST_OPSET_WITH_SPLIT_INPUT:
         return out.apply(Op("Split", {"axis": axis}, len(sizes)), [value, out.constant(sizes)], out.label)
     return out.apply(Op("Split", {"axis": axis, "split": sizes}, len(sizes)), [value], out.label)
 

@@ -10,7 +10,7 @@ from onnx import TensorProto
 
 from graphgear.core.graph import Graph, Node, Value
 from graphgear.core.naming import NamePool
-from graphgear.core.types import UNKNOWN, Dim, TensorType, Type, spelled_out
+from graphgear.core.types import UNKNOWN, Dim, TensorType, Type, dims_of, spelled_out
 from graphgear.operators.call import RANGES, fitting
 from graphgear.sizes.conditions import Requirement
 from graphgear.sizes.expressions import LARGEST_SIZE, Atom, Expr, Size, bounds, symbol, symbols_in
@@ -159,7 +159,7 @@ def with_declared_names(type_: Type | None, declared: Type | None) -> Type | Non
 
 
 def _names(declared: Type | None, rank: int) -> list[str | None]:
-    dims = declared.dims if isinstance(declared, TensorType) else None
+    dims = dims_of(declared)
     if dims is None or len(dims) != rank:
         return [None] * rank
     return [size if isinstance(size, str) else None for size in dims]

@@ -10,6 +10,7 @@ from typing import NoReturn
 import numpy as np
 
 from graphgear.core.graph import ABSENT, Constant, Node, Value
+from graphgear.core.opsets import FIRST_OPSET_WITH_ERF, FIRST_OPSET_WITH_WHERE
 from graphgear.operators.families.attention.grouped import require_a_covered_form
 from graphgear.operators.families.attention.grouped_decomposition import decomposed
 from graphgear.operators.families.attention.grouped_step import Slot, Step, head_width
@@ -24,7 +25,6 @@ from graphgear.targets.target import Rewriter
 
 _SKIPPING = ("com.microsoft.SkipLayerNormalization", "com.microsoft.SkipSimplifiedLayerNormalization")
 _GELUS = ("com.microsoft.Gelu", "com.microsoft.BiasGelu", "com.microsoft.FastGelu", "com.microsoft.QuickGelu")
-_FIRST_OPSET_WITH_ERF = _FIRST_OPSET_WITH_WHERE = 9
 _ATTENTION_ATTRIBUTES = (
     *("num_heads", "kv_num_heads", "scale", "softcap", "smooth_softmax", "causal", "local_window_size"),
     *("do_rotary", "rotary_interleaved"),
@@ -35,7 +35,7 @@ _ATTENTION_ATTRIBUTES = (
 
 def grouped_attention_spelled_out(b: Rewriter, node: Node) -> Sequence[Value] | None:
     """The mask rule spells it out for any sizes, and so also for these."""
-    if node.kind != "com.microsoft.GroupQueryAttention" or b.knowledge.opset < _FIRST_OPSET_WITH_WHERE:
+    if node.kind != "com.microsoft.GroupQueryAttention" or b.knowledge.opset < FIRST_OPSET_WITH_WHERE:
         return None
     if not has_only(node, _ATTENTION_ATTRIBUTES, qk_output=0, k_quant_type="NONE", v_quant_type="NONE"):
         return None
@@ -54,7 +54,7 @@ def _has_a_key_for_each_query(call: MaskCall) -> bool:
 
 
 def rotary_embedding_spelled_out(b: Rewriter, node: Node) -> Value | None:
-    if node.kind != "com.microsoft.RotaryEmbedding" or b.knowledge.opset < _FIRST_OPSET_WITH_WHERE:
+    if node.kind != "com.microsoft.RotaryEmbedding" or b.knowledge.opset < FIRST_OPSET_WITH_WHERE:
         return None
     if not has_only(node, ("interleaved", "num_heads", "rotary_embedding_dim"), is_packed_batching=0, scale=1):
         return None
@@ -112,7 +112,7 @@ def normalisation_spelled_out(b: Rewriter, node: Node) -> Sequence[Value] | None
 
 
 def gelu_spelled_out(b: Rewriter, node: Node) -> Value | None:
-    if node.kind not in _GELUS or not has_only(node, ["alpha"]) or b.knowledge.opset < _FIRST_OPSET_WITH_ERF:
+    if node.kind not in _GELUS or not has_only(node, ["alpha"]) or b.knowledge.opset < FIRST_OPSET_WITH_ERF:
         return None
     x, *bias = [value for value in node.inputs if value is not ABSENT]
     x = b.Add(x, *bias) if bias else x

@@ -6,12 +6,11 @@ import numpy as np
 
 from graphgear.core.graph import Constant, Node, Value
 from graphgear.core.op import Op
+from graphgear.core.opsets import FIRST_OPSET_WITH_INTEGER_EXTREMES
 from graphgear.operators.signatures import Signatures
 from graphgear.targets.rewrites.patterns import replacing
 from graphgear.targets.rewrites.queries import shape_of
 from graphgear.targets.target import Rewriter
-
-_FIRST_OPSET_WITH_INTEGER_EXTREMES = 12
 
 
 def gather_in_order_as_reshape(b: Rewriter, node: Node) -> Value | None:
@@ -59,7 +58,7 @@ def indices_within_bounds(b: Rewriter, node: Node) -> Value | None:
 
     Valid indices keep their values. Others would have been an error, which no accelerator reports.
     """
-    if node.kind not in ("GatherND", "ScatterND") or b.knowledge.opset < _FIRST_OPSET_WITH_INTEGER_EXTREMES:
+    if node.kind not in ("GatherND", "ScatterND") or b.knowledge.opset < FIRST_OPSET_WITH_INTEGER_EXTREMES:
         return None
     data, indices, *updates = node.inputs
     if indices.graph is None or 0 in shape_of(indices):

@@ -4,12 +4,12 @@ import numpy as np
 
 from graphgear.core.graph import Node, Value
 from graphgear.core.op import Op
+from graphgear.core.opsets import FIRST_OPSET_WITH_EQUAL_FLOATS
 from graphgear.core.types import dtype_code, known_elements
 from graphgear.targets.rewrites.patterns import replacing
 from graphgear.targets.rewrites.queries import dtype_of, shape_of
 from graphgear.targets.target import Rewriter
 
-_FIRST_OPSET_WITH_EQUAL_FLOATS = 11
 _COMPARABLE_FLOATS = (np.float16, np.float32, np.float64)
 
 
@@ -26,7 +26,7 @@ def reshape_with_plain_sizes(b: Rewriter, node: Node) -> Value | None:
 @replacing(lambda b, x: b.IsNaN(x))
 def nan_test_as_comparison(b: Rewriter, x: Value) -> Value | None:
     """Only a NaN is not equal to itself."""
-    if b.knowledge.opset < _FIRST_OPSET_WITH_EQUAL_FLOATS or dtype_of(x) not in _COMPARABLE_FLOATS:
+    if b.knowledge.opset < FIRST_OPSET_WITH_EQUAL_FLOATS or dtype_of(x) not in _COMPARABLE_FLOATS:
         return None
     differs: Value = b.Not(b.Equal(x, x))
     return differs

@@ -13,13 +13,12 @@ from graphgear.compiler.emit.one_file.choice import Choice
 from graphgear.compiler.emit.one_file.dispatch import Dispatch
 from graphgear.core.graph import Graph, Value, constant
 from graphgear.core.labels import Port
-from graphgear.core.types import SequenceType, TensorType, Type, is_static, join, loosen, numpy_dtype
+from graphgear.core.opsets import FIRST_OPSET_WITH_SEQUENCE_IDENTITY
+from graphgear.core.types import SequenceType, TensorType, Type, dims_of, is_static, join, loosen, numpy_dtype
 from graphgear.errors import ModelError
 from graphgear.ir.builder import Builder
 from graphgear.ir.clones import append_body
 from graphgear.passes.masking.sections import Section
-
-_FIRST_OPSET_WITH_SEQUENCE_IDENTITY = 14
 
 
 def add_branches(
@@ -87,7 +86,7 @@ def _sized_inputs(branch: Graph, inputs: Mapping[str, Value], gear: Graph) -> li
 
 def _without_claimed_rank(declared: Type | None, value: Value) -> Type | None:
     """A rank that only the model's declaration gives need not hold for every request."""
-    has_rank = isinstance(value.type, TensorType) and value.type.dims is not None
+    has_rank = dims_of(value.type) is not None
     return TensorType(declared.dtype) if isinstance(declared, TensorType) and not has_rank else declared
 
 
@@ -102,7 +101,7 @@ def _placeholder(builder: Builder, port: Port, opset: int) -> Value:
         dtype = numpy_dtype(type_.dtype)
         return constant(np.full((1,) * len(type_.dims or ()), "" if dtype.hasobject else 0, dtype))
     item = type_.item if isinstance(type_, SequenceType) else None
-    if isinstance(item, TensorType) and opset >= _FIRST_OPSET_WITH_SEQUENCE_IDENTITY:
+    if isinstance(item, TensorType) and opset >= FIRST_OPSET_WITH_SEQUENCE_IDENTITY:
         empty: Value = builder.SequenceEmpty(dtype=item.dtype)
         empty.type = SequenceType(TensorType(item.dtype))
         return empty

@@ -8,6 +8,7 @@ from onnx import TensorProto
 
 from graphgear.compiler.emit.one_file.choice import Choice
 from graphgear.core.graph import Value
+from graphgear.core.opsets import FIRST_OPSET_WITH_SLICE_INPUTS
 from graphgear.core.types import TensorType, loosen, numpy_dtype
 from graphgear.errors import UsageError
 from graphgear.ir.builder import Builder
@@ -18,7 +19,6 @@ from graphgear.plan.routes import VALUE, Place, list_gears, route_table
 from graphgear.plan.schema import Crop, Plan
 from graphgear.sizes.expressions import symbol
 
-_FIRST_OPSET_WITH_DYNAMIC_SLICE = 10
 BEYOND_ANY_END = 1 << 30  # No more, as OpenVINO computes int64 in 32 bits.
 
 
@@ -29,9 +29,9 @@ class Dispatch:
         self._builder = b = builder
         self._plan, self._opset = plan, opset
         self._table = table = route_table(plan)
-        if (table.padded_axes or plan.masking) and opset < _FIRST_OPSET_WITH_DYNAMIC_SLICE:
+        if (table.padded_axes or plan.masking) and opset < FIRST_OPSET_WITH_SLICE_INPUTS:
             raise UsageError(
-                f"padding inside one file needs opset {_FIRST_OPSET_WITH_DYNAMIC_SLICE}, and the model has {opset}",
+                f"padding inside one file needs opset {FIRST_OPSET_WITH_SLICE_INPUTS}, and the model has {opset}",
                 fix="Write a bundle, or convert the model with onnx.version_converter.",
             )
         self.inputs: dict[str, Value] = {parameter.name: parameter for parameter in b.graph.parameters}

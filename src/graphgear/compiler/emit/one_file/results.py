@@ -13,9 +13,7 @@ from graphgear.operators.masks.size_nodes import SizeNodes, one_if_unmet
 from graphgear.plan import schema
 from graphgear.plan.formulas import value_of
 from graphgear.sizes.conditions import Comparison, Requirement
-from graphgear.sizes.expressions import Atom, Size, symbol
-
-_ANY_NUMBER = (-(2**63), 2**63 - 1)
+from graphgear.sizes.expressions import INT64_RANGE, Atom, Size, symbol
 
 
 class Unmasking:
@@ -27,7 +25,7 @@ class Unmasking:
         self._builder, self._dispatch, self._plan = builder, dispatch, plan
         self._masks = [gear.masks for gear in plan.gears if gear.masks is not None]
         self._symbols = {each.name: symbol(each.name) for each in (plan.masking.dimensions if plan.masking else ())}
-        self._symbols |= {name: symbol(name, *_ANY_NUMBER) for name in found}
+        self._symbols |= {name: symbol(name, *INT64_RANGE) for name in found}
 
         def read(atom: Atom) -> Value:
             return found[atom.text] if atom.text in found else dispatch.real_size(atom.text)

@@ -1,0 +1,32 @@
+"""The opsets in which ONNX gained or changed what graphgear reads and writes."""
+
+FIRST_OPSET_WITH_EXPAND = 8
+
+FIRST_OPSET_WITH_ERF = 9
+FIRST_OPSET_WITH_PLAIN_SCAN = 9
+"""Before it, a Scan has a batch axis and sequence lengths."""
+FIRST_OPSET_WITH_SCATTER = 9
+FIRST_OPSET_WITH_WHERE = 9
+
+FIRST_OPSET_WITH_SLICE_INPUTS = 10
+
+FIRST_OPSET_WITH_COORDINATE_MODES = 11
+"""Of Resize."""
+FIRST_OPSET_WITH_CUMSUM = 11
+FIRST_OPSET_WITH_EQUAL_FLOATS = 11
+FIRST_OPSET_WITH_RANGE = 11
+FIRST_OPSET_WITH_SCATTER_ELEMENTS = 11
+
+FIRST_OPSET_WITH_INTEGER_EXTREMES = 12
+"""Before it, Min and Max take only floats."""
+
+FIRST_OPSET_WITH_AXES_INPUTS = 13
+"""Of Squeeze and Unsqueeze."""
+FIRST_OPSET_WITH_ONE_SOFTMAX_AXIS = 13
+"""Before it, a Softmax works on its axis and all later ones together."""
+FIRST_OPSET_WITH_SPLIT_INPUT = 13
+
+FIRST_OPSET_WITH_SEQUENCE_IDENTITY = 14
+
+FIRST_OPSET_WITH_HALF_PIXEL = 16
+"""Of RoiAlign."""
