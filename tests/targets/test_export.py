@@ -1,5 +1,6 @@
 import json
 import re
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -7,6 +8,8 @@ import pytest
 from support.models import assert_same, noise, parse, run
 
 import graphgear
+from graphgear.plan.reader import read_plan
+from graphgear.toolchains.checks import made_up_requests
 
 BRANCH = """
     g (float[n, 64] "/in/x:0") => (float[n, 64] y) {
@@ -71,3 +74,13 @@ def test_a_bad_request_is_named_and_leaves_nothing(tmp_path, bundle):
 def test_one_file_has_no_blocks_to_export(tmp_path, cli, model):
     graphgear.compile(model, dims={"n": 2}).save("one.onnx")
     assert "Compile to a bundle" in cli("export", "one.onnx", "-o", "out", code=2).err
+
+
+@pytest.mark.parametrize("stored", ["format-1/bundle", "format-2/bundle", "format-2/inner/bundle"])
+def test_a_stored_bundle_of_any_format_is_exported(tmp_path, stored):
+    bundle = Path(__file__).parents[1] / "trust" / stored
+    requests = list(made_up_requests(read_plan(bundle)))
+    assert any(block.samples for block in graphgear.export(bundle, tmp_path / "out", requests=requests))
+    exported, original = graphgear.Session(tmp_path / "out"), graphgear.Session(bundle)
+    for request in requests:
+        assert_same(exported.run(None, request), original.run(None, request), 1e-6)

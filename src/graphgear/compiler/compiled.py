@@ -7,6 +7,8 @@ from pathlib import Path
 
 from graphgear.compiler.emit.bundle import write_bundle
 from graphgear.compiler.emit.one_file.root import write_one_file
+from graphgear.compiler.partition.partition import partition_gears
+from graphgear.compiler.partition.placement import Placer
 from graphgear.core.program import Program
 from graphgear.errors import OutputError
 from graphgear.passes.masking.sections import Section, in_one_section
@@ -58,7 +60,9 @@ class Compiled:
         """
         output, plan, programs, sections = Path(path).expanduser(), self._plan, self._programs, self._sections
         if output.suffix.lower() != ".onnx":
-            return write_bundle(output, plan, programs, sections, self._target, require_static=self._require_static)
+            placer = Placer(self._target, with_host_blocks=bool(self._target or plan.masking))
+            partition = partition_gears(plan, programs, sections, placer)
+            return write_bundle(output, partition, require_static=self._require_static)
         if output.is_dir():
             raise OutputError(f"{output} is a folder, and will not be overwritten", fix="Choose another output path.")
         return write_one_file(output, plan, programs, sections, require_static=self._require_static)

@@ -6,6 +6,7 @@ from pathlib import Path
 import onnx
 
 from graphgear.core.program import Program
+from graphgear.core.protos import read_type
 from graphgear.errors import ModelError, UsageError
 from graphgear.ir.history import unrecorded
 from graphgear.onnx_io.dumps import is_dump, read_dump
@@ -22,6 +23,21 @@ def load(source: str | os.PathLike[str] | onnx.ModelProto) -> Program:
         model, files = read_model(path), WeightFiles(path)
     else:
         raise UsageError(f"a model cannot be a {type(source).__name__}", fix="Pass a path or an onnx.ModelProto.")
+    return _imported(model, files)
+
+
+def load_with_recorded_types(path: Path) -> Program:
+    """For a file that graphgear wrote. What others record goes stale, but ours tells more than inference may find."""
+    model = read_model(path)
+    program = _imported(model, WeightFiles(path))
+    types = {info.name: read_type(info.type) for info in (*model.graph.value_info, *model.graph.output)}
+    for node in program.main.nodes:
+        for value in node.outputs:
+            value.type = types.get(value.name)
+    return program
+
+
+def _imported(model: onnx.ModelProto, files: WeightFiles) -> Program:
     if not model.graph.output and not is_dump(model):
         raise ModelError("the model has no outputs", fix="Export it again.")
     try:

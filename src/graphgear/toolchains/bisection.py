@@ -3,36 +3,38 @@
 import re
 import tempfile
 from bisect import bisect_left
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import onnx
-
+from graphgear.compiler.partition.blocks import cut_out
+from graphgear.core.graph import Node, Value
+from graphgear.core.program import Program
 from graphgear.engines.isolated_session import IsolatedSession
 from graphgear.files.npz import read_npz, write_npz
-from graphgear.toolchains.process import Driver, Outcome, Task
+from graphgear.toolchains.plain_blocks import write_plain_block
+from graphgear.toolchains.process import Attempt, Driver, Task
 
 
 class Culprit(NamedTuple):
-    node: str
-    """The last node of the smallest part that fails."""
-    part: onnx.ModelProto
+    node: Node
+    """The last node of the smallest part that fails, as a node of the block."""
+    part: Program
 
 
-def find_culprit(driver: Driver, task: Task, outcome: Outcome, on_try: Callable[[int], None]) -> Culprit:
-    """`on_try` is told how many nodes each part has."""
-    block = _Block(task)
+def find_culprit(
+    driver: Driver, block: Program, task: Task, refusal: Attempt, on_try: Callable[[int], None]
+) -> Culprit:
+    """`task` is the one that gave the toolchain the block. `on_try` is told how many nodes each part has."""
+    parts, nodes = _Parts(block, task), block.main.nodes
 
     @cache
     def fails(start: int, stop: int) -> bool:
         on_try(stop - start)
-        return _symptom(block.tried(driver, start, stop)) == _symptom(outcome)
+        return _symptom(parts.attempt(driver, start, stop)) == _symptom(refusal)
 
-    nodes = block.model.graph.node
-    words = {word.strip("'\".,:;()[]") for word in outcome.failure.split()}
-    named = [at for at, node in enumerate(nodes) if {node.name, *node.output} & words - {"", node.op_type}]
+    named = _named_nodes(block, task, refusal.failure)
     if named and fails(named[-1], named[-1] + 1):
         stop = named[-1] + 1
     else:
@@ -42,57 +44,51 @@ def find_culprit(driver: Driver, task: Task, outcome: Outcome, on_try: Callable[
     while length < stop and not fails(stop - length, stop):
         length *= 2
     length = bisect_left(range(min(length, stop)), True, lo=length // 2 + 1, key=lambda n: fails(stop - n, stop))
-    last = nodes[stop - 1]
-    return Culprit(f'{last.op_type} "{last.name or last.output[0]}"', block.part(stop - length, stop))
+    return Culprit(nodes[stop - 1], cut_out(block, block.main, nodes[stop - length : stop]).program)
 
 
-def _symptom(outcome: Outcome) -> tuple[bool, str]:
+def _named_nodes(block: Program, task: Task, failure: str) -> list[int]:
+    """The positions of the nodes that a toolchain's message names, or whose results it names."""
+    words = {word.strip("'\".,:;()[]") for word in failure.split()} - {""}
+    port_names = dict(zip(block.main.outputs, task.outputs))
+    return [
+        at
+        for at, node in enumerate(block.main.nodes)
+        if {node.name, *(port_names.get(value, value.name) for value in node.outputs)} & words - {node.op.name}
+    ]
+
+
+def _symptom(attempt: Attempt) -> tuple[bool, str]:
     """A cut can cause a failure of its own, such as a port of a type that the toolchain lacks. That is not ours."""
-    return outcome.file is None, re.sub(r"\d+", "", outcome.failure)[:80]
+    return attempt.file is None, re.sub(r"\d+", "", attempt.failure)[:80]
 
 
-class _Block:
-    def __init__(self, task: Task) -> None:
-        self.model = onnx.load(task.model)
-        graph = self.model.graph
-        self._infos = {info.name: info for info in (*graph.value_info, *graph.input, *graph.output)}
-        self._sample = read_npz(task.samples[0])
+class _Parts:
+    """Runs of a block's nodes, each fed what it would be fed when the block runs on its sample."""
 
-    def part(self, start: int, stop: int, outputs: list[str] | None = None) -> onnx.ModelProto:
-        """These nodes as a model. Unless `outputs` are given, it gives all that the rest of the block reads."""
-        graph = self.model.graph
-        nodes = graph.node[start:stop]
-        made = dict.fromkeys(name for node in nodes for name in node.output if name in self._infos)
-        read = dict.fromkeys(name for node in nodes for name in node.input if name)
-        weights = {tensor.name: tensor for tensor in graph.initializer if tensor.name in read}
-        wanted = {name for node in graph.node[stop:] for name in node.input} | {port.name for port in graph.output}
-        outputs = outputs or [name for name in made if name in wanted]
-        part = onnx.helper.make_graph(
-            nodes,
-            "part",
-            [self._infos[name] for name in read if name not in made and name not in weights],
-            [self._infos[name] for name in outputs],
-            list(weights.values()),
-            value_info=[self._infos[name] for name in made if name not in outputs],
-        )
-        return onnx.helper.make_model(part, opset_imports=self.model.opset_import, ir_version=self.model.ir_version)
+    def __init__(self, block: Program, task: Task) -> None:
+        self._block = block
+        sample = read_npz(task.samples[0])
+        self._arrays: dict[Value, Any] = {p: sample[name] for p, name in zip(block.main.parameters, task.inputs)}
 
-    def tried(self, driver: Driver, start: int, stop: int) -> Outcome:
-        part = self.part(start, stop)
-        inputs, outputs = [port.name for port in part.graph.input], [port.name for port in part.graph.output]
+    def attempt(self, driver: Driver, start: int, stop: int) -> Attempt:
+        part = cut_out(self._block, self._block.main, self._block.main.nodes[start:stop])
         with tempfile.TemporaryDirectory(prefix="graphgear-") as scratch:
             folder = Path(scratch)
-            task = Task(folder / "part.onnx", inputs, outputs, [folder / "sample.npz"], folder / "results.npz")
-            onnx.save(part, task.model)
-            write_npz(task.samples[0], self._values(inputs, start).items())
+            self._compute(part.inputs, start, folder / "before.onnx")
+            model, sample = folder / "part.onnx", folder / "sample.npz"
+            written = write_plain_block(part.program, model)
+            write_npz(sample, self._feeds(written.inputs, part.inputs).items())
             (folder / "built").mkdir()
+            task = Task(model, written.inputs, written.outputs, [sample], folder / "results.npz")
             return driver.run([task], folder / "built")[0]
 
-    def _values(self, names: list[str], start: int) -> dict[str, Any]:
-        """What these values hold before the node at `start`, when the block runs on its sample."""
-        values = dict(self._sample)
-        if inner := [name for name in names if name not in values]:
-            before = self.part(0, start, inner)
-            feeds = {port.name: values[port.name] for port in before.graph.input}
-            values |= zip(inner, IsolatedSession(before.SerializeToString()).run(inner, feeds))
-        return {name: values[name] for name in names}
+    def _compute(self, values: Sequence[Value], stop: int, model: Path) -> None:
+        """Those of the values that are not known yet, by running the nodes before `stop`."""
+        if missing := [value for value in values if value not in self._arrays]:
+            before = cut_out(self._block, self._block.main, self._block.main.nodes[:stop], missing)
+            feeds = self._feeds(write_plain_block(before.program, model).inputs, before.inputs)
+            self._arrays |= zip(missing, IsolatedSession(model).run(None, feeds))
+
+    def _feeds(self, names: Sequence[str], values: Sequence[Value]) -> dict[str, Any]:
+        return {name: self._arrays[value] for name, value in zip(names, values)}

@@ -2,6 +2,7 @@
 
 import math
 import os
+import shutil
 import tempfile
 from collections import Counter
 from dataclasses import dataclass, field, replace
@@ -9,18 +10,21 @@ from pathlib import Path
 from typing import Literal
 
 import msgspec
-import onnx
 
+from graphgear.compiler.partition.partition import Partition
+from graphgear.compiler.partition.reader import read_partition
+from graphgear.core.program import Program
 from graphgear.errors import BuildError, UsageError
 from graphgear.files.npz import write_npz
-from graphgear.plan.schema import Block
+from graphgear.ir.printer import to_text
+from graphgear.plan.schema import WEIGHTS_FILE, Block
 from graphgear.toolchains.bisection import find_culprit
 from graphgear.toolchains.catalogue import find_chip, find_toolchain
 from graphgear.toolchains.checks import largest_error, made_up_requests, made_up_sample
-from graphgear.toolchains.export import silent, write_blocks
+from graphgear.toolchains.export import silent
 from graphgear.toolchains.folders import staged_folder
-from graphgear.toolchains.plain_blocks import read_bundle, write_plan
-from graphgear.toolchains.process import Driver, Outcome, Task
+from graphgear.toolchains.plain_blocks import write_plain_bundle, write_plan
+from graphgear.toolchains.process import Attempt, Driver, Task
 from graphgear.toolchains.recorder import Progress, Requests, record_inputs
 
 _MAX_SHOWN_NODES = 8
@@ -41,7 +45,7 @@ class BuiltBlock:
     node: str = ""
     """The node that is to blame for a refusal."""
     smallest_graph: str = ""
-    """The part of the block that is enough to be refused, as ONNX text without weights."""
+    """The part of the block that is enough to be refused, as text without weights."""
 
 
 @dataclass(frozen=True)
@@ -75,31 +79,36 @@ def build(
     of its own even where the toolchain can share one.
     """
     source, progress = Path(bundle).expanduser().absolute(), progress or silent
-    plan = read_bundle(source)
-    chosen = find_toolchain(toolchain or plan.target)
+    partition = read_partition(source)
+    built_by = toolchain or partition.plan.target
+    chosen = find_toolchain(built_by)
     if quantise and not chosen.quantises:
         raise UsageError(f"build cannot quantise with {chosen.title}", fix="Quantise the model before you compile it.")
-    shared = chosen.shares_a_binary and not separate and sum(not block.host for block in plan.blocks) > 1
+    shared = chosen.shares_a_binary and not separate and sum(not block.on_host for block in partition.blocks) > 1
     driver = Driver(chosen, find_chip(chosen, chip), quantise, python, timeout, shared)
     with staged_folder(Path(output).expanduser(), source) as draft, tempfile.TemporaryDirectory(dir=draft.parent) as at:
         driver.require_installed()
         plain = Path(at)
-        blocks, samples = write_blocks(source, plan, plain, requests, max_samples, progress)
+        plan = write_plain_bundle(partition, plain, progress)
+        samples = record_inputs(plain, plan, requests, plain / "recorded", max_samples, progress)
         # What a block is fed by others, such as indices, cannot be made up without them.
         is_cut = len(plan.blocks) > len(plan.gears) and not all(samples)
-        pretended = made_up_requests(plan) if is_cut else ()
-        made_up = record_inputs(source, plan, blocks, pretended, plain / "made-up", 1, silent, may_fail=True)
-        built = _Builder(driver, plain, draft, progress).build_all(blocks, samples, made_up)
+        pretended = made_up_requests(plan) if is_cut else None
+        made_up = record_inputs(plain, plan, pretended, plain / "made-up", 1, silent, may_fail=True)
+        built = _Builder(driver, partition, plain, draft, progress).build_all(plan.blocks, samples, made_up)
         result = Build(chosen.title, driver.version, driver.chip, built)
         _require_taken(result)
-        plan = msgspec.structs.replace(plan, built_by=toolchain or plan.target, shared_binary=shared)
-        write_plan(source, plan, [msgspec.structs.replace(b, file=new.file) for b, new in zip(blocks, built)], draft)
+        shutil.move(plain / WEIGHTS_FILE, draft)
+        blocks = [msgspec.structs.replace(block, file=new.file) for block, new in zip(plan.blocks, built)]
+        plan = msgspec.structs.replace(plan, blocks=blocks, built_by=built_by, shared_binary=shared)
+        write_plan(plan, draft)
         return replace(result, bytes=sum(path.stat().st_size for path in draft.iterdir()))
 
 
 @dataclass
 class _Builder:
     driver: Driver
+    partition: Partition
     plain: Path
     """Holds the exported blocks."""
     draft: Path
@@ -108,14 +117,15 @@ class _Builder:
     def build_all(self, blocks: list[Block], samples: list[list[Path]], made_up: list[list[Path]]) -> list[BuiltBlock]:
         recorded = {block.file: files for block, files in zip(blocks, samples)}
         tasks = [self._task(block, *files) for block, *files in zip(blocks, samples, made_up) if not block.host]
-        outcomes = self.driver.run(
+        attempts = self.driver.run(
             tasks, self.draft, lambda task: self.progress(f"building {task.model.stem}", tasks.index(task), len(tasks))
         )
+        programs = {block.file: each.program for block, each in zip(blocks, self.partition.blocks)}
         reports = {
-            task.model.name: self._refused(task, outcome)
-            if outcome.failure
-            else self._taken(task, outcome, is_recorded=bool(recorded[task.model.name]))
-            for task, outcome in zip(tasks, outcomes)
+            task.model.name: self._refused(programs[task.model.name], task, attempt)
+            if attempt.failure
+            else self._taken(task, attempt, is_recorded=bool(recorded[task.model.name]))
+            for task, attempt in zip(tasks, attempts)
         }
         return [reports.get(block.file) or self._left_to_host(block) for block in blocks]
 
@@ -131,27 +141,27 @@ class _Builder:
             write_npz(samples[0], made_up_sample(model).items())
         return Task(model, block.inputs, block.outputs, samples, model.with_suffix(".results.npz"))
 
-    def _taken(self, task: Task, outcome: Outcome, *, is_recorded: bool) -> BuiltBlock:
-        assert outcome.file is not None
+    def _taken(self, task: Task, attempt: Attempt, *, is_recorded: bool) -> BuiltBlock:
+        assert attempt.file is not None
         error = largest_error(task.model, task.samples[0], task.results)
         return BuiltBlock(
             task.model.stem,
             "taken",
-            outcome.file,
-            (self.draft / outcome.file).stat().st_size,
-            dict(Counter(outcome.on_cpu).most_common()),
+            attempt.file,
+            (self.draft / attempt.file).stat().st_size,
+            dict(Counter(attempt.on_cpu).most_common()),
             error if math.isfinite(error) else None,
             "recorded" if is_recorded else "made up",
         )
 
-    def _refused(self, task: Task, outcome: Outcome) -> BuiltBlock:
+    def _refused(self, block: Program, task: Task, attempt: Attempt) -> BuiltBlock:
         name = task.model.stem
         node, part = find_culprit(
-            self.driver, task, outcome, lambda nodes: self.progress(f"bisecting {name}: {nodes} nodes", 0, 1)
+            self.driver, block, task, attempt, lambda nodes: self.progress(f"bisecting {name}: {nodes} nodes", 0, 1)
         )
-        refusal = f"on the emulator, {outcome.failure}" if outcome.file else outcome.failure
-        graph = onnx.helper.printable_graph(part.graph) if len(part.graph.node) <= _MAX_SHOWN_NODES else ""
-        return BuiltBlock(name, "refused", refusal=refusal, node=node, smallest_graph=graph)
+        refusal = f"on the emulator, {attempt.failure}" if attempt.file else attempt.failure
+        graph = to_text(part.main) if part.node_count <= _MAX_SHOWN_NODES else ""
+        return BuiltBlock(name, "refused", refusal=refusal, node=node.describe(), smallest_graph=graph)
 
     def _left_to_host(self, block: Block) -> BuiltBlock:
         file = (self.plain / block.file).replace(self.draft / block.file)

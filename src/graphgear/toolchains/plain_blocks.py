@@ -1,98 +1,84 @@
-"""A bundle as any converter takes it: each block holds its own weights, and its ports have plain names."""
+"""A partition as any converter takes it: each block holds its own weights, and its ports have plain names."""
 
 import re
-from collections.abc import Iterator
 from pathlib import Path
 
 import msgspec
 import onnx
-from onnx.external_data_helper import ExternalDataInfo, uses_external_data
 
 from graphgear.base.wording import show_bytes
+from graphgear.compiler.analysis.cost import WorkTally
+from graphgear.compiler.emit.code import CodeWriter, TypeTable, block_file, describe_block
+from graphgear.compiler.partition.partition import Partition
 from graphgear.core.naming import NamePool
-from graphgear.errors import LimitError, UsageError
+from graphgear.core.program import Program
+from graphgear.errors import LimitError
 from graphgear.files.checksums import checksum_of
-from graphgear.plan.data import Data, to_array
-from graphgear.plan.reader import damaged, read_plan, require_intact
-from graphgear.plan.schema import PLAN_FILE, WEIGHTS_FILE, Block, Plan
+from graphgear.ir.clones import clone
+from graphgear.ir.edits import Edit
+from graphgear.onnx_io.encoder import EncodedGraph
+from graphgear.onnx_io.writer import (
+    WeightFile,
+    encode_program,
+    interface_names,
+    model_fields,
+    model_pieces,
+    size_of,
+    write_pieces,
+)
+from graphgear.plan.schema import PLAN_FILE, WEIGHTS_FILE, Plan
+from graphgear.toolchains.recorder import Progress
 
-_ALIGNMENT = 64
 
-
-def read_bundle(bundle: Path) -> Plan:
-    plan = read_plan(bundle)
-    if not bundle.is_dir():
-        raise UsageError(f"{bundle} is one file, and has no blocks", fix="Compile to a bundle, such as -o model.gears.")
-    require_intact(bundle, plan)
+def write_plain_bundle(partition: Partition, folder: Path, progress: Progress) -> Plan:
+    """The blocks keep their numbers, and the file of weights has only the code's constants and the defaults."""
+    weights, types, tally, blocks = WeightFile(WEIGHTS_FILE), TypeTable(), WorkTally(partition.plan), []
+    for number, block in enumerate(partition.blocks):
+        progress("writing blocks", number, len(partition.blocks))
+        encoded = write_plain_block(block.program, folder / block_file(number))
+        blocks.append(describe_block(number, block, encoded, types, tally))
+    plan = CodeWriter(partition, weights, types, lambda number: number).plan()
+    plan.blocks = blocks
+    write_pieces(folder / WEIGHTS_FILE, weights.pieces)
+    write_plan(plan, folder)
     return plan
 
 
-def write_plain_block(bundle: Path, block: Block, target: Path) -> Block:
-    model = onnx.load(bundle / block.file, format="protobuf", load_external_data=False)
-    _inline_weights(model, bundle, block)
-    names = _rename_ports(model.graph)
-    target.write_bytes(model.SerializeToString())
-    inputs, outputs = [names[name] for name in block.inputs], [names[name] for name in block.outputs]
-    return msgspec.structs.replace(block, file=target.name, inputs=inputs, outputs=outputs)
-
-
-def write_plan(bundle: Path, plan: Plan, blocks: list[Block], folder: Path) -> None:
-    """Write the plan for these blocks, with a file of weights that has only the plan's own constants."""
-    plan = msgspec.json.decode(msgspec.json.encode(plan), type=Plan)
-    with (folder / WEIGHTS_FILE).open("wb") as weights:
-        offsets: dict[tuple[int | None, int], int] = {}
-        for data in _stored_constants(plan):
-            content = to_array(data, bundle / WEIGHTS_FILE).tobytes()
-            if (key := (data.offset, len(content))) not in offsets:
-                weights.write(bytes(-weights.tell() % _ALIGNMENT))
-                offsets[key] = weights.tell()
-                weights.write(content)
-            data.offset = offsets[key]
-        plan.weights_bytes = weights.tell()
-    plan.blocks, plan.joined = blocks, []
-    plan.checksums = {file.name: checksum_of(file) for file in sorted(folder.iterdir()) if file.is_file()}
-    (folder / PLAN_FILE).write_bytes(msgspec.json.encode(plan) + b"\n")
-
-
-def _stored_constants(plan: Plan) -> Iterator[Data]:
-    codes = [gear.code for gear in (*plan.gears, plan.fallback) if gear and gear.code] + plan.sections
-    constants = [data for code in codes for data in code.constants.values()]
-    constants += [port.default for port in plan.inputs if port.default]
-    return (data for data in constants if data.values is None)
-
-
-def _inline_weights(model: onnx.ModelProto, bundle: Path, block: Block) -> None:
-    outside = [(tensor, ExternalDataInfo(tensor)) for tensor in model.graph.initializer if uses_external_data(tensor)]
-    size = model.ByteSize() + sum(place.length or 0 for _, place in outside)
-    if size > onnx.checker.MAXIMUM_PROTOBUF:
+def write_plain_block(program: Program, target: Path) -> EncodedGraph:
+    encoded = encode_program(_with_plain_ports(program))
+    pieces = model_pieces(model_fields(program, encoded.domains), encoded)
+    if (size := size_of(pieces)) > onnx.checker.MAXIMUM_PROTOBUF:
         raise LimitError(
-            f"{block.file} would take {show_bytes(size)} with its weights, and one ONNX file holds 2 GB",
+            f"{target.name} would take {show_bytes(size)} with its weights, and one ONNX file holds 2 GB",
             fix=f"Give the converter the bundle's own block, which reads them from {WEIGHTS_FILE}.",
         )
-    with (bundle / WEIGHTS_FILE).open("rb") as weights:
-        for tensor, place in outside:
-            weights.seek(place.offset or 0)
-            tensor.raw_data = weights.read(place.length)
-            if place.location != WEIGHTS_FILE or len(tensor.raw_data) != place.length:
-                raise damaged(bundle, f"a weight of {block.file} lies outside {WEIGHTS_FILE}")
-            tensor.ClearField("external_data")
-            tensor.ClearField("data_location")
+    write_pieces(target, pieces)
+    return encoded
 
 
-def _rename_ports(graph: onnx.GraphProto) -> dict[str, str]:
-    """Return the new name of each port. One that is plain already stays."""
-    ports = [*graph.input, *graph.output]
-    pool = NamePool()
-    pool.taken.update(name for node in graph.node for name in node.output)
-    pool.taken.update([port.name for port in ports], [tensor.name for tensor in graph.initializer])
-    old = dict.fromkeys(port.name for port in ports)
-    names = {name: name if _plain(name) == name else pool.fresh(_plain(name)) for name in old}
-    for value in (*ports, *graph.value_info):
-        value.name = names.get(value.name, value.name)
-    for node in graph.node:
-        node.input[:] = [names.get(name, name) for name in node.input]
-        node.output[:] = [names.get(name, name) for name in node.output]
-    return names
+def write_plan(plan: Plan, folder: Path) -> None:
+    """With the checksums of all the files that are in the folder now."""
+    checksums = {file.name: checksum_of(file) for file in sorted(folder.iterdir()) if file.is_file()}
+    (folder / PLAN_FILE).write_bytes(msgspec.json.encode(msgspec.structs.replace(plan, checksums=checksums)) + b"\n")
+
+
+def _with_plain_ports(program: Program) -> Program:
+    """A clone in which each port has a name of its own and no default. A name that is plain already stays."""
+    copy = clone(program)
+    main, pool = copy.main, NamePool()
+    old = interface_names(main)
+    pool.taken.update(old)
+    names = [
+        name if name == _plain(name) and name not in old[:at] else pool.fresh(_plain(name))
+        for at, name in enumerate(old)
+    ]
+    with Edit() as edit:
+        for parameter, name in zip(main.parameters, names):
+            edit.assign(parameter, "name", name)
+            edit.set_default(parameter, None)
+        outputs = names[len(main.parameters) :]
+        edit.assign(main, "ports", tuple(port._replace(name=name) for port, name in zip(main.ports, outputs)))
+    return copy
 
 
 def _plain(name: str) -> str:

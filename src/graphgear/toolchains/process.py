@@ -33,7 +33,7 @@ class Task(NamedTuple):
 
 
 @dataclass
-class Outcome:
+class Attempt:
     file: str | None = None
     """None until it is compiled."""
     on_cpu: list[str] = field(default_factory=list)
@@ -59,18 +59,18 @@ class Driver:
     def require_installed(self) -> None:
         self._run_once([], Path(), lambda _: None)
 
-    def run(self, tasks: Sequence[Task], folder: Path, on_start: Callable[[Task], None] | None = None) -> list[Outcome]:
+    def run(self, tasks: Sequence[Task], folder: Path, on_start: Callable[[Task], None] | None = None) -> list[Attempt]:
         """One process takes all tasks, so that they can share a binary. If it dies, another takes those left."""
-        pairs = [(task, Outcome()) for task in tasks]
-        while left := [(task, outcome) for task, outcome in pairs if not outcome.is_settled]:
+        pairs = [(task, Attempt()) for task in tasks]
+        while left := [(task, attempt) for task, attempt in pairs if not attempt.is_settled]:
             self._run_once(left, folder, on_start or (lambda _: None))
-        return [outcome for _, outcome in pairs]
+        return [attempt for _, attempt in pairs]
 
-    def _run_once(self, pairs: list[tuple[Task, Outcome]], folder: Path, on_start: Callable[[Task], None]) -> None:
+    def _run_once(self, pairs: list[tuple[Task, Attempt]], folder: Path, on_start: Callable[[Task], None]) -> None:
         blocks = [task._asdict() for task, _ in pairs]
         job = {"chip": self.chip, "quantise": self.quantise, "folder": folder.absolute(), "blocks": blocks}
         job["shared_binary"] = self.shared_binary and len(blocks) > 1
-        current, is_ready = pairs[0][1] if pairs else Outcome(), False
+        current, is_ready = pairs[0][1] if pairs else Attempt(), False
         with closing(self._events(job)) as events:
             for event in events:
                 match event:
@@ -92,8 +92,8 @@ class Driver:
                         current.failure = _short(message)
                     case {"event": "ended", "message": message}:
                         # Each process settles a task, or `run` would never end.
-                        suspects = [current, *(outcome for _, outcome in pairs)]
-                        next((each for each in suspects if not each.is_settled), Outcome()).failure = message
+                        suspects = [current, *(attempt for _, attempt in pairs)]
+                        next((each for each in suspects if not each.is_settled), Attempt()).failure = message
 
     def _events(self, job: dict[str, Any]) -> Generator[dict[str, Any], None, None]:
         """What the script says, and last how it ended."""

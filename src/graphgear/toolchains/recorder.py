@@ -22,30 +22,31 @@ Progress = Callable[[str, int, int], None]
 def record_inputs(
     bundle: Path,
     plan: Plan,
-    blocks: Sequence[Block],
-    requests: Requests,
+    requests: Requests | None,
     folder: Path,
     most: int,
     progress: Progress,
     *,
     may_fail: bool = False,
 ) -> list[list[Path]]:
-    """Write up to `most` samples for each of the plan's blocks, named as in `blocks`. Return the files of each."""
+    """Write up to `most` samples for each of a bundle's blocks. Return the files of each."""
     if most < 1:
         raise UsageError("max_samples must be at least 1")
     if isinstance(requests, Mapping):
         raise UsageError("requests is one request", fix="Pass a list of them.")
-    recorder = _Recorder({bundle / old.file: (old, new) for old, new in zip(plan.blocks, blocks)}, folder, most)
-    session = Session(bundle, backend=recorder)
-    for number, request in enumerate(requests):
-        progress(f"recording request {number + 1}", 0, 1)
-        try:
-            session.run(None, request)
-        except RunError as error:
-            if not may_fail:
-                error.where["request"] = f"number {number + 1}"
-                raise
-    return [sorted((folder / Path(block.file).stem).glob("*.npz")) for block in blocks]
+    if requests is None:
+        return [[] for _ in plan.blocks]
+    recorder = _Recorder({bundle / block.file: block for block in plan.blocks}, folder, most)
+    with Session(bundle, backend=recorder) as session:
+        for number, request in enumerate(requests):
+            progress(f"recording request {number + 1}", 0, 1)
+            try:
+                session.run(None, request)
+            except RunError as error:
+                if not may_fail:
+                    error.where["request"] = f"number {number + 1}"
+                    raise
+    return [sorted((folder / Path(block.file).stem).glob("*.npz")) for block in plan.blocks]
 
 
 class _Recorder:
@@ -53,7 +54,7 @@ class _Recorder:
 
     runs_joined_models = False
 
-    def __init__(self, blocks: Mapping[Path | bytes, tuple[Block, Block]], folder: Path, most: int) -> None:
+    def __init__(self, blocks: Mapping[Path | bytes, Block], folder: Path, most: int) -> None:
         self._blocks = blocks
         self._folder = folder
         self._most = most
@@ -62,10 +63,10 @@ class _Recorder:
         self._random = random.Random(0)
 
     def load(self, model: ModelFile) -> Loaded:
-        loaded, (old, new) = self._runtime.load(model), self._blocks[model.source]
+        loaded, block = self._runtime.load(model), self._blocks[model.source]
 
         def recorded(names: Sequence[str], feeds: dict[str, Any], options: Any) -> list[Any]:
-            self._offer(new, [feeds.get(name) for name in old.inputs])
+            self._offer(block, [feeds.get(name) for name in block.inputs])
             return loaded.run(names, feeds, options)
 
         return loaded._replace(run=recorded)

@@ -6,7 +6,7 @@ from graphgear.compiler.frontend.options import Options
 from graphgear.compiler.frontend.source import Source
 from graphgear.compiler.frontend.stage_dumps import StageDumper
 from graphgear.compiler.gears.policies import GearPrograms
-from graphgear.compiler.partition.blocks import lowered
+from graphgear.compiler.partition.routines import lowered
 from graphgear.passes.declared_shapes import check_declared_shapes
 from graphgear.passes.masking.primitives import lower_primitives
 from graphgear.targets.fit import fit_programs

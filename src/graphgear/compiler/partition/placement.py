@@ -1,7 +1,7 @@
 """Where each node of a gear runs, and in what order: on the accelerator, in a host block, or as a step of the plan."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass
 from enum import IntEnum
 
@@ -19,20 +19,24 @@ _MAX_BOOKKEEPING_ELEMENTS = 8
 _MAX_TRIVIAL_ELEMENTS = 4096
 
 
-class Place(IntEnum):
+class Placement(IntEnum):
     """In the order in which they take turns."""
 
     STEP = 0
-    BLOCK = 1
-    HOST_BLOCK = 2
+    """A built-in step, which the driver does itself."""
+    ACCELERATOR = 1
+    HOST = 2
+    """In a block for the CPU."""
     GENERATOR = 3
-    """A seeded random operator has a block to itself."""
+    """A seeded random operator has a host block to itself."""
 
 
 @dataclass(frozen=True)
 class Placer:
     target: Target | None
     with_host_blocks: bool
+    on_host: Set[Node] = frozenset()
+    """Nodes of the block that is cut again. They go to the host, even if they are heavy."""
 
     def is_one_block(self, census: Census) -> bool:
         """Needs: the graph has no control flow."""
@@ -46,34 +50,47 @@ class Placer:
         types = {value.type for node in nodes for value in node.inputs + node.outputs}
         return not any(map(_is_text, types)) and census.is_static
 
-    def turns(self, nodes: Sequence[Node]) -> list[tuple[Place, list[Node]]]:
-        """The nodes in as few turns as their edges allow. Each runs in the first turn of its place that can have it."""
+    def turns(self, nodes: Sequence[Node]) -> list[tuple[Placement, list[Node]]]:
+        """The nodes in as few turns as their edges allow, each as early as it can. A turn is a block, or steps."""
         on_sizes = _work_on_sizes(nodes) if self.target else set()
         # For a target the host goes first, so that what it prepares does not cut the accelerator's work in two.
-        first_turn = Place.HOST_BLOCK if self.target else Place.STEP
+        first_turn = Placement.HOST if self.target or self.on_host else Placement.STEP
         turn_of: dict[Node | None, int] = {}
         groups: dict[int, list[Node]] = {}
         for node in nodes:
-            place = Place.HOST_BLOCK if node in on_sizes else self._place_of(node)
+            placement = Placement.HOST if node in on_sizes else self._placement_of(node)
             earlier = [*(value.producer for value in node.inputs), *node.after]
             latest = max([first_turn, *(turn_of.get(first, 0) for first in earlier)])
-            if place is Place.BLOCK and latest % len(Place) == Place.HOST_BLOCK and _is_bookkeeping(node):
-                place = Place.HOST_BLOCK
-            turn_of[node] = turn = latest + (place - latest) % len(Place)
+            follows_host = latest % len(Placement) == Placement.HOST
+            if follows_host and placement is Placement.ACCELERATOR and _is_bookkeeping(node):
+                placement = Placement.HOST
+            turn_of[node] = turn = latest + (placement - latest) % len(Placement)
             groups.setdefault(turn, []).append(node)
-        turns = [(Place(turn % len(Place)), groups[turn]) for turn in sorted(groups)]
+        turns: list[tuple[Placement, list[Node]]] = []
+        for turn, group in sorted(groups.items()):
+            placement = Placement(turn % len(Placement))
+            parts = [[node] for node in group] if placement is Placement.GENERATOR else [group]
+            turns += [(placement, part) for part in parts]
         return _with_trivial_blocks_on_host(turns) if self.target else turns
 
-    def _place_of(self, node: Node) -> Place:
+    def is_for_host(self, placement: Placement, nodes: Sequence[Node]) -> bool:
+        """Whether a turn's block is marked as the host's. Heavy work leaves the accelerator only if it is told to."""
+        if placement is Placement.ACCELERATOR:
+            return False
+        return not self.on_host.isdisjoint(nodes) or not any(map(is_heavy, nodes))
+
+    def _placement_of(self, node: Node) -> Placement:
         if is_builtin(node.op):
-            return Place.STEP
+            return Placement.STEP
+        if node in self.on_host:
+            return Placement.GENERATOR if has_own_stream(node.op) else Placement.HOST
         if not self.with_host_blocks:
-            return Place.BLOCK
+            return Placement.ACCELERATOR
         if has_own_stream(node.op):
-            return Place.GENERATOR
+            return Placement.GENERATOR
         if any(_is_text(value.type) for value in values_of(node)) or not is_known(node.op) or not is_static_node(node):
-            return Place.HOST_BLOCK
-        return Place.HOST_BLOCK if self.target is not None and self.target.refuses(node) else Place.BLOCK
+            return Placement.HOST
+        return Placement.HOST if self.target is not None and self.target.refuses(node) else Placement.ACCELERATOR
 
 
 def _work_on_sizes(nodes: Sequence[Node]) -> set[Node]:
@@ -103,17 +120,17 @@ def _work_on_sizes(nodes: Sequence[Node]) -> set[Node]:
     return found
 
 
-def _with_trivial_blocks_on_host(turns: list[tuple[Place, list[Node]]]) -> list[tuple[Place, list[Node]]]:
-    """A loop's condition is not worth a trip to the accelerator. It joins the host blocks beside it."""
-    merged: list[tuple[Place, list[Node]]] = []
-    for place, nodes in turns:
+def _with_trivial_blocks_on_host(turns: list[tuple[Placement, list[Node]]]) -> list[tuple[Placement, list[Node]]]:
+    """A loop's condition is not worth a trip to the accelerator. It is merged with the host blocks beside it."""
+    merged: list[tuple[Placement, list[Node]]] = []
+    for placement, nodes in turns:
         is_trivial = not any(is_heavy(node) or _elements(node) > _MAX_TRIVIAL_ELEMENTS for node in nodes)
-        if place is Place.BLOCK and is_trivial:
-            place = Place.HOST_BLOCK
-        if place is Place.HOST_BLOCK and merged and merged[-1][0] is Place.HOST_BLOCK:
+        if placement is Placement.ACCELERATOR and is_trivial:
+            placement = Placement.HOST
+        if placement is Placement.HOST and merged and merged[-1][0] is Placement.HOST:
             merged[-1][1].extend(nodes)
         else:
-            merged.append((place, nodes))
+            merged.append((placement, nodes))
     return merged
 
 

@@ -1,6 +1,7 @@
 """The types of slots and of blocks' ports, as the plan writes them."""
 
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
 from msgspec.structs import replace
 
@@ -10,48 +11,27 @@ from graphgear.plan.schema import Jump, Segment
 from graphgear.plan.steps import Choose, Continues, Increment, SequenceConstruct, SequenceInsert
 
 
-class TypeTable:
-    """Numbers the types of one plan. `listed` becomes its `types`."""
-
-    def __init__(self) -> None:
-        self.listed: list[ValueType] = []
-        self._numbers: dict[ValueType, int] = {}
-        self._numbers_of_ir_types: dict[Type | None, int] = {}
-
-    def numbers(self, types: Iterable[Type | None]) -> list[int]:
-        known, types = self._numbers_of_ir_types, list(types)
-        for type_ in types:
-            if type_ not in known:
-                known[type_] = self._number(_value_type(type_))
-        return [known[type_] for type_ in types]
-
-    def slots(self, types: Sequence[Type | None], segments: Sequence[Segment]) -> list[int]:
-        """`types` are those of the slots' values. A loop's counters and lists get theirs from the steps."""
-        if None not in types:
-            return self.numbers(types)
-        slots = [_value_type(type_) for type_ in types]
+def slot_types(types: Iterable[Type | None], segments: Sequence[Segment]) -> list[ValueType]:
+    """`types` are those of the slots' values. A loop's counters and lists get theirs from the steps."""
+    slots = list(map(value_type, types))
+    if UNKNOWN_TYPE in slots:
         _complete(slots, segments)
-        return [self._number(type_) for type_ in slots]
-
-    def _number(self, type_: ValueType) -> int:
-        if type_ not in self._numbers:
-            self._numbers[type_] = len(self.listed)
-            self.listed.append(type_)
-        return self._numbers[type_]
+    return slots
 
 
-def _value_type(type_: Type | None) -> ValueType:
+@lru_cache(4096)
+def value_type(type_: Type | None) -> ValueType:
     match type_:
         case TensorType(dtype, dims):
             shape = None if dims is None else tuple(size if isinstance(size, int) else None for size in dims)
             return ValueType(numpy_dtype(dtype).name if dtype else None, shape)
         case SequenceType(item):
-            return replace(_value_type(item), kind="sequence")
+            return replace(value_type(item), kind="sequence")
         case TupleType(items, dtype):
-            element = _value_type(items[0] if items else TensorType(dtype))
+            element = value_type(items[0] if items else TensorType(dtype))
             return ValueType(element.dtype, None, "sequence")
         case OptionalType(item):
-            content = _value_type(item)
+            content = value_type(item)
             return replace(content, kind="optional sequence" if content.kind == "sequence" else "optional")
     return UNKNOWN_TYPE
 
