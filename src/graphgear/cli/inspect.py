@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from graphgear.inspection.facts import CompiledFacts, ModelFacts
     from graphgear.inspection.inner_sizes import InnerSizeFacts
     from graphgear.inspection.masks import MaskFacts
-    from graphgear.plan.schema import Buffer
+    from graphgear.plan.schema import Extent
 
 
 _MAX_ROWS = 40
@@ -107,12 +107,12 @@ def _print_compiled(path: Path, facts: "CompiledFacts") -> None:
     from graphgear.inspection.static_parts import show_inner_size
     from graphgear.plan.routes import show_gear
 
-    def buffers(ports: Mapping[str, "Buffer"]) -> str:
+    def extents(ports: Mapping[str, "Extent"]) -> str:
         shown = {
-            name: f"{'?' if buffer.shape is None else show_dims(tuple(buffer.shape))} ({show_bytes(buffer.bytes)})"
-            for name, buffer in ports.items()
+            name: f"{'?' if extent.shape is None else show_dims(tuple(extent.shape))} ({show_bytes(extent.bytes)})"
+            for name, extent in ports.items()
         }
-        return ", ".join(f"{label}={buffer}" for label, buffer in grouped(shown))
+        return ", ".join(f"{label}={extent}" for label, extent in grouped(shown))
 
     say(f"{path}: a {facts.kind} of {counted(len(facts.gears), 'gear')}, {show_bytes(facts.bytes)}")
     say(
@@ -123,7 +123,7 @@ def _print_compiled(path: Path, facts: "CompiledFacts") -> None:
     if facts.carry:
         say(f"Carried: {list_names(facts.carry)} to {list_names(facts.carry.values())}")
     say()
-    gears = [(n, buffers(gear.inputs), buffers(gear.outputs), gear.nodes) for n, gear in enumerate(facts.gears, 1)]
+    gears = [(n, extents(gear.inputs), extents(gear.outputs), gear.nodes) for n, gear in enumerate(facts.gears, 1)]
     print_table("Gears", ["gear", "inputs", "outputs", "nodes"], gears)
     for title, ports in (("Largest input buffers", facts.inputs), ("Largest output buffers", facts.outputs)):
         largest = {port.name: (port.type, str(port.max_shape or ""), show_bytes(port.max_bytes)) for port in ports}

@@ -13,7 +13,7 @@ _LENGTH = struct.Struct("<Q")
 _PIPE_BYTES = 1 << 16  # A read allocates all that it asks for, and a pipe gives no more than this.
 
 
-class Call(NamedTuple):
+class Invocation(NamedTuple):
     """Answer with `function(hosted, *arguments)`, where `hosted` is the object that is kept under `key`."""
 
     key: int
@@ -38,7 +38,7 @@ class EngineFailed(Exception):
     """An engine raised an error or crashed. It stands for the engines' own exceptions, which share no base class."""
 
 
-def encode(message: Call | Release | Answer) -> memoryview:
+def encode(message: Invocation | Release | Answer) -> memoryview:
     """Its length and then its pickle, in one piece, so that an interrupt cannot fall between the two."""
     buffer = io.BytesIO()
     buffer.write(bytes(_LENGTH.size))

@@ -21,7 +21,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
-from graphgear.engines.messages import Answer, Call, EngineFailed
+from graphgear.engines.messages import Answer, EngineFailed, Invocation
 from graphgear.engines.worker_process import WorkerEnded, WorkerProcess
 from graphgear.errors import GraphgearError
 
@@ -48,7 +48,7 @@ class Hosted(Generic[Held]):
         # In a frozen program, sys.executable would start the program itself once more.
         if self._is_safe or getattr(sys, "frozen", False) or not sys.executable:
             return self._call_here(function, arguments)
-        answer = _WORKER.ask(Call(self._key, self._make, function, arguments))
+        answer = _WORKER.ask(Invocation(self._key, self._make, function, arguments))
         if answer.error is not None:
             raise answer.error
         result: Result = answer.result
@@ -87,7 +87,7 @@ class _Worker:
     def new_key(self) -> int:
         return next(self._keys)
 
-    def ask(self, call: Call) -> Answer:
+    def ask(self, call: Invocation) -> Answer:
         with self._turn:
             answer = self._ask_until_fresh(call)
             self._send_releases()
@@ -106,7 +106,7 @@ class _Worker:
         with self._turn:
             self._stop()
 
-    def _ask_until_fresh(self, call: Call) -> Answer:
+    def _ask_until_fresh(self, call: Invocation) -> Answer:
         """Only a fresh worker's death is blamed on the call. An older one may have been harmed before it."""
         while True:
             try:

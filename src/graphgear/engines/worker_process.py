@@ -9,7 +9,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import IO, cast
 
-from graphgear.engines.messages import GREETING, Answer, Call, Release, decode, encode, receive, send
+from graphgear.engines.messages import GREETING, Answer, Invocation, Release, decode, encode, receive, send
 from graphgear.errors import UsageError
 
 # Not multiprocessing: it imports the user's __main__ again or forks their threads, and its daemons cannot use it.
@@ -42,7 +42,7 @@ class WorkerProcess:
         if not any(line.endswith(GREETING) for line in self._answers):
             raise _cannot_start(self._how_it_ended(log_start=0))
 
-    def ask(self, call: Call) -> Answer:
+    def ask(self, call: Invocation) -> Answer:
         message, log_start = encode(call), self._log.tell()
         try:
             send(self._requests, message)

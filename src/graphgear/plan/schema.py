@@ -36,7 +36,7 @@ class Endpoint(Struct, omit_defaults=True):
     """In a one-file output, where the default itself is an initializer."""
 
 
-class Buffer(Struct):
+class Extent(Struct):
     shape: list[int | None] | None
     bytes: int | None
 
@@ -137,8 +137,8 @@ class GearMasks(Struct, omit_defaults=True):
 
 
 class Gear(Struct, omit_defaults=True):
-    inputs: dict[str, Buffer]
-    outputs: dict[str, Buffer]
+    inputs: dict[str, Extent]
+    outputs: dict[str, Extent]
     nodes: int
     code: Code | None = None
     masks: GearMasks | None = None

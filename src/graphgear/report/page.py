@@ -14,7 +14,7 @@ from graphgear.inspection.facts import stored_bytes
 from graphgear.inspection.masks import mask_facts, show_range
 from graphgear.inspection.static_parts import codes_of, first_gear_operators, show_block, show_inner_size, static_facts
 from graphgear.plan.reader import read_plan
-from graphgear.plan.schema import Buffer, Code, Gear, Plan, gear_shapes
+from graphgear.plan.schema import Code, Extent, Gear, Plan, gear_shapes
 from graphgear.report import diagram
 from graphgear.report.histogram import histograms
 from graphgear.traffic.requests import read_traffic
@@ -85,7 +85,7 @@ def _given(gear: Gear, name: str) -> tuple[str, int | None]:
     return _shape(gear.outputs[name]), gear.outputs[name].bytes
 
 
-def _shape(buffer: Buffer) -> str:
-    if buffer.shape is None:
+def _shape(extent: Extent) -> str:
+    if extent.shape is None:
         return "no fixed shape"
-    return " \u00d7 ".join("?" if size is None else str(size) for size in buffer.shape) or "scalar"
+    return " \u00d7 ".join("?" if size is None else str(size) for size in extent.shape) or "scalar"

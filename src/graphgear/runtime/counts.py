@@ -16,7 +16,7 @@ from graphgear.plan.schema import Dimension
 from graphgear.plan.traffic_columns import header_of, quoting_for
 from graphgear.runtime.requests import RequestShapes
 
-Outcome = Literal["hits", "padded", "misses"]
+RequestOutcome = Literal["hits", "padded", "misses"]
 
 
 class _ByOutcome(NamedTuple):
@@ -36,7 +36,7 @@ class Counts(_ByOutcome):
 class Visit:
     """What is to be counted of the request that is being served."""
 
-    outcome: Outcome = "misses"
+    outcome: RequestOutcome = "misses"
     inner_sizes: dict[str, int] = field(default_factory=dict)
 
 
@@ -44,7 +44,7 @@ class Tally:
     def __init__(self, names: list[str], dimensions: list[Dimension]) -> None:
         self._names = names
         self._dimensions = dimensions
-        self._counts: dict[Outcome, Counter[RequestShapes]] = {
+        self._counts: dict[RequestOutcome, Counter[RequestShapes]] = {
             "hits": Counter(),
             "padded": Counter(),
             "misses": Counter(),
@@ -52,7 +52,7 @@ class Tally:
         self._inner: Counter[tuple[RequestShapes, tuple[tuple[str, int], ...]]] = Counter()
         self._lock = threading.Lock()
 
-    def add(self, outcome: Outcome, shapes: RequestShapes, inner_sizes: Mapping[str, int] | None = None) -> None:
+    def add(self, outcome: RequestOutcome, shapes: RequestShapes, inner_sizes: Mapping[str, int] | None = None) -> None:
         with self._lock:
             self._counts[outcome][shapes] += 1
             if inner_sizes:

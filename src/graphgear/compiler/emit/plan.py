@@ -22,8 +22,8 @@ from graphgear.plan.data import written_out
 from graphgear.plan.routes import Place, sizes_by_place
 from graphgear.plan.schema import (
     FORMAT,
-    Buffer,
     Endpoint,
+    Extent,
     Gear,
     Padding,
     Plan,
@@ -75,8 +75,8 @@ def describe_plan(source: Source, made: GearPrograms, options: Options) -> Plan:
 
 
 def _gear(source: Graph, graph: Graph, nodes: int) -> Gear:
-    inputs = {parameter.name: _buffer(parameter.type) for parameter in graph.parameters[: len(source.parameters)]}
-    return Gear(inputs, {port.name: _buffer(port.type) for port in graph.ports[: len(source.ports)]}, nodes)
+    inputs = {parameter.name: _extent(parameter.type) for parameter in graph.parameters[: len(source.parameters)]}
+    return Gear(inputs, {port.name: _extent(port.type) for port in graph.ports[: len(source.ports)]}, nodes)
 
 
 def _moving(padding: Padding | None, gears: Sequence[Gear]) -> tuple[set[Place], set[Place]]:
@@ -112,10 +112,10 @@ def _ports(
 
 def _port(name: str, types: Sequence[Type | None], declared: Type | None, moving: set[tuple[str, int]]) -> Endpoint:
     """The largest size is found for each port apart, as ports peak in different gears."""
-    first, buffers = types[0], [_buffer(type_) for type_ in types]
+    first, extents = types[0], [_extent(type_) for type_ in types]
     dtype = numpy_dtype(first.dtype).name if isinstance(first, TensorType) and first.dtype else None
-    port = Endpoint(name, _runtime_name(first), dtype, None, max_bytes=_largest([buffer.bytes for buffer in buffers]))
-    rows = [buffer.shape for buffer in buffers if buffer.shape is not None]
+    port = Endpoint(name, _runtime_name(first), dtype, None, max_bytes=_largest([extent.bytes for extent in extents]))
+    rows = [extent.shape for extent in extents if extent.shape is not None]
     if len(rows) == len(types) and len({len(row) for row in rows}) == 1:
         names = declared.dims if isinstance(declared, TensorType) and len(declared.dims or ()) == len(rows[0]) else None
         port.dims, port.max_shape = [], [_largest(sizes) for sizes in zip(*rows)]
@@ -130,11 +130,11 @@ def _dimension_name(size: object) -> str | None:
     return size if isinstance(size, str) and not is_placeholder(size) else None
 
 
-def _buffer(type_: Type | None) -> Buffer:
+def _extent(type_: Type | None) -> Extent:
     if not isinstance(type_, TensorType) or type_.dims is None:
-        return Buffer(None, None)
+        return Extent(None, None)
     is_text = type_.dtype and numpy_dtype(type_.dtype).hasobject
-    return Buffer([size if isinstance(size, int) else None for size in type_.dims], None if is_text else type_.nbytes)
+    return Extent([size if isinstance(size, int) else None for size in type_.dims], None if is_text else type_.nbytes)
 
 
 def _largest(sizes: Sequence[int | None]) -> int | None:

@@ -20,7 +20,7 @@ from graphgear.passes.masking.domains import open_requirements
 from graphgear.passes.masking.host_nodes import real_value
 from graphgear.passes.masking.inner_sizes import InnerSize
 from graphgear.passes.masking.masker import ControlRule, Masker
-from graphgear.passes.masking.stacks import Stack, real_slices, stacks_of
+from graphgear.passes.masking.stacks import StackedResult, real_slices, stacks_of
 from graphgear.passes.specialiser.symbols import Demand
 from graphgear.passes.specialiser.virtual import only_element
 from graphgear.passes.specialiser.walk import CANNOT_RUN
@@ -219,12 +219,12 @@ def _scan(masker: Masker, node: Node) -> Sequence[Value]:
     return [*results[: scan.states], *(forwards(buffer, *way) for buffer, way in zip(gathered, scan.outputs))]
 
 
-def _body_results(body: Graph, stacks: Sequence[Stack]) -> list[Type | None]:
+def _body_results(body: Graph, stacks: Sequence[StackedResult]) -> list[Type | None]:
     return [*(port.type for port in body.ports[: len(body.ports) - len(stacks)]), *(stack.item for stack in stacks)]
 
 
 def _appended(
-    masker: Masker, node: Node, op: Op, inputs: list[Value], stacks: Sequence[Stack], *, idles: bool
+    masker: Masker, node: Node, op: Op, inputs: list[Value], stacks: Sequence[StackedResult], *, idles: bool
 ) -> list[Value]:
     """The results of the masked loop. One that `idles` makes as many trips as its bound."""
     carried = node.op.results - len(stacks)

@@ -15,7 +15,7 @@ from graphgear.passes.masking.masker import Masker
 from graphgear.sizes.expressions import Expr
 
 
-class Stack(NamedTuple):
+class StackedResult(NamedTuple):
     """A result that has an item for each trip."""
 
     result: Value
@@ -40,7 +40,7 @@ class Stack(NamedTuple):
         return cut_to(masker, gathered, {a: size for a, size in sizes if a != self.axis and isinstance(size, Expr)})
 
 
-def stacks_of(loop: Node, body: Graph, axes: Sequence[int]) -> list[Stack]:
+def stacks_of(loop: Node, body: Graph, axes: Sequence[int]) -> list[StackedResult]:
     """`axes` has the axis of the trips in each of the loop's last results."""
     stacks = []
     results, ports = loop.outputs[len(loop.outputs) - len(axes) :], body.ports[len(body.ports) - len(axes) :]
@@ -49,7 +49,7 @@ def stacks_of(loop: Node, body: Graph, axes: Sequence[int]) -> list[Stack]:
             axis = axis_in(axis, len(dims))
         is_known_outside = bool(dims) and _dims(port.type) == (*dims[:axis], *dims[axis + 1 :])
         item = port.type if is_known_outside else without_symbols(port.type)
-        stacks.append(Stack(result, axis, dims[axis] if dims else None, item))
+        stacks.append(StackedResult(result, axis, dims[axis] if dims else None, item))
     return stacks
 
 
