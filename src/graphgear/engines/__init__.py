@@ -1,1 +1,1 @@
-"""The inference engines that graphgear drives: onnxruntime and OpenVINO."""
+"""The inference engines that graphgear drives: onnxruntime, OpenVINO and the vendors' toolchains."""

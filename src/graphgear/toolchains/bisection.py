@@ -12,9 +12,10 @@ from graphgear.compiler.partition.blocks import cut_out
 from graphgear.core.graph import Node, Value
 from graphgear.core.program import Program
 from graphgear.engines.isolated_session import IsolatedSession
+from graphgear.engines.vendors.emulator import Emulator
 from graphgear.files.npz import read_npz, write_npz
-from graphgear.toolchains.plain_blocks import write_plain_block
-from graphgear.toolchains.process import Attempt, Driver, Task
+from graphgear.toolchains.attempts import Attempt, Task, try_task
+from graphgear.toolchains.plain_blocks import outline_of, write_plain_block
 
 
 class Culprit(NamedTuple):
@@ -24,7 +25,7 @@ class Culprit(NamedTuple):
 
 
 def find_culprit(
-    driver: Driver, block: Program, task: Task, refusal: Attempt, on_try: Callable[[int], None]
+    emulator: Emulator, block: Program, task: Task, refusal: Attempt, on_try: Callable[[int], None]
 ) -> Culprit:
     """`task` is the one that gave the toolchain the block. `on_try` is told how many nodes each part has."""
     parts, nodes = _Parts(block, task), block.main.nodes
@@ -32,7 +33,7 @@ def find_culprit(
     @cache
     def fails(start: int, stop: int) -> bool:
         on_try(stop - start)
-        return _symptom(parts.attempt(driver, start, stop)) == _symptom(refusal)
+        return _symptom(parts.attempt(emulator, start, stop)) == _symptom(refusal)
 
     named = _named_nodes(block, task, refusal.failure)
     if named and fails(named[-1], named[-1] + 1):
@@ -50,7 +51,7 @@ def find_culprit(
 def _named_nodes(block: Program, task: Task, failure: str) -> list[int]:
     """The positions of the nodes that a toolchain's message names, or whose results it names."""
     words = {word.strip("'\".,:;()[]") for word in failure.split()} - {""}
-    port_names = dict(zip(block.main.outputs, task.outputs))
+    port_names = dict(zip(block.main.outputs, (port.name for port in task.outline.outputs)))
     return [
         at
         for at, node in enumerate(block.main.nodes)
@@ -60,7 +61,7 @@ def _named_nodes(block: Program, task: Task, failure: str) -> list[int]:
 
 def _symptom(attempt: Attempt) -> tuple[bool, str]:
     """A cut can cause a failure of its own, such as a port of a type that the toolchain lacks. That is not ours."""
-    return attempt.file is None, re.sub(r"\d+", "", attempt.failure)[:80]
+    return attempt.block is None, re.sub(r"\d+", "", attempt.failure)[:80]
 
 
 class _Parts:
@@ -69,9 +70,11 @@ class _Parts:
     def __init__(self, block: Program, task: Task) -> None:
         self._block = block
         sample = read_npz(task.samples[0])
-        self._arrays: dict[Value, Any] = {p: sample[name] for p, name in zip(block.main.parameters, task.inputs)}
+        self._quantise = task.quantise
+        ports = zip(block.main.parameters, task.outline.inputs)
+        self._arrays: dict[Value, Any] = {parameter: sample[port.name] for parameter, port in ports}
 
-    def attempt(self, driver: Driver, start: int, stop: int) -> Attempt:
+    def attempt(self, emulator: Emulator, start: int, stop: int) -> Attempt:
         part = cut_out(self._block, self._block.main, self._block.main.nodes[start:stop])
         with tempfile.TemporaryDirectory(prefix="graphgear-") as scratch:
             folder = Path(scratch)
@@ -79,9 +82,11 @@ class _Parts:
             model, sample = folder / "part.onnx", folder / "sample.npz"
             written = write_plain_block(part.program, model)
             write_npz(sample, self._feeds(written.inputs, part.inputs).items())
-            (folder / "built").mkdir()
-            task = Task(model, written.inputs, written.outputs, [sample], folder / "results.npz")
-            return driver.run([task], folder / "built")[0]
+            outline = outline_of(part.program, written.inputs, written.outputs)
+            attempt = try_task(emulator, Task(model, outline, [sample], self._quantise))
+        if attempt.block is not None:
+            emulator.free(attempt.block)
+        return attempt
 
     def _compute(self, values: Sequence[Value], stop: int, model: Path) -> None:
         """Those of the values that are not known yet, by running the nodes before `stop`."""

@@ -14,17 +14,18 @@ import msgspec
 from graphgear.compiler.partition.partition import Partition
 from graphgear.compiler.partition.reader import read_partition
 from graphgear.core.program import Program
+from graphgear.engines.vendors.catalogue import find_chip, find_toolchain
+from graphgear.engines.vendors.emulator import Emulator
 from graphgear.errors import BuildError, UsageError
 from graphgear.files.npz import write_npz
 from graphgear.ir.printer import to_text
 from graphgear.plan.schema import WEIGHTS_FILE, Block
+from graphgear.toolchains.attempts import Attempt, Task, try_task
 from graphgear.toolchains.bisection import find_culprit
-from graphgear.toolchains.catalogue import find_chip, find_toolchain
 from graphgear.toolchains.checks import largest_error, made_up_requests, made_up_sample
 from graphgear.toolchains.export import silent
 from graphgear.toolchains.folders import staged_folder
-from graphgear.toolchains.plain_blocks import write_plain_bundle, write_plan
-from graphgear.toolchains.process import Attempt, Driver, Task
+from graphgear.toolchains.plain_blocks import outline_of, write_plain_bundle, write_plan
 from graphgear.toolchains.recorder import Progress, Requests, record_inputs
 
 _MAX_SHOWN_NODES = 8
@@ -85,9 +86,13 @@ def build(
     if quantise and not chosen.quantises:
         raise UsageError(f"build cannot quantise with {chosen.title}", fix="Quantise the model before you compile it.")
     shared = chosen.shares_a_binary and not separate and sum(not block.on_host for block in partition.blocks) > 1
-    driver = Driver(chosen, find_chip(chosen, chip), quantise, python, timeout, shared)
-    with staged_folder(Path(output).expanduser(), source) as draft, tempfile.TemporaryDirectory(dir=draft.parent) as at:
-        driver.require_installed()
+    chip = find_chip(chosen, chip)
+    with (
+        staged_folder(Path(output).expanduser(), source) as draft,
+        tempfile.TemporaryDirectory(dir=draft.parent) as at,
+        Emulator(chosen, chip, python, timeout, scratch=Path(at)) as emulator,
+    ):
+        emulator.start()
         plain = Path(at)
         plan = write_plain_bundle(partition, plain, progress)
         samples = record_inputs(plain, plan, requests, plain / "recorded", max_samples, progress)
@@ -95,32 +100,46 @@ def build(
         is_cut = len(plan.blocks) > len(plan.gears) and not all(samples)
         pretended = made_up_requests(plan) if is_cut else None
         made_up = record_inputs(plain, plan, pretended, plain / "made-up", 1, silent, may_fail=True)
-        built = _Builder(driver, partition, plain, draft, progress).build_all(plan.blocks, samples, made_up)
-        result = Build(chosen.title, driver.version, driver.chip, built)
+        builder = _Builder(emulator, partition, plain, draft, progress, quantise, shared)
+        built = builder.build_all(plan.blocks, samples, made_up)
+        result = Build(chosen.title, emulator.version, chip, built)
         _require_taken(result)
         shutil.move(plain / WEIGHTS_FILE, draft)
         blocks = [msgspec.structs.replace(block, file=new.file) for block, new in zip(plan.blocks, built)]
         plan = msgspec.structs.replace(plan, blocks=blocks, built_by=built_by, shared_binary=shared)
         write_plan(plan, draft)
-        return replace(result, bytes=sum(path.stat().st_size for path in draft.iterdir()))
+        return replace(result, bytes=sum(path.stat().st_size for path in draft.iterdir() if path.is_file()))
 
 
 @dataclass
 class _Builder:
-    driver: Driver
+    emulator: Emulator
     partition: Partition
     plain: Path
     """Holds the exported blocks."""
     draft: Path
     progress: Progress
+    quantise: bool
+    shared: bool
 
     def build_all(self, blocks: list[Block], samples: list[list[Path]], made_up: list[list[Path]]) -> list[BuiltBlock]:
         recorded = {block.file: files for block, files in zip(blocks, samples)}
-        tasks = [self._task(block, *files) for block, *files in zip(blocks, samples, made_up) if not block.host]
-        attempts = self.driver.run(
-            tasks, self.draft, lambda task: self.progress(f"building {task.model.stem}", tasks.index(task), len(tasks))
-        )
         programs = {block.file: each.program for block, each in zip(blocks, self.partition.blocks)}
+        tasks = [
+            self._task(block, programs[block.file], *files)
+            for block, *files in zip(blocks, samples, made_up)
+            if not block.host
+        ]
+        attempts = []
+        for number, task in enumerate(tasks):
+            self.progress(f"building {task.model.stem}", number, len(tasks))
+            attempts.append(try_task(self.emulator, task))
+        taken = {task.model.stem: each.block for task, each in zip(tasks, attempts) if each.block and not each.failure}
+        if self.shared and len(taken) == len(tasks):
+            self.emulator.share(taken, self.draft)
+        else:
+            for name, compiled in taken.items():
+                self.emulator.save(compiled, self.draft, name)
         reports = {
             task.model.name: self._refused(programs[task.model.name], task, attempt)
             if attempt.failure
@@ -129,9 +148,9 @@ class _Builder:
         }
         return [reports.get(block.file) or self._left_to_host(block) for block in blocks]
 
-    def _task(self, block: Block, recorded: list[Path], made_up: list[Path]) -> Task:
+    def _task(self, block: Block, program: Program, recorded: list[Path], made_up: list[Path]) -> Task:
         model, samples = self.plain / block.file, recorded or made_up
-        if self.driver.quantise and not recorded:
+        if self.quantise and not recorded:
             raise UsageError(
                 f"no request reaches {model.stem}, so it cannot be calibrated",
                 fix="Give --requests that reach every gear and every branch.",
@@ -139,17 +158,18 @@ class _Builder:
         if not samples:
             samples = [model.with_suffix(".sample.npz")]
             write_npz(samples[0], made_up_sample(model).items())
-        return Task(model, block.inputs, block.outputs, samples, model.with_suffix(".results.npz"))
+        return Task(model, outline_of(program, block.inputs, block.outputs), samples, self.quantise)
 
     def _taken(self, task: Task, attempt: Attempt, *, is_recorded: bool) -> BuiltBlock:
-        assert attempt.file is not None
-        error = largest_error(task.model, task.samples[0], task.results)
+        assert attempt.block is not None
+        file = self.draft / attempt.block.file.name
+        error = largest_error(task.model, task.samples[0], attempt.results)
         return BuiltBlock(
             task.model.stem,
             "taken",
-            attempt.file,
-            (self.draft / attempt.file).stat().st_size,
-            dict(Counter(attempt.on_cpu).most_common()),
+            file.name,
+            file.stat().st_size,
+            dict(Counter(attempt.block.on_cpu).most_common()),
             error if math.isfinite(error) else None,
             "recorded" if is_recorded else "made up",
         )
@@ -157,9 +177,9 @@ class _Builder:
     def _refused(self, block: Program, task: Task, attempt: Attempt) -> BuiltBlock:
         name = task.model.stem
         node, part = find_culprit(
-            self.driver, block, task, attempt, lambda nodes: self.progress(f"bisecting {name}: {nodes} nodes", 0, 1)
+            self.emulator, block, task, attempt, lambda nodes: self.progress(f"bisecting {name}: {nodes} nodes", 0, 1)
         )
-        refusal = f"on the emulator, {attempt.failure}" if attempt.file else attempt.failure
+        refusal = f"on the emulator, {attempt.failure}" if attempt.block else attempt.failure
         graph = to_text(part.main) if part.node_count <= _MAX_SHOWN_NODES else ""
         return BuiltBlock(name, "refused", refusal=refusal, node=node.describe(), smallest_graph=graph)
 

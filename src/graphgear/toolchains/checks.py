@@ -50,9 +50,9 @@ def made_up_sample(model: Path) -> dict[str, Any]:
     return usable[0]
 
 
-def largest_error(model: Path, sample: Path, results: Path) -> float:
+def largest_error(model: Path, sample: Path, got: Sequence[Array]) -> float:
     """Against onnxruntime. Infinite if the emulator's outputs differ in their number, sizes or NaNs."""
-    wanted, got = IsolatedSession(model).run(None, read_npz(sample)), list(read_npz(results).values())
+    wanted = IsolatedSession(model).run(None, read_npz(sample))
     return max(map(_error, wanted, got), default=0.0) if _sizes(wanted) == _sizes(got) else math.inf
 
 

@@ -1,17 +1,22 @@
 """A partition as any converter takes it: each block holds its own weights, and its ports have plain names."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 import msgspec
 import onnx
 
 from graphgear.base.wording import show_bytes
-from graphgear.compiler.analysis.cost import WorkTally
+from graphgear.compiler.analysis.census import Census, is_static_node
+from graphgear.compiler.analysis.cost import WorkTally, multiply_adds
 from graphgear.compiler.emit.code import CodeWriter, TypeTable, block_file, describe_block
 from graphgear.compiler.partition.partition import Partition
+from graphgear.core.graph import Value
 from graphgear.core.naming import NamePool
 from graphgear.core.program import Program
+from graphgear.core.types import TensorType
+from graphgear.engines.vendors.outline import Outline, Port
 from graphgear.errors import LimitError
 from graphgear.files.checksums import checksum_of
 from graphgear.ir.clones import clone
@@ -54,6 +59,19 @@ def write_plain_block(program: Program, target: Path) -> EncodedGraph:
         )
     write_pieces(target, pieces)
     return encoded
+
+
+def outline_of(program: Program, inputs: Sequence[str], outputs: Sequence[str]) -> Outline:
+    """What an emulator needs to know of a block, whose ports were written under these names."""
+    main = program.main
+    work = sum(multiply_adds(node) or 0 for node in Census(main).heavy_nodes if is_static_node(node))
+    return Outline([*map(_port, inputs, main.parameters)], [*map(_port, outputs, main.outputs)], len(main.nodes), work)
+
+
+def _port(name: str, value: Value) -> Port:
+    if not isinstance(value.type, TensorType):
+        return Port(name, None, None)
+    return Port(name, onnx.helper.tensor_dtype_to_np_dtype(value.type.dtype).name, value.type.shape)
 
 
 def write_plan(plan: Plan, folder: Path) -> None:

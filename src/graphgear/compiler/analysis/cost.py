@@ -63,7 +63,7 @@ class WorkTally:
     def _count(self, node: Node, *, is_static: bool) -> None:
         key = (node.op, *[value.type for value in node.inputs], node.outputs[0].type)
         if key not in self._counts:
-            self._counts[key] = _multiply_adds(node) if is_static or is_static_node(node) else None
+            self._counts[key] = multiply_adds(node) if is_static or is_static_node(node) else None
         count = self._counts[key]
         if count is None:
             self.work.uncounted_nodes += 1
@@ -82,7 +82,7 @@ def tally_of_file(plan: Plan, gears: Sequence[Sequence[Section]]) -> WorkTally:
     return tally
 
 
-def _multiply_adds(node: Node) -> int | None:
+def multiply_adds(node: Node) -> int | None:
     rule, result = operator_of(node.op).multiply_adds, getattr(node.outputs[0].type, "shape", None)
     if rule is None:
         return None

@@ -1,0 +1,1 @@
+"""The vendors' toolchains and their emulators, each in a process of its own."""

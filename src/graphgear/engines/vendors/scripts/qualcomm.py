@@ -1,0 +1,92 @@
+"""Qualcomm's QNN, through its provider for onnxruntime. Blocks can share one context binary."""
+
+from __future__ import annotations
+
+import shutil
+from pathlib import Path
+from typing import Any
+
+from .server import Block, Report, Runner, Vendor, serve
+
+# QNN's number for each chip, and the version of its HTP.
+_CHIPS = {"sm8450": (36, 69), "sm8550": (43, 73), "sm8650": (57, 75), "sm8750": (69, 79), "sc8380xp": (60, 73)}
+_CONTEXT = "EPContext"
+_SMALLEST_MODEL = '<ir_version: 8, opset_import: ["": 13]> last (float[1] x) => (float[1] y) { y = Relu(x) }'
+
+
+class Qnn(Vendor):
+    def __init__(self, chip: str) -> None:
+        import onnx
+        import onnxruntime
+        import onnxruntime_qnn as qnn
+
+        self._onnx, self._ort, self.version = onnx, onnxruntime, qnn.__version__
+        onnxruntime.register_execution_provider_library(qnn.EP_NAME, qnn.get_library_path())
+        self._devices = [device for device in onnxruntime.get_ep_devices() if device.ep_name == qnn.EP_NAME]
+        soc, htp = map(str, _CHIPS[chip])
+        self._options = {
+            "backend_path": qnn.get_qnn_htp_path(),
+            "soc_model": soc,
+            "htp_arch": htp,
+            "enable_htp_fp16_precision": "1",
+        }
+
+    def compile(self, block: Block) -> Report:
+        operators = self._write(block.model, block.file, {})
+        # The model that points into the binary keeps ONNX's ports.
+        return Report([operator for operator in operators if operator != _CONTEXT], block.inputs, block.outputs)
+
+    def load(self, block: Block) -> Runner:
+        session = self._session(block.file, {})
+        inputs, outputs = [port.name for port in block.inputs], [port.name for port in block.outputs]
+        read = {port.name for port in session.get_inputs()}
+        return lambda arrays: session.run(outputs, {name: array for name, array in zip(inputs, arrays) if name in read})
+
+    def save(self, block: Block, file: Path) -> None:
+        """The model names its binary, which is renamed with it."""
+        model = self._onnx.load(block.file)
+        for node in model.graph.node:
+            for attribute in node.attribute:
+                if node.op_type == _CONTEXT and attribute.name == "ep_cache_context" and attribute.s:
+                    old = attribute.s.decode()
+                    new = file.stem + old.removeprefix(block.file.stem)
+                    shutil.copyfile(block.file.with_name(old), file.with_name(new))
+                    attribute.s = new.encode()
+        self._onnx.save(model, file)
+
+    def share(self, blocks: list[Block], files: list[Path]) -> None:
+        """Only compiling a last graph writes the binary, so one is made up if the last block gave none."""
+        is_unwritten = False
+        for block, file in zip(blocks, files):
+            if _CONTEXT in self._write(block.model, file, _sharing(is_last=file is files[-1])):
+                is_unwritten = file is not files[-1]
+        if is_unwritten:
+            model, file = Path("last.onnx").absolute(), files[-1].with_name("last.onnx")
+            self._onnx.save(self._onnx.parser.parse_model(_SMALLEST_MODEL), model)
+            self._write(model, file, _sharing(is_last=True))
+            file.unlink()
+
+    def _write(self, model: Path, file: Path, settings: dict[str, str]) -> list[str]:
+        """Write a model that points into a binary. Return its operators."""
+        file.unlink(missing_ok=True)
+        context = {"ep.context_enable": "1", "ep.context_file_path": str(file), "ep.context_embed_mode": "0"}
+        self._session(model, context | settings)
+        if not file.exists():  # It took no node at all.
+            shutil.copy(model, file)
+        return [node.op_type for node in self._onnx.load(file).graph.node]
+
+    def _session(self, model: Path, settings: dict[str, str]) -> Any:
+        options = self._ort.SessionOptions()
+        options.log_severity_level = 3
+        for key, value in settings.items():
+            options.add_session_config_entry(key, value)
+        options.add_provider_for_devices(self._devices, self._options)
+        return self._ort.InferenceSession(str(model), options, enable_fallback=False)
+
+
+def _sharing(*, is_last: bool) -> dict[str, str]:
+    return {"ep.share_ep_contexts": "1", "ep.stop_share_ep_contexts": str(int(is_last))}
+
+
+if __name__ == "__main__":
+    serve(Qnn)

@@ -1,0 +1,105 @@
+"""Rockchip's RKNN-Toolkit2. Its simulator cannot load a .rknn, and runs what the toolkit has just built."""
+
+from __future__ import annotations
+
+import re
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .rknn_file import read_ports
+from .server import Block, Log, Report, Runner, Vendor, serve
+
+# A row of the table of layers in the log: number, operator, element type and where it runs.
+_CPU_LAYER = re.compile(r"^(?:.*\] )?\d+ +(\w+) +\w+ +CPU ", re.MULTILINE)
+_PORTS = ("InputOperator", "OutputOperator")
+
+
+class Rknn(Vendor):
+    def __init__(self, chip: str) -> None:
+        from rknn.api import RKNN
+
+        self._new_toolkit, self._chip, self.version = RKNN, chip, version("rknn-toolkit2")
+        self._toolkits: dict[Path, Any] = {}
+
+    def compile(self, block: Block) -> Report:
+        log = Log()
+        try:
+            _require(self._build(block).export_rknn(str(block.file)), "export_rknn")
+            inputs, outputs = read_ports(block.file)
+            names = {port.name for port in outputs}
+            if lost := [port.name for port in block.outputs if port.name not in names]:
+                raise RuntimeError(f"it takes the output {lost[0]} for a constant or a copy, and leaves it out")
+        except BaseException:
+            self.free(block)
+            raise
+        return Report([layer for layer in _CPU_LAYER.findall(log.read()) if layer not in _PORTS], inputs, outputs)
+
+    def load(self, block: Block) -> Runner:
+        toolkit = self._toolkits.get(block.file) or self._build(block)
+        _require(toolkit.init_runtime(), "init_runtime")
+        inputs, outputs = read_ports(block.file)
+
+        def run(arrays: list[Any]) -> list[Any]:
+            given = {port.name: np.atleast_1d(array) for port, array in zip(block.inputs, arrays)}
+            # Left to itself, it takes every input of rank 4 for an image with its channels last.
+            results = toolkit.inference([given[port.name] for port in inputs], data_format=["nchw"] * len(inputs))
+            found = {port.name: result for port, result in zip(outputs, results)}
+            return [found[port.name] for port in block.outputs]
+
+        return run
+
+    def free(self, block: Block) -> None:
+        if toolkit := self._toolkits.pop(block.file, None):
+            toolkit.release()
+
+    def _build(self, block: Block) -> Any:
+        toolkit = self._new_toolkit(verbose=True)
+        _require(toolkit.config(target_platform=self._chip), "config")
+        _require(toolkit.load_onnx(_without_scalar_inputs(block.model)), "load_onnx")
+        dataset = _dataset(block) if block.is_quantised else None
+        _require(toolkit.build(do_quantization=block.is_quantised, dataset=dataset), "build")
+        self._toolkits[block.file] = toolkit
+        return toolkit
+
+
+def _without_scalar_inputs(path: Path) -> str:
+    """The simulator crashes on an input of rank 0. The chip's runtime sees one of shape [1] there in any case."""
+    import onnx
+
+    model = onnx.load(path)
+    graph = model.graph
+    scalars = [port for port in graph.input if not port.type.tensor_type.shape.dim]
+    if not scalars:
+        return str(path)
+    inner = {port.name: f"{port.name}/as_scalar" for port in scalars}
+    for node in graph.node:
+        node.input[:] = [inner.get(name, name) for name in node.input]
+    for port in scalars:
+        port.type.tensor_type.shape.dim.add(dim_value=1)
+        graph.node.insert(0, onnx.helper.make_node("Squeeze", [port.name], [inner[port.name]]))
+    onnx.save(model, path.name)
+    return path.name
+
+
+def _dataset(block: Block) -> str:
+    """A list with one line for each sample, which names a .npy file for each input."""
+    lines = []
+    for number, sample in enumerate(block.samples()):
+        names = [f"sample-{number}-{slot}.npy" for slot in range(len(sample))]
+        for name, array in zip(names, sample):
+            np.save(name, np.atleast_1d(array))
+        lines.append(" ".join(names))
+    Path("dataset.txt").write_text("\n".join(lines))
+    return "dataset.txt"
+
+
+def _require(status: int | None, call: str) -> None:
+    if status:
+        raise RuntimeError(f"{call} returned {status}")
+
+
+if __name__ == "__main__":
+    serve(Rknn)
