@@ -8,6 +8,7 @@ NNCASE = Target(
     limits=[limits.empty_tensors, limits.other_domains, limits.random_numbers],
     rewrites=[
         *rewrites.CONTRIBUTED_SPELLED_OUT,
+        *rewrites.HEAVY_WORK_SPELLED_OUT,
         rewrites.gather_in_order_as_reshape,
         rewrites.head_swap_as_gather,
         rewrites.nan_test_as_comparison,

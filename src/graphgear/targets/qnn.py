@@ -8,6 +8,7 @@ QNN = Target(
     limits=[limits.empty_tensors, limits.other_domains, limits.quantised_lookups, limits.random_numbers],
     rewrites=[
         *rewrites.CONTRIBUTED_SPELLED_OUT,
+        *rewrites.HEAVY_WORK_SPELLED_OUT,
         rewrites.column_convolution_in_one_dimension,
         rewrites.gather_in_order_as_reshape,
         rewrites.gather_of_the_only_item_as_reshape,

@@ -9,6 +9,7 @@ RKNN = Target(
     limits=[limits.empty_tensors, limits.other_domains, limits.random_numbers],
     rewrites=[
         *rewrites.CONTRIBUTED_SPELLED_OUT,
+        *rewrites.HEAVY_WORK_SPELLED_OUT,
         rewrites.gather_in_order_as_reshape,
         rewrites.indices_within_bounds,
         rewrites.noise_without_an_operand,

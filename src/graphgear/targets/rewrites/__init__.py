@@ -1,5 +1,10 @@
 """The rewrites that targets share. Each keeps the values, and is a function for `Target.rewrites`."""
 
+from graphgear.targets.rewrites.attention import (
+    attention_spelled_out,
+    multi_head_attention_spelled_out,
+    projecting_attention_spelled_out,
+)
 from graphgear.targets.rewrites.contributed import (
     CONTRIBUTED_SPELLED_OUT,
     gelu_spelled_out,
@@ -8,17 +13,30 @@ from graphgear.targets.rewrites.contributed import (
     packed_weights_as_floats,
     rotary_embedding_spelled_out,
 )
+from graphgear.targets.rewrites.einsum import einsum_as_products
+from graphgear.targets.rewrites.fusions import (
+    embedding_spelled_out,
+    fused_activation_spelled_out,
+    fused_product_spelled_out,
+)
 from graphgear.targets.rewrites.gathers import (
     gather_in_order_as_reshape,
     gather_of_the_only_item_as_reshape,
     head_swap_as_gather,
     indices_within_bounds,
 )
+from graphgear.targets.rewrites.heavy_work import HEAVY_WORK_SPELLED_OUT
 from graphgear.targets.rewrites.patterns import replacing
 from graphgear.targets.rewrites.ranks import (
     column_convolution_in_one_dimension,
     scatter_by_a_list,
     vector_product_as_matrices,
+)
+from graphgear.targets.rewrites.recurrent import (
+    rare_recurrence_unrolled,
+    recurrence_only_forwards,
+    recurrence_unrolled,
+    recurrence_without_lengths,
 )
 from graphgear.targets.rewrites.substitutes import (
     nan_test_as_comparison,
@@ -29,18 +47,30 @@ from graphgear.targets.rewrites.substitutes import (
 
 __all__ = [
     "CONTRIBUTED_SPELLED_OUT",
+    "HEAVY_WORK_SPELLED_OUT",
+    "attention_spelled_out",
     "column_convolution_in_one_dimension",
+    "einsum_as_products",
+    "embedding_spelled_out",
+    "fused_activation_spelled_out",
+    "fused_product_spelled_out",
     "gather_in_order_as_reshape",
     "gather_of_the_only_item_as_reshape",
     "gelu_spelled_out",
     "grouped_attention_spelled_out",
     "head_swap_as_gather",
     "indices_within_bounds",
+    "multi_head_attention_spelled_out",
     "nan_test_as_comparison",
     "noise_without_an_operand",
     "normalisation_spelled_out",
     "packed_weights_as_floats",
+    "projecting_attention_spelled_out",
+    "rare_recurrence_unrolled",
     "reciprocal_as_division",
+    "recurrence_only_forwards",
+    "recurrence_unrolled",
+    "recurrence_without_lengths",
     "replacing",
     "reshape_with_plain_sizes",
     "rotary_embedding_spelled_out",

@@ -5,7 +5,6 @@ Their kernels take some operands that the specifications do not describe. Such a
 
 import math
 from collections.abc import Sequence
-from typing import NoReturn
 
 import numpy as np
 
@@ -18,9 +17,8 @@ from graphgear.operators.families.attention.heads import join_heads, split_heads
 from graphgear.operators.families.attention.rotary import angles_at, rotated
 from graphgear.operators.masks.buffers import Buffer, NoMaskRule
 from graphgear.operators.masks.call import MaskCall
-from graphgear.operators.masks.toolkit import Masks
-from graphgear.sizes.domain import Domain
 from graphgear.targets.rewrites.queries import dtype_of, has_only, shape_of
+from graphgear.targets.rewrites.tensors import toolkit
 from graphgear.targets.target import Rewriter
 
 _SKIPPING = ("com.microsoft.SkipLayerNormalization", "com.microsoft.SkipSimplifiedLayerNormalization")
@@ -39,7 +37,7 @@ def grouped_attention_spelled_out(b: Rewriter, node: Node) -> Sequence[Value] | 
         return None
     if not has_only(node, _ATTENTION_ATTRIBUTES, qk_output=0, k_quant_type="NONE", v_quant_type="NONE"):
         return None
-    call, m = MaskCall(node, b, _whole), _toolkit(b)
+    call, m = MaskCall(node, b, _whole), toolkit(b)
     (total,) = call.elements(Slot.TOTAL)
     try:
         require_a_covered_form(call, m)
@@ -60,7 +58,7 @@ def rotary_embedding_spelled_out(b: Rewriter, node: Node) -> Value | None:
         return None
     if (count := _heads_to_turn(node)) is None:
         return None
-    (x, positions, *tables), m = node.inputs, _toolkit(b)
+    (x, positions, *tables), m = node.inputs, toolkit(b)
     batch, length, has_heads = shape_of(x)[0], shape_of(x)[-2], len(shape_of(x)) == 4
     if shape_of(positions) in ((), (1,)):  # It gives only the first.
         positions = b.Expand(b.Add(positions, m.positions(length)), [batch, length])
@@ -103,7 +101,7 @@ def normalisation_spelled_out(b: Rewriter, node: Node) -> Sequence[Value] | None
         total = b.Add(x, skip) if bias is ABSENT else b.Add(b.Add(x, skip), bias)
     else:
         (total, scale), shift = node.inputs, ABSENT
-    m, axes = _toolkit(b), range(node.attrs.get("axis", -1) % len(shape), len(shape))
+    m, axes = toolkit(b), range(node.attrs.get("axis", -1) % len(shape), len(shape))
     centred = b.Sub(total, m.reduce("ReduceMean", total, axes)) if is_centred else total
     variance = m.reduce("ReduceMean", b.Mul(centred, centred), axes)
     epsilon = node.attrs.get("epsilon", 1e-12 if is_skipping else 1e-5)
@@ -171,15 +169,6 @@ def _dequantised(node: Node, packed: Value, scales: Value, zeros: Value) -> np.n
 
 def _whole(value: Value) -> Buffer:
     return Buffer(value, shape_of(value))
-
-
-def _toolkit(b: Rewriter) -> Masks:
-    """The steps of which mask rules are made. No size moves here, so none is ever read."""
-
-    def read(_: object) -> NoReturn:
-        raise NoMaskRule
-
-    return Masks(b, b.knowledge.opset, Domain({}), read)
 
 
 CONTRIBUTED_SPELLED_OUT = (
