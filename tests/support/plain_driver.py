@@ -4,7 +4,6 @@ python plain_driver.py BUNDLE INPUTS.npz OUTPUTS.npz
 """
 
 import json
-import math
 import operator
 import sys
 from pathlib import Path
@@ -76,15 +75,24 @@ def run(folder, feeds):
     inputs = {port["name"]: feeds[port["name"]] for port in plan["inputs"]}
     if "masking" in plan:
         return run_masked(folder, plan, inputs)
-    for gear in plan["gears"]:
-        shapes = {name: buffer["shape"] for name, buffer in gear["inputs"].items()}
-        if all(list(inputs[name].shape) == shape for name, shape in shapes.items()) and is_switched_on(gear, inputs):
-            return dict(zip(output_names(plan), run_code(folder, plan, gear["code"], inputs.values())))
-    raise Refused("no gear takes these shapes")
+    assert "padding" not in plan, "this driver leaves plain padding out"
+    gear = first_gear(plan, inputs) or plan.get("fallback")
+    if gear is None:
+        raise Refused("no gear takes these shapes")
+    return dict(zip(output_names(plan), run_code(folder, plan, gear["code"], inputs.values())))
 
 
-def is_switched_on(gear, inputs):
-    return all(inputs[name].item() == value for name, value in gear.get("switches", {}).items())
+def first_gear(plan, inputs):
+    routing = plan["routing"]
+    return next((plan["gears"][route["gear"]] for route in routing["routes"] if takes(routing, route, inputs)), None)
+
+
+def takes(routing, route, inputs, but=()):
+    return all(
+        [name, axis] in but or least <= (inputs[name].item() if axis == -1 else inputs[name].shape[axis]) <= most
+        for column, least, most in zip(routing["columns"], route["least"], route["most"])
+        for name, axis in column
+    )
 
 
 def output_names(plan):
@@ -99,7 +107,7 @@ def require(requirements, sizes):
 
 def run_masked(folder, plan, inputs):
     sizes = real_sizes(plan["masking"], inputs)
-    gear = next((gear for gear in sorted(plan["gears"], key=cost) if takes(gear, inputs)), None)
+    gear = first_gear(plan, inputs)
     if gear is None:
         return run_in_parts(folder, plan, inputs, sizes)
     require(gear["masks"]["requirements"], sizes)
@@ -145,28 +153,13 @@ def real_sizes(masking, inputs):
     return sizes
 
 
-def cost(gear):
-    shapes = [buffer["shape"] for buffer in gear["inputs"].values()]
-    return sum(map(math.prod, shapes)), sum(map(sum, shapes))
-
-
-def takes(gear, inputs, but=()):
-    return is_switched_on(gear, inputs) and all(
-        [name, axis] in but or least <= inputs[name].shape[axis] <= gear["inputs"][name]["shape"][axis]
-        for name, shape in gear["masks"]["least"].items()
-        for axis, least in enumerate(shape)
-    )
-
-
 def run_in_parts(folder, plan, inputs, sizes):
     for dimension in plan["masking"]["dimensions"]:
         splitting, places, size = dimension.get("splitting"), dimension["places"], sizes[dimension["name"]]
-        name, axis = places[0]
-        ranges = [
-            (gear["masks"]["least"][name][axis], gear["inputs"][name]["shape"][axis])
-            for gear in plan["gears"]
-            if takes(gear, inputs, but=places)
-        ]
+        routing = plan["routing"]
+        column = next(number for number, column in enumerate(routing["columns"]) if places[0] in column)
+        routes = [route for route in routing["routes"] if takes(routing, route, inputs, but=places)]
+        ranges = [(route["least"][column], route["most"][column]) for route in routes]
         length = max((most for least, most in ranges if least < most), default=0)
         if splitting and 0 < length < size <= splitting["up_to"]:
             parts = []

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from support import plain_driver
 from support.models import assert_same, noise, session
 
 import graphgear
@@ -82,6 +83,45 @@ def test_a_stored_plan_that_calls_a_real_output_a_placeholder_is_not_believed():
     assert [state.run(["paired"], {"x": [step]})[0].tolist() for step in range(4)] == [[], [0, 1], [], [2, 3]]
 
 
+@pytest.mark.parametrize(("n", "in_fours"), [(3, False), (2, True), (5, False)])
+def test_sequence_steps_and_the_fallback_still_run(n, in_fours):
+    x = noise(2, n)
+    feeds = {"x": x, "at": np.array(1), "in_fours": np.array(in_fours)}
+    wanted = [np.delete(x, 1, 1), x[:, 1], np.array(n - 1), x.reshape(-1, 4) if in_fours else -x]
+    assert_same(reader("bundle", FIXTURES / "steps")(feeds), wanted)
+
+
+def test_a_branch_that_cannot_run_still_says_why():
+    with pytest.raises(graphgear.RunError, match="cannot run at this gear: cannot reshape"):
+        reader("bundle", FIXTURES / "steps")({"x": noise(2, 3), "at": np.array(0), "in_fours": np.array(True)})
+
+
+@pytest.mark.parametrize("height", [1, 4])
+@pytest.mark.parametrize("width", [1, 2, 5])
+def test_two_inner_sizes_still_choose_their_section(height, width):
+    feeds = {"height": np.float32(height), "width": np.float32(width)}
+    wanted = np.outer(np.arange(height), np.arange(width)).astype(np.float32)
+    assert_same(reader("bundle", FIXTURES / "two-inner")(feeds), [wanted])
+
+
+@pytest.mark.parametrize("name", ["export", pytest.param("built", marks=pytest.mark.qnn)])
+def test_an_export_and_a_build_still_run(name):
+    x = noise(3, 4)
+    product = x[:, :2] + x[:, 2:] * np.float32([0.5, -0.5])
+    assert_same(reader(name, FIXTURES / "target")({"x": x}), [product - product.max(0)], 1e-2)
+
+
+@pytest.mark.parametrize("folder", [FIXTURES, FIXTURES / "inner"], ids=["masks", "inner sizes"])
+def test_export_writes_it_in_the_newest_format(tmp_path, folder):
+    graphgear.export(folder / "bundle", tmp_path / "out")
+    feeds = request(5, 3, 3) if folder == FIXTURES else {"x": np.float32([3, 1, 3]), "count": np.array([5])}
+    assert_same(list(plain_driver.run(tmp_path / "out", feeds).values()), reader("bundle", folder)(feeds), 1e-5)
+
+
+def test_inspect_names_the_format_that_is_stored(cli):
+    assert "Format 2." in cli("inspect", FIXTURES / "bundle").out
+
+
 def masks(plan):
     return plan["gears"][0]["masks"]
 
@@ -107,6 +147,8 @@ DAMAGE = {
     "a crop of another rank": (lambda plan: masks(plan)["outputs"].update(y=["batch"]), "outputs"),
     "an output that is not joined": (lambda plan: splitting(plan).update(output_axes={}), "outputs"),
     "joined on no axis": (lambda plan: splitting(plan).update(output_axes={"y": 2}), "outputs"),
+    "a gear of other inputs": (lambda plan: plan["gears"][1]["inputs"].pop("old"), "do not match"),
+    "endless slots": (lambda plan: plan["gears"][0]["code"].update(slots=10**12), "more slots"),
     "no sizes input": (lambda plan: plan["gears"][0]["code"]["segments"][0]["parameters"].pop(), "does not take"),
 }
 

@@ -117,11 +117,11 @@ IN_FOURS = """g (float[n] x) => (float[rows, 4] y) {
 }"""
 
 
-def masked(folder, text, dims, tamper=lambda masks: None, **options):
-    """Verify a masked bundle, after `tamper` has changed the masks of its last gear."""
+def masked(folder, text, dims, tamper=lambda masks, route: None, **options):
+    """Verify a masked bundle, after `tamper` has changed the masks or the route of its last gear."""
     graphgear.compile(parse(text), dims=dims, on_miss="mask", **options).save(folder / "out")
     plan = json.loads((folder / "out/plan.json").read_text())
-    tamper(plan["gears"][-1]["masks"])
+    tamper(plan["gears"][-1]["masks"], plan["routing"]["routes"][-1])
     (folder / "out/plan.json").write_text(json.dumps(plan))
     return graphgear.verify(parse(text), folder / "out")
 
@@ -240,10 +240,10 @@ NOT_BELOW_20 = {"any_of": [[20, "<=", "n"]], "node": "none", "message": "tampere
 @pytest.mark.parametrize(
     ("text", "tamper", "note"),
     [
-        (CENTRED, lambda masks: masks["outputs"].clear(), "float32[1, "),
-        (CENTRED, lambda masks: masks["requirements"].append(NOT_BELOW_20), "tampered"),
-        (CENTRED, lambda masks: masks["least"].update(x=[1, 20]), "no gear takes x=[1, 17]"),
-        (IN_FOURS, lambda masks: masks["requirements"].clear(), "it answers, but the original refuses"),
+        (CENTRED, lambda masks, _: masks["outputs"].clear(), "float32[1, "),
+        (CENTRED, lambda masks, _: masks["requirements"].append(NOT_BELOW_20), "tampered"),
+        (CENTRED, lambda _, route: route.update(least=[1, 20]), "no gear takes x=[1, 17]"),
+        (IN_FOURS, lambda masks, _: masks["requirements"].clear(), "it answers, but the original refuses"),
     ],
     ids=["no crop", "a needless requirement", "too high a least size", "a lost requirement"],
 )

@@ -8,7 +8,7 @@ from graphgear.base.wording import counted, show_bytes
 from graphgear.cli.terminal import say
 from graphgear.inspection.masks import MaskFacts, mask_facts
 from graphgear.inspection.static_parts import StaticFacts, show_block, show_inner_size, static_facts
-from graphgear.plan.routes import show_gear
+from graphgear.plan.routes import show_gears
 from graphgear.plan.schema import Plan, gear_shapes
 
 _MAX_LINES_SHOWN = 8
@@ -33,7 +33,7 @@ def summary(plan: Plan, output: Path, bytes_written: int) -> dict[str, Any]:
 def print_summary(plan: Plan, output: Path, bytes_written: int) -> None:
     blocks = f" in {counted(len(plan.blocks), 'block')}" if plan.blocks else ""
     say(f"Wrote {output}: {counted(len(plan.gears), 'gear')}{blocks}, {show_bytes(bytes_written)}")
-    _print_section("gears", [show_gear(gear) or "no inputs" for gear in plan.gears])
+    _print_section("gears", [shown or "no inputs" for shown in show_gears(plan.gears, plan.routing)])
     _print_section("nodes", [_node_counts(plan)])
     _print_section("control", [f'"{name}" is decided at run time' for name in plan.report.branches])
     _print_static(static_facts(plan))

@@ -105,7 +105,7 @@ def _print_control_flow(pieces: "list[BranchCondition]") -> None:
 def _print_compiled(path: Path, facts: "CompiledFacts") -> None:
     from graphgear.core.types import show_dims
     from graphgear.inspection.static_parts import show_inner_size
-    from graphgear.plan.routes import show_gear
+    from graphgear.plan.routes import show_gears
 
     def extents(ports: Mapping[str, "Extent"]) -> str:
         shown = {
@@ -148,7 +148,9 @@ def _print_compiled(path: Path, facts: "CompiledFacts") -> None:
     ]
     print_table("Padding", ["axis", "verdict", "splits", "finding"], verdicts)
     if facts.masks is not None:
-        print_table("Sizes that each gear takes", ["gear", "inputs"], enumerate(map(show_gear, facts.gears), 1))
+        print_table(
+            "Sizes that each gear takes", ["gear", "inputs"], enumerate(show_gears(facts.gears, facts.routing), 1)
+        )
         _print_masks(facts.masks)
     print_table("Still dynamic", ["node", "cause"], [(entry.node, entry.cause) for entry in facts.static.causes])
     print_table("Warnings", ["warning"], [[warning] for warning in facts.warnings])

@@ -27,8 +27,8 @@ from graphgear.passes.dead_code import remove_dead_code
 from graphgear.passes.inlining import inline_calls
 from graphgear.passes.specialiser import FoldOptions, Specialiser
 from graphgear.passes.specialiser.symbols import Symbols
-from graphgear.plan.reader import read_plan
-from graphgear.plan.schema import Block, Dimension, Dynamic, Endpoint, Gear, OnMiss, PaddedAxis
+from graphgear.plan.reader import read_plan, stored_format
+from graphgear.plan.schema import Block, Dimension, Dynamic, Endpoint, Gear, OnMiss, PaddedAxis, Routing
 from graphgear.sizes.expressions import Expr, symbol
 
 _LARGEST_FOR_FORMULAS = 1 << 20
@@ -75,6 +75,7 @@ class CompiledFacts:
     inputs: list[Endpoint]
     outputs: list[Endpoint]
     gears: list[Gear]
+    routing: Routing
     blocks: list[Block]
     operators: dict[str, int]
     """In all blocks of a bundle, or in the first gear of a file."""
@@ -124,7 +125,8 @@ def inspect_compiled(path: Path) -> CompiledFacts:
     operators = sum((Counter(block.operators) for block in plan.blocks), Counter()) or plan.report.operators_after
     return CompiledFacts(
         kind="bundle" if path.is_dir() else "file",
-        format=plan.format,
+        format=stored_format(path),
+        routing=plan.routing,
         bytes=stored_bytes(path),
         inputs=plan.inputs,
         outputs=plan.outputs,

@@ -3,8 +3,9 @@
 import operator
 from collections.abc import Callable, Mapping
 from functools import reduce
+from typing import Literal
 
-from graphgear.plan.schema import Formula, Requirement
+from graphgear.plan.schema import Formula, Operation, Requirement
 from graphgear.sizes.arithmetic import floor_div, maximum, minimum, remainder
 from graphgear.sizes.expressions import Atom, Monomial, Size
 
@@ -25,13 +26,12 @@ def as_formula(size: Size) -> Formula:
 
 
 def value_of(formula: Formula, sizes: Mapping[str, Size]) -> Size:
-    """A number, if the sizes are numbers. Raise `KeyError` or `ValueError` if it is no formula of them."""
+    """A number, if the sizes are numbers. Raise `KeyError` if it names a size that is not given."""
     if isinstance(formula, int):
         return formula
     if isinstance(formula, str):
         return sizes[formula]
-    operation, left, right = formula
-    return _OPERATIONS[operation](value_of(left, sizes), value_of(right, sizes))
+    return _OPERATIONS[formula.name](value_of(formula.left, sizes), value_of(formula.right, sizes))
 
 
 def number_of(formula: Formula, sizes: Mapping[str, int]) -> int:
@@ -53,8 +53,8 @@ def _term(monomial: Monomial, coefficient: int) -> Formula:
 
 
 def _atom(atom: Atom) -> Formula:
-    return atom.text if atom.kind == "symbol" else [atom.kind, *map(as_formula, atom.operands)]
+    return atom.text if atom.kind == "symbol" else Operation(atom.kind, *map(as_formula, atom.operands))
 
 
-def _folded(operation: str, operands: list[Formula]) -> Formula:
-    return reduce(lambda left, right: [operation, left, right], operands)
+def _folded(operation: Literal["+", "*"], operands: list[Formula]) -> Formula:
+    return reduce(lambda left, right: Operation(operation, left, right), operands)

@@ -1,7 +1,7 @@
 """Bringing a plan of format 1 or 2 up to date as it is read. Nothing else knows of those formats.
 
-Format 2 only added fields to format 1, so one migration serves both. They say nothing of the types of slots and of
-blocks' ports, which stay unknown.
+Format 2 only added fields to format 1, so one migration serves both. Their routes are worked out by the rule
+that their drivers followed. They say nothing of the types of slots and of blocks' ports, which stay unknown.
 """
 
 from typing import Any
@@ -10,7 +10,8 @@ import msgspec
 from msgspec import Struct
 
 from graphgear.plan.data import UNKNOWN_TYPE, Count
-from graphgear.plan.schema import FORMAT, Plan
+from graphgear.plan.routes import Shapes, make_routing, own_sizes
+from graphgear.plan.schema import FORMAT, Plan, Routing, gear_shapes
 
 _Json = dict[str, Any]
 _UNKNOWN = 0
@@ -42,6 +43,10 @@ class _OldCode(Struct):
     segments: list[_OldSegment]
 
 
+class _OldMasks(Struct):
+    least: dict[str, list[Count]]
+
+
 class _OldParts(Struct):
     """The parts of a plan that have changed."""
 
@@ -58,13 +63,30 @@ def migrate(text: bytes) -> Plan:
         "format": FORMAT,
         "gears": [_gear(gear) for gear in old.gears],
         "fallback": old.fallback and _gear(old.fallback),
+        "routing": Routing([], []),
         "sections": [_code(code) for code in old.sections],
         "blocks": [_block(block) for block in old.blocks],
         "types": [UNKNOWN_TYPE] if old.blocks or any("code" in gear for gear in old.gears) else [],
     }
     plan = msgspec.json.decode(msgspec.json.encode(msgspec.json.decode(text) | changed), type=Plan)
+    plan.routing = _routing(plan, old.gears)
     _drop_false_placeholders(plan)
     return plan
+
+
+def _routing(plan: Plan, old_gears: list[_Json]) -> Routing:
+    if any(own_sizes(gear).keys() != own_sizes(plan.gears[0]).keys() for gear in plan.gears):
+        raise ValueError("its gears do not match one another")
+    if not all(gear.masks for gear in plan.gears):
+        return make_routing(plan.gears, None, plan.padding)
+    least = [msgspec.convert(gear["masks"], _OldMasks).least for gear in old_gears]
+    if any(_ranks(shapes) != _ranks(gear_shapes(plan.gears[0])) for shapes in least):
+        raise ValueError("a gear's masks do not match the plan's inputs")
+    return make_routing(plan.gears, least, plan.padding)
+
+
+def _ranks(shapes: Shapes) -> dict[str, int]:
+    return {name: len(shape) for name, shape in shapes.items()}
 
 
 def _gear(gear: _Json) -> _Json:

@@ -16,6 +16,7 @@ from graphgear.plan.data import Data
 from graphgear.plan.formulas import number_of
 from graphgear.plan.metadata import read_metadata
 from graphgear.plan.migration import migrate
+from graphgear.plan.routes import VALUE, own_sizes, routes_of
 from graphgear.plan.schema import (
     FORMAT,
     METADATA_KEY,
@@ -70,6 +71,11 @@ def read_plan(path: Path | bytes) -> Plan:
     return plan
 
 
+def stored_format(path: Path) -> int:
+    """The format that a plan was written in. Needs: `read_plan` accepts it."""
+    return msgspec.json.decode(plan_text(path) or b"", type=_Version).format
+
+
 def shown(source: Path | bytes) -> str:
     return "the model that was given as bytes" if isinstance(source, bytes) else str(source)
 
@@ -113,6 +119,7 @@ def plan_text(path: Path | bytes) -> bytes | None:
 
 
 def _faults(plan: Plan, path: Path | bytes) -> Iterator[str]:
+    """What msgspec cannot see: parts that disagree. Each check relies on those before it, so take only the first."""
     inputs, outputs = {port.name for port in plan.inputs}, {port.name for port in plan.outputs}
     ranks = {name: len(shape) for name, shape in gear_shapes(plan.gears[0]).items()}
     for gear in plan.gears:
@@ -126,6 +133,7 @@ def _faults(plan: Plan, path: Path | bytes) -> Iterator[str]:
         yield "a padded axis names an unknown output"
     yield from _mask_faults(plan, ranks)
     yield from _carry_faults(plan, ranks)
+    yield from _route_faults(plan)
     if isinstance(path, Path) and path.is_dir():
         yield from _file_faults(plan, path)
         for block in plan.blocks:
@@ -140,6 +148,21 @@ def _faults(plan: Plan, path: Path | bytes) -> Iterator[str]:
             yield from _code_faults(gear.code, signature, plan) if gear.code else ["a gear has no code"]
         for port in plan.inputs:
             yield from _data_faults(port.default, plan) if port.default else ()
+
+
+def _route_faults(plan: Plan) -> Iterator[str]:
+    columns, rows = plan.routing.columns, plan.routing.routes
+    if sorted(row.gear for row in rows) != list(range(len(plan.gears))):
+        yield "it has not one route for each gear"
+    if sorted(place for column in columns for place in column) != sorted(own_sizes(plan.gears[0])):
+        yield "the columns of its routes do not match its inputs"
+    if any(not len(row.least) == len(row.most) == len(columns) for row in rows):
+        yield "a route has not one range for each column"
+    for route in routes_of(plan.gears, plan.routing):
+        if route.most != own_sizes(plan.gears[route.gear]):
+            yield "a route does not match its gear"
+        if any(size < 0 and axis != VALUE for (_, axis), size in route.least.items()):
+            yield "a route takes a negative size"
 
 
 def _carry_faults(plan: Plan, ranks: dict[str, int]) -> Iterator[str]:
@@ -168,8 +191,6 @@ def _mask_faults(plan: Plan, ranks: dict[str, int]) -> Iterator[str]:
         yield "a masked dimension names an axis that no input has"
     formulas = [derived.size for derived in masking.derived]
     for each in masks:
-        if {name: len(shape) for name, shape in each.least.items()} != ranks:
-            yield "a gear's masks do not match the plan's inputs"
         formulas += [size for shape in each.outputs.values() for size in shape if size is not None]
         formulas += [
             size
@@ -186,7 +207,7 @@ def _mask_faults(plan: Plan, ranks: dict[str, int]) -> Iterator[str]:
         for formula in formulas:
             number_of(formula, ones)
     except KeyError as error:
-        yield f"a formula uses {error}, which is no dimension and no operation"
+        yield f"a formula uses {error}, which is no dimension"
 
 
 def _fits_outputs(gear: Gear, joins: list[dict[str, int]]) -> bool:

@@ -1,4 +1,4 @@
-"""Which gear serves which request. `Session` follows this table, and a one-file output holds it as nodes.
+"""Which gear serves which request. The plan stores this table, `Session` follows it, and one file holds it as nodes.
 
 A request goes to the first route that takes all its sizes. On each padded axis where it is smaller than that gear, the
 inputs are filled up at the end and the outputs are cropped. An axis that has the gear's size is left alone.
@@ -8,14 +8,26 @@ An inner size chooses among its gears in the same way, by routes that have one p
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 from graphgear.base.name_groups import grouped
-from graphgear.plan.schema import DerivedSize, Gear, MaskedDimension, PaddedAxis, Plan, gear_shapes
+from graphgear.plan.schema import (
+    DerivedSize,
+    Gear,
+    MaskedDimension,
+    PaddedAxis,
+    Padding,
+    Plan,
+    RouteRow,
+    Routing,
+    gear_shapes,
+)
 
 Place = tuple[str, int]
 """An input's name and one of its axes."""
+Shapes = Mapping[str, Sequence[int]]
 
 VALUE = -1
 """In the place of an axis: the value of a switch or of an inner size, which chooses a gear just as a size does."""
@@ -50,19 +62,40 @@ class RouteTable:
     """Whether a request that no route takes is run on the fallback. Otherwise it is refused."""
 
 
+def make_routing(gears: Sequence[Gear], least: Sequence[Shapes] | None, padding: Padding | None) -> Routing:
+    """Decide the routes and their order. Under masks, `least` has the smallest shapes that each gear takes."""
+    smallest = {place: axis.smallest for axis in (padding.axes if padding else ()) for place in axis.places}
+    order = cheapest_first([gear_shapes(gear) for gear in gears])
+    ranges: dict[Place, list[tuple[int, int]]] = {}
+    for index in order:
+        floors = smallest if least is None else sizes_by_place(least[index])
+        for place, size in own_sizes(gears[index]).items():
+            # A gear always takes its own sizes, even one that is too small to be padded, such as an empty cache.
+            ranges.setdefault(place, []).append((min(size, floors.get(place, size)), size))
+    columns: dict[tuple[tuple[int, int], ...], list[Place]] = {}
+    for place, column in ranges.items():
+        columns.setdefault(tuple(column), []).append(place)
+    routes = [
+        RouteRow(gear, [column[row][0] for column in columns], [column[row][1] for column in columns])
+        for row, gear in enumerate(order)
+    ]
+    return Routing(list(columns.values()), routes)
+
+
+def routes_of(gears: Sequence[Gear], routing: Routing) -> list[Route]:
+    """The stored routes, spread out over the places."""
+    column_of = _column_numbers(routing)
+    columns = [(place, column_of[place]) for place in own_sizes(gears[0])]
+
+    def by_place(sizes: list[int]) -> dict[Place, int]:
+        return {place: sizes[column] for place, column in columns}
+
+    return [Route(row.gear, by_place(row.least), by_place(row.most)) for row in routing.routes]
+
+
 def route_table(plan: Plan) -> RouteTable:
-    gears = [gear_shapes(gear) for gear in plan.gears]
+    routes = routes_of(plan.gears, plan.routing)
     padded_axes = plan.padding.axes if plan.padding else []
-    smallest = {place: axis.smallest for axis in padded_axes for place in axis.places}
-    routes = []
-    for index in cheapest_first(gears):
-        most = sizes_by_place(gears[index])
-        # A gear always takes its own sizes, even one that is too small to be padded, such as an empty cache.
-        least = {place: min(size, smallest.get(place, size)) for place, size in most.items()}
-        if (masks := plan.gears[index].masks) is not None:
-            least = sizes_by_place(masks.least)
-        switches = {(name, VALUE): value for name, value in plan.gears[index].switches.items()}
-        routes.append(Route(index, least | switches, most | switches))
     masked: list[MaskedDimension | DerivedSize] = (
         [*plan.masking.dimensions, *plan.masking.derived] if plan.masking else []
     )
@@ -81,11 +114,16 @@ def first_fit(routes: Sequence[Route], sizes: Mapping[Place, int]) -> Route | No
     return next((route for route in routes if route.takes(sizes)), None)
 
 
-def sizes_by_place(shapes: Mapping[str, Sequence[int]]) -> dict[Place, int]:
+def sizes_by_place(shapes: Shapes) -> dict[Place, int]:
     return {(name, axis): size for name, shape in shapes.items() for axis, size in enumerate(shape)}
 
 
-def cheapest_first(gears: Sequence[Mapping[str, Sequence[int]]]) -> list[int]:
+def own_sizes(gear: Gear) -> dict[Place, int]:
+    """On every axis of its tensor inputs, and then at each switch."""
+    return sizes_by_place(gear_shapes(gear)) | {(name, VALUE): value for name, value in gear.switches.items()}
+
+
+def cheapest_first(gears: Sequence[Shapes]) -> list[int]:
     """The gears' indices by the number of elements that they take in."""
 
     def cost(index: int) -> tuple[int, int]:
@@ -96,19 +134,32 @@ def cheapest_first(gears: Sequence[Mapping[str, Sequence[int]]]) -> list[int]:
     return sorted(range(len(gears)), key=cost)
 
 
-def list_gears(plan: Plan) -> str:
-    """The gears' shapes, for the message with which a request is refused."""
-    listed = [show_gear(gear) for gear in plan.gears[:_MAX_GEARS_SHOWN]]
+def gears_in_brief(plan: Plan) -> str:
+    """For the message with which a request is refused."""
+    listed = list(islice(show_gears(plan.gears, plan.routing), _MAX_GEARS_SHOWN))
     if len(plan.gears) > len(listed):
         listed.append(f"and {len(plan.gears) - len(listed)} more")
     return "; ".join(listed)
 
 
-def show_gear(gear: Gear) -> str:
-    """Its input shapes. A masked axis is shown as a range, such as 1..128, and a switch with its value."""
-    shown = {}
-    for name, shape in gear_shapes(gear).items():
-        sizes = zip(gear.masks.least[name] if gear.masks else shape, shape)
-        ranges = ", ".join(f"{least}..{most}" if least < most else str(most) for least, most in sizes)
-        shown[name] = str(gear.switches[name]) if name in gear.switches else f"[{ranges}]"
-    return ", ".join(f"{label}={sizes}" for label, sizes in grouped(shown))
+def show_gears(gears: Sequence[Gear], routing: Routing) -> Iterator[str]:
+    """Each one's input shapes. A masked axis is shown as a range, such as 1..128, and a switch with its value."""
+    for gear, least in zip(gears, least_shapes(gears, routing)):
+        shown = {}
+        for name, shape in gear_shapes(gear).items():
+            sizes = zip(least[name] if gear.masks else shape, shape)
+            ranges = ", ".join(f"{low}..{high}" if low < high else str(high) for low, high in sizes)
+            shown[name] = str(gear.switches[name]) if name in gear.switches else f"[{ranges}]"
+        yield ", ".join(f"{label}={sizes}" for label, sizes in grouped(shown))
+
+
+def least_shapes(gears: Sequence[Gear], routing: Routing) -> Iterator[Shapes]:
+    """The smallest that each gear takes, in the order of the gears."""
+    column_of = _column_numbers(routing)
+    for row in sorted(routing.routes, key=lambda row: row.gear):
+        shapes = gear_shapes(gears[row.gear])
+        yield {name: [row.least[column_of[name, axis]] for axis in range(len(shapes[name]))] for name in shapes}
+
+
+def _column_numbers(routing: Routing) -> dict[Place, int]:
+    return {place: number for number, places in enumerate(routing.columns) for place in places}

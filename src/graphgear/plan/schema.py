@@ -17,8 +17,16 @@ METADATA_KEY = "graphgear.plan"
 TypeNumber = Count
 """A position in the plan's `types`, which lists each type once."""
 OnMiss = Literal["error", "pad", "dynamic", "mask"]
-Formula = int | str | list[Any]
-"""A number, the name of a dimension, or [operation, formula, formula]."""
+
+
+class Operation(Struct, array_like=True, forbid_unknown_fields=True):
+    name: Literal["+", "*", "//", "%", "min", "max"]
+    left: "Formula"
+    right: "Formula"
+
+
+Formula = int | str | Operation
+"""A text is the name of a dimension or of an inner size."""
 
 
 class Endpoint(Struct, omit_defaults=True):
@@ -121,10 +129,8 @@ class InnerSize(Struct, omit_defaults=True):
 
 
 class GearMasks(Struct, omit_defaults=True):
-    """What a masked gear takes below its own shapes, and how much of each output is then real."""
+    """What a masked gear requires of a request's sizes, and how much of each output is then real."""
 
-    least: dict[str, list[Count]]
-    """For each tensor input, the smallest size on each axis."""
     outputs: dict[str, list[Formula | None]]
     """An output that is not listed, and an axis that is None, are real as they come."""
     requirements: list[Requirement]
@@ -146,6 +152,23 @@ class Gear(Struct, omit_defaults=True):
     """The inputs whose values choose the gear, each with the value that this one takes."""
     placeholders: list[str] = []
     """The carried outputs that hold nothing in this gear. A state keeps what it has of those."""
+
+
+class RouteRow(Struct):
+    """A gear, and the range of sizes that it takes in each column. The most are the gear's own."""
+
+    gear: Count
+    least: list[int]
+    most: list[int]
+
+
+class Routing(Struct):
+    """Which gear serves which request."""
+
+    columns: list[list[tuple[str, int]]]
+    """Each axis of a tensor input, and each switch, is in one. Those that always have the same range share it."""
+    routes: list[RouteRow]
+    """In the order in which they are tried."""
 
 
 class Dimension(Struct):
@@ -277,6 +300,7 @@ class Plan(Struct, omit_defaults=True):
     outputs: list[Endpoint]
     dimensions: list[Dimension]
     gears: Annotated[list[Gear], Meta(min_length=1)]
+    routing: Routing
     on_miss: OnMiss
     pins: dict[str, Data]
     report: Report

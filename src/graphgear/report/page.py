@@ -14,6 +14,7 @@ from graphgear.inspection.facts import stored_bytes
 from graphgear.inspection.masks import mask_facts, show_range
 from graphgear.inspection.static_parts import codes_of, first_gear_operators, show_block, show_inner_size, static_facts
 from graphgear.plan.reader import read_plan
+from graphgear.plan.routes import least_shapes
 from graphgear.plan.schema import Code, Extent, Gear, Plan, gear_shapes
 from graphgear.report import diagram
 from graphgear.report.histogram import histograms
@@ -40,7 +41,7 @@ def write_report(compiled: Path, target: Path, traffic: Path | None = None, keep
         masks=mask_facts(plan),
         static=static_facts(plan),
         nodes_after=sum(first_gear_operators(plan).values()),
-        inputs=grouped({port.name: tuple(_taken(gear, port.name) for gear in plan.gears) for port in plan.inputs}),
+        inputs=grouped(_taken(plan)),
         outputs=grouped({port.name: tuple(_given(gear, port.name) for gear in plan.gears) for port in plan.outputs}),
         operators=_operators(plan),
         stored=stored,
@@ -73,11 +74,16 @@ def _diagrams(plan: Plan) -> list[dict[str, Any]]:
     ]
 
 
-def _taken(gear: Gear, name: str) -> str:
-    """The shapes that a gear takes for one input."""
-    if gear.masks is None or not gear.masks.least.get(name):
-        return _shape(gear.inputs[name])
-    return " \u00d7 ".join(map(show_range, gear.masks.least[name], gear_shapes(gear)[name]))
+def _taken(plan: Plan) -> dict[str, tuple[str, ...]]:
+    """By input, the shapes that each gear takes."""
+    taken: dict[str, list[str]] = {port.name: [] for port in plan.inputs}
+    for gear, least in zip(plan.gears, least_shapes(plan.gears, plan.routing)):
+        shapes = gear_shapes(gear)
+        for name, row in taken.items():
+            is_masked = gear.masks is not None and bool(shapes.get(name))
+            ranges = " \u00d7 ".join(map(show_range, least[name], shapes[name])) if is_masked else None
+            row.append(ranges or _shape(gear.inputs[name]))
+    return {name: tuple(row) for name, row in taken.items()}
 
 
 def _given(gear: Gear, name: str) -> tuple[str, int | None]:

@@ -10,16 +10,17 @@ from graphgear.errors import RunError
 from graphgear.plan.data import GrowingList
 from graphgear.plan.schema import Branch, Code, Jump, Return, Segment
 from graphgear.plan.steps import BuiltinStep, Call, Continues, Run, Stack, Step
-from graphgear.runtime.blocks import Blocks
 from graphgear.runtime.compiled_files import CompiledFiles
 
+RunBlock = Callable[[int, list[Any], Any], list[Any]]
+"""From a block's number, its inputs and the run options to its outputs."""
 _Action = Callable[[list[Any]], None]
 # Two slots follow the plan's own: one that is always None, for absent inputs, and the run's options.
 _ABSENT, _OPTIONS = -2, -1
 
 
-class Trampoline:
-    def __init__(self, code: Code, files: CompiledFiles, blocks: Blocks, max_trips: int | None) -> None:
+class Executor:
+    def __init__(self, code: Code, files: CompiledFiles, run_block: RunBlock, max_trips: int | None) -> None:
         self._segments = code.segments
         self._start: list[Any] = [None] * (len(code.slots) + 2)
         for slot, data in code.constants.items():
@@ -27,8 +28,8 @@ class Trampoline:
 
         def action(step: Step) -> _Action:
             if isinstance(step, Call):
-                return _call(step, lambda number: Trampoline(files.plan.sections[number], files, blocks, max_trips))
-            return _run(step, blocks) if isinstance(step, Run) else _builtin(step, max_trips)
+                return _call(step, lambda number: Executor(files.plan.sections[number], files, run_block, max_trips))
+            return _run(step, run_block) if isinstance(step, Run) else _builtin(step, max_trips)
 
         self._actions = [list(map(action, segment.steps)) for segment in code.segments]
         self._fresh = list(map(_fresh_results, code.segments))
@@ -64,18 +65,18 @@ def only_block(code: Code) -> int | None:
     return step.block if isinstance(step, Run) and passes_all_on else None
 
 
-def _run(step: Run, blocks: Blocks) -> _Action:
+def _run(step: Run, run_block: RunBlock) -> _Action:
     index, sources, targets = step.block, step.inputs, step.outputs
 
     def run(slots: list[Any]) -> None:
-        results = blocks.run(index, [slots[slot] for slot in sources], slots[_OPTIONS])
+        results = run_block(index, [slots[slot] for slot in sources], slots[_OPTIONS])
         for slot, value in zip(targets, results):
             slots[slot] = value
 
     return run
 
 
-def _call(step: Call, opened: Callable[[int], Trampoline]) -> _Action:
+def _call(step: Call, opened: Callable[[int], Executor]) -> _Action:
     section_at = cache(opened)
 
     def run(slots: list[Any]) -> None:

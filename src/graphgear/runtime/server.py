@@ -10,7 +10,7 @@ import numpy as np
 from graphgear.base.wording import one_line
 from graphgear.errors import GraphgearError, NoGearError, RunError
 from graphgear.plan.padding import join_outputs, leading_corner, pad_feeds, split_feeds
-from graphgear.plan.routes import list_gears
+from graphgear.plan.routes import gears_in_brief
 from graphgear.plan.schema import Plan, show_shapes
 from graphgear.plan.steps import PastLastGear
 from graphgear.runtime.counts import Tally, Visit
@@ -79,7 +79,7 @@ class Server:
             other_ways = ", or compile with --on-miss mask" if self.plan.on_miss == "error" else ""
             raise NoGearError(
                 f"no gear takes {show_shapes(dict(zip(self.router.names, shapes)))}{settings}",
-                gears=list_gears(self.plan),
+                gears=gears_in_brief(self.plan),
                 fix=f"Compile a gear for this shape{other_ways}.",
             )
         return choice

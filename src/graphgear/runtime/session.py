@@ -21,7 +21,7 @@ from graphgear.runtime.compiled_files import CompiledFiles
 from graphgear.runtime.counts import Counts
 from graphgear.runtime.loader import open_gears
 from graphgear.runtime.models import LoadedModels
-from graphgear.runtime.read_ahead import read_ahead
+from graphgear.runtime.prefetch import read_ahead
 from graphgear.runtime.requests import Interface
 from graphgear.runtime.server import Server
 from graphgear.runtime.state import State

@@ -22,7 +22,7 @@ import numpy as np
 
 from graphgear.errors import NoGearError
 from graphgear.plan.formulas import is_met, number_of
-from graphgear.plan.routes import Place, Route, cheapest_first, sizes_by_place
+from graphgear.plan.routes import Place, Route, sizes_by_place
 from graphgear.plan.schema import Masking, Plan, gear_shapes
 from graphgear.runtime.router import Padded, Router
 
@@ -68,7 +68,7 @@ def can_reach_fallback(plan: Plan) -> bool:
 def _for_fallback(plan: Plan, sample: Mapping[str, Any]) -> list[Trial]:
     """The smallest gear with one dimension or all longer, with the sample's shapes, and with other switches."""
     gears = [gear_shapes(gear) for gear in plan.gears]
-    smallest, rows = gears[cheapest_first(gears)[0]], []
+    smallest, rows = gears[plan.routing.routes[0].gear], []
     sizes = sizes_by_place(smallest)
     for places in filter(None, [*(dimension.places for dimension in plan.dimensions), _free_places(plan)]):
         longer = _resized(smallest, {place: sizes[place] + 1 for place in places})

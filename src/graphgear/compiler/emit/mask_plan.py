@@ -42,8 +42,8 @@ def describe_masking(bounds: Bounds, gears: Sequence[AnalysedGear]) -> Masking:
     return Masking(gears[0].masked.program.main.parameters[-1].name, dimensions, derived)
 
 
-def describe_gear_masks(bounds: Bounds, shapes: GearShapes, gear: AnalysedGear) -> GearMasks:
-    masked = gear.masked
+def least_shapes_of(bounds: Bounds, shapes: GearShapes, gear: AnalysedGear) -> dict[str, list[int]]:
+    """The smallest that a gear takes for each tensor input."""
     symbols = {name: polynomial({(atom,): 1}) for name, atom in gear.symbolic.symbols.items()}
 
     def least_at(name: str, axis: int, size: Size) -> int:
@@ -51,10 +51,14 @@ def describe_gear_masks(bounds: Bounds, shapes: GearShapes, gear: AnalysedGear) 
             return shapes[name][axis]
         return max(size.low, 0)
 
-    least = {
+    return {
         name: [least_at(name, axis, size) for axis, size in enumerate(shape)]
         for name, shape in bounds.shapes(shapes, symbols).items()
     }
+
+
+def describe_gear_masks(gear: AnalysedGear) -> GearMasks:
+    masked = gear.masked
     outputs = {
         port.name: [None if size is None else as_formula(size) for size in shape]
         for port, shape in zip(masked.program.main.ports, masked.output_shapes)
@@ -67,7 +71,7 @@ def describe_gear_masks(bounds: Bounds, shapes: GearShapes, gear: AnalysedGear) 
         (before if each.symbols.isdisjoint(masked.reported) else after).append(Requirement(any_of, *demand))
     known = gear.symbolic.inner
     inner = [InnerSize(atom.text, list(known[atom].gears) if atom in known else []) for atom in masked.reported]
-    return GearMasks(least, outputs, before, dict(gear.symbolic.appended), inner, after)
+    return GearMasks(outputs, before, dict(gear.symbolic.appended), inner, after)
 
 
 def inner_findings(gears: Sequence[AnalysedGear]) -> list[InnerFinding]:

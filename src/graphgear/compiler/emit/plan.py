@@ -10,6 +10,7 @@ from graphgear.compiler.emit.mask_plan import (
     describe_masking,
     heavy_and_dynamic,
     inner_findings,
+    least_shapes_of,
     masked_nodes,
 )
 from graphgear.compiler.frontend.dimensions import confirmed_dimensions
@@ -19,7 +20,7 @@ from graphgear.compiler.gears.policies import GearPrograms
 from graphgear.core.graph import Graph
 from graphgear.core.types import OptionalType, SequenceType, TensorType, Type, dtype_name, numpy_dtype
 from graphgear.plan.data import written_out
-from graphgear.plan.routes import Place, sizes_by_place
+from graphgear.plan.routes import Place, make_routing
 from graphgear.plan.schema import (
     FORMAT,
     Endpoint,
@@ -27,7 +28,7 @@ from graphgear.plan.schema import (
     Gear,
     Padding,
     Plan,
-    gear_shapes,
+    Routing,
 )
 from graphgear.sizes.dimension_names import is_placeholder
 
@@ -47,21 +48,25 @@ def describe_plan(source: Source, made: GearPrograms, options: Options) -> Plan:
             report.operators_after = count_operators(graphs)
     report.dynamic, report.branches = list(findings.dynamic.values()), list(findings.branches)
     report.warnings += findings.warnings()
+    least = None
     if masks is not None:
         report.masked, report.inner = masked_nodes(masks.gears), inner_findings(masks.gears)
         report.dynamic = heavy_and_dynamic(masks.gears)
         report.warnings += [f"{entry.node} is not static: {entry.cause}" for entry in report.dynamic]
-        for entry, shapes, analysed in zip(described, gears, masks.gears):
-            entry.masks = describe_gear_masks(masks.bounds, shapes, analysed)
-    inputs, outputs = _ports(main, [program.main for program in programs], *_moving(padding, described))
+        for entry, analysed in zip(described, masks.gears):
+            entry.masks = describe_gear_masks(analysed)
+        least = [least_shapes_of(masks.bounds, shapes, analysed) for shapes, analysed in zip(gears, masks.gears)]
     for entry, setting in zip(described, listed.settings):
         entry.switches = setting
+    routing = make_routing(described[: len(gears)], least, padding)
+    inputs, outputs = _ports(main, [program.main for program in programs], *_moving(padding, described, routing))
     plan = Plan(
         FORMAT,
         inputs,
         outputs,
         confirmed_dimensions(main, gears).independent,
         described[: len(gears)],
+        routing,
         made.on_miss,
         {name: written_out(array) for name, array in listed.pins.items()},
         report,
@@ -79,14 +84,15 @@ def _gear(source: Graph, graph: Graph, nodes: int) -> Gear:
     return Gear(inputs, {port.name: _extent(port.type) for port in graph.ports[: len(source.ports)]}, nodes)
 
 
-def _moving(padding: Padding | None, gears: Sequence[Gear]) -> tuple[set[Place], set[Place]]:
+def _moving(padding: Padding | None, gears: Sequence[Gear], routing: Routing) -> tuple[set[Place], set[Place]]:
     """The axes of the inputs and of the outputs that need not have a gear's size."""
     axes = padding.axes if padding else []
     padded, cropped = {p for a in axes for p in a.places}, {(c.output, c.axis) for a in axes for c in a.crops}
+    for number, column in enumerate(routing.columns):
+        if any(route.least[number] < route.most[number] for route in routing.routes):
+            padded.update(column)
     for gear in gears:
         if gear.masks is not None:
-            least = sizes_by_place(gear.masks.least)
-            padded |= {place for place, most in sizes_by_place(gear_shapes(gear)).items() if least[place] < most}
             cropped |= set(gear.masks.appends.items())
             for name, shape in gear.masks.outputs.items():
                 cropped |= {(name, axis) for axis, size in enumerate(shape) if not isinstance(size, int)}

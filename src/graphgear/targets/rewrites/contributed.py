@@ -12,7 +12,7 @@ from graphgear.core.graph import ABSENT, Constant, Node, Value
 from graphgear.core.opsets import FIRST_OPSET_WITH_ERF, FIRST_OPSET_WITH_WHERE
 from graphgear.operators.families.attention.grouped import require_a_covered_form
 from graphgear.operators.families.attention.grouped_decomposition import decomposed
-from graphgear.operators.families.attention.grouped_step import Slot, Step, head_width
+from graphgear.operators.families.attention.grouped_step import GroupedStep, Slot, head_width
 from graphgear.operators.families.attention.heads import join_heads, split_heads
 from graphgear.operators.families.attention.rotary import angles_at, rotated
 from graphgear.operators.masks.buffers import Buffer, NoMaskRule
@@ -41,7 +41,7 @@ def grouped_attention_spelled_out(b: Rewriter, node: Node) -> Sequence[Value] | 
     (total,) = call.elements(Slot.TOTAL)
     try:
         require_a_covered_form(call, m)
-        return None if total is None or not _has_a_key_for_each_query(call) else decomposed(Step(call, m, total))
+        return None if total is None or not _has_a_key_for_each_query(call) else decomposed(GroupedStep(call, m, total))
     except NoMaskRule:
         return None
 

@@ -15,7 +15,7 @@ from graphgear.ir.builder import Builder
 from graphgear.operators.masks.size_nodes import SizeNodes
 from graphgear.plan.formulas import value_of
 from graphgear.plan.padding import filler
-from graphgear.plan.routes import VALUE, Place, list_gears, route_table
+from graphgear.plan.routes import VALUE, Place, gears_in_brief, route_table
 from graphgear.plan.schema import Crop, Plan
 from graphgear.sizes.expressions import symbol
 
@@ -45,7 +45,7 @@ class Dispatch:
             self._sizes = b.Concat(*shapes, *values, axis=0)
             self.choice = Choice(b, table.routes, self._sizes, self._expected_sizes() if table.equal_places else None)
             if not table.has_fallback:
-                self.choice.refuse_a_miss(f"no gear takes these input shapes. The gears are {list_gears(plan)}")
+                self.choice.refuse_a_miss(f"no gear takes these input shapes. The gears are {gears_in_brief(plan)}")
         else:
             self.choice = Choice(b, table.routes, None)
         for name, axis in table.places:

@@ -39,7 +39,7 @@ class Unmasking:
 
     def cropped(self, value: Value, output: str) -> Value:
         b, shapes = self._builder, [masks.outputs.get(output, []) for masks in self._masks]
-        axes = sorted({axis for shape in shapes for axis, size in enumerate(shape) if isinstance(size, str | list)})
+        axes = sorted({axis for shape in shapes for axis, size in enumerate(shape) if not isinstance(size, int | None)})
         if axes and min(map(len, shapes)) <= axes[-1]:
             raise ModelError(f'the rank of the output "{output}" differs between gears', fix="Write a bundle.")
         if axes:

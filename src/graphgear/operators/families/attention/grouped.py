@@ -8,7 +8,7 @@ from onnx import TensorProto
 from graphgear.core.types import TensorType, Type
 from graphgear.operators.call import OpCall
 from graphgear.operators.families.attention.grouped_decomposition import decomposed
-from graphgear.operators.families.attention.grouped_step import Slot, Step, head_width, past_length
+from graphgear.operators.families.attention.grouped_step import GroupedStep, Slot, head_width, past_length
 from graphgear.operators.families.attention.heads import asks_for, assume_shape, attention_work
 from graphgear.operators.masks.buffers import NoMaskRule
 from graphgear.operators.masks.call import MaskCall, Masked
@@ -74,7 +74,7 @@ def _mask_grouped(call: MaskCall, m: Masks) -> Masked:
     (total,) = call.elements(Slot.TOTAL)
     if total is None:
         raise NoMaskRule("data decides its total length")
-    step = Step(call, m, total)
+    step = GroupedStep(call, m, total)
     is_like_a_later_step = m.bound(past_length(call)) > 0 and 1 in m.bounds((step.batch, step.length))
     results = _by_the_kernel(step) if is_like_a_later_step and call.attrs.get("causal", 1) else decomposed(step)
     return [*results[:3], results[0]]  # The last stands in for the scores, which nothing reads.
@@ -98,7 +98,7 @@ def require_a_covered_form(call: MaskCall, m: Masks) -> None:
             m.require_exact(call.buffer(slot))
 
 
-def _by_the_kernel(step: Step) -> list[Any]:
+def _by_the_kernel(step: GroupedStep) -> list[Any]:
     """The kernel is told that all rows of the buffer are new tokens after a past, be that empty.
 
     Real queries come before those in the padding, and so do not see them. Zeros there leave zeros in the cache, as the

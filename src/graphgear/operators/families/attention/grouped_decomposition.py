@@ -5,13 +5,13 @@ import math
 import numpy as np
 
 from graphgear.core.graph import Value
-from graphgear.operators.families.attention.grouped_step import Slot, Step, head_width
+from graphgear.operators.families.attention.grouped_step import GroupedStep, Slot, head_width
 from graphgear.operators.families.attention.heads import join_heads, split_heads
 from graphgear.operators.families.attention.rotary import angles_at, rotated
 from graphgear.operators.masks.buffers import Buffer
 
 
-def decomposed(step: Step) -> list[Value]:
+def decomposed(step: GroupedStep) -> list[Value]:
     """Its result, and the caches of keys and values."""
     call, m = step.call, step.m
     query, key, value = _by_head(step)
@@ -25,7 +25,7 @@ def decomposed(step: Step) -> list[Value]:
     return [step.zero_where_blind(join_heads(m, attended).value), keys, values]
 
 
-def _by_head(step: Step) -> list[Buffer]:
+def _by_head(step: GroupedStep) -> list[Buffer]:
     call, m, width = step.call, step.m, step.m.bound(head_width(step.call))
     parts, start = [], 0
     for slot, heads in enumerate(call.attrs[name] for name in ("num_heads", "kv_num_heads", "kv_num_heads")):
@@ -39,7 +39,7 @@ def _by_head(step: Step) -> list[Buffer]:
     return parts
 
 
-def _written(step: Step, past_slot: Slot, new: Buffer) -> Value:
+def _written(step: GroupedStep, past_slot: Slot, new: Buffer) -> Value:
     """The old rows that stay, the new ones, and zeros. No padding is read."""
     call, m, b = step.call, step.m, step.m.b
     batch, heads, length, width = new.shape
@@ -57,7 +57,7 @@ def _written(step: Step, past_slot: Slot, new: Buffer) -> Value:
     return written
 
 
-def _attended(step: Step, query: Buffer, keys: Value, values: Value) -> Value:
+def _attended(step: GroupedStep, query: Buffer, keys: Value, values: Value) -> Value:
     """The queries of the heads that share their keys are stacked, so that the cache need not be repeated."""
     call, m, b = step.call, step.m, step.m.b
     (batch, heads, length, width), kept = query.shape, m.bound(step.kept)
@@ -71,7 +71,7 @@ def _attended(step: Step, query: Buffer, keys: Value, values: Value) -> Value:
     return m.reshape(b.MatMul(m.reshape(weights, [*stacked, kept]), values), query.shape)
 
 
-def _weights(step: Step, scores: Value) -> Value:
+def _weights(step: GroupedStep, scores: Value) -> Value:
     """A sink is one more score for each head, whose share is dropped. A smooth softmax has sinks of 0."""
     call, m, b = step.call, step.m, step.m.b
     if not call.has(Slot.SINKS) and call.attrs.get("smooth_softmax") != 1:

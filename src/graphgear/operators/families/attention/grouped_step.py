@@ -40,7 +40,7 @@ def past_length(call: OpCall) -> Size:
     return call.dims(Slot.PAST_KEY)[2] if call.has(Slot.PAST_KEY) else 0
 
 
-class Step:
+class GroupedStep:
     """The values are int64, with the axes of the scores: batch, head, query and key. All layers share them."""
 
     def __init__(self, call: MaskCall, m: Masks, total: Size) -> None:
