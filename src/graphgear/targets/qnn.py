@@ -7,6 +7,9 @@ QNN = Target(
     "qnn",
     limits=[limits.empty_tensors, limits.other_domains, limits.quantised_lookups, limits.random_numbers],
     rewrites=[
+        rewrites.layer_norm_as_kernel,
+        rewrites.rms_norm_as_kernel,
+        *rewrites.NORMS_SCALED_FIRST,
         *rewrites.CONTRIBUTED_SPELLED_OUT,
         *rewrites.HEAVY_WORK_SPELLED_OUT,
         rewrites.column_convolution_in_one_dimension,

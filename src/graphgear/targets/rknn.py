@@ -8,6 +8,7 @@ RKNN = Target(
     opset=19,
     limits=[limits.empty_tensors, limits.other_domains, limits.random_numbers],
     rewrites=[
+        *rewrites.NORMS_SCALED_FIRST,
         *rewrites.CONTRIBUTED_SPELLED_OUT,
         *rewrites.HEAVY_WORK_SPELLED_OUT,
         rewrites.gather_in_order_as_reshape,

@@ -26,6 +26,7 @@ from graphgear.targets.rewrites.gathers import (
     indices_within_bounds,
 )
 from graphgear.targets.rewrites.heavy_work import HEAVY_WORK_SPELLED_OUT
+from graphgear.targets.rewrites.norms import NORMS_SCALED_FIRST, layer_norm_as_kernel, rms_norm_as_kernel
 from graphgear.targets.rewrites.patterns import replacing
 from graphgear.targets.rewrites.ranks import (
     column_convolution_in_one_dimension,
@@ -48,6 +49,7 @@ from graphgear.targets.rewrites.substitutes import (
 __all__ = [
     "CONTRIBUTED_SPELLED_OUT",
     "HEAVY_WORK_SPELLED_OUT",
+    "NORMS_SCALED_FIRST",
     "attention_spelled_out",
     "column_convolution_in_one_dimension",
     "einsum_as_products",
@@ -60,6 +62,7 @@ __all__ = [
     "grouped_attention_spelled_out",
     "head_swap_as_gather",
     "indices_within_bounds",
+    "layer_norm_as_kernel",
     "multi_head_attention_spelled_out",
     "nan_test_as_comparison",
     "noise_without_an_operand",
@@ -73,6 +76,7 @@ __all__ = [
     "recurrence_without_lengths",
     "replacing",
     "reshape_with_plain_sizes",
+    "rms_norm_as_kernel",
     "rotary_embedding_spelled_out",
     "scatter_by_a_list",
     "vector_product_as_matrices",

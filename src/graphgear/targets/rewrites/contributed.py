@@ -17,6 +17,7 @@ from graphgear.operators.families.attention.heads import join_heads, split_heads
 from graphgear.operators.families.attention.rotary import angles_at, rotated
 from graphgear.operators.masks.buffers import Buffer, NoMaskRule
 from graphgear.operators.masks.call import MaskCall
+from graphgear.targets.rewrites.norms import is_chosen_kernel
 from graphgear.targets.rewrites.queries import dtype_of, has_only, shape_of
 from graphgear.targets.rewrites.tensors import toolkit
 from graphgear.targets.target import Rewriter
@@ -86,7 +87,7 @@ def _heads_to_turn(node: Node) -> int | None:
 def normalisation_spelled_out(b: Rewriter, node: Node) -> Sequence[Value] | None:
     """Only in float32, as the kernels widen other types on the way."""
     is_skipping = node.kind in _SKIPPING
-    if not is_skipping and node.kind != "SimplifiedLayerNormalization":
+    if not is_skipping and (node.kind != "SimplifiedLayerNormalization" or is_chosen_kernel(node)):
         return None
     if any(dtype_of(operand) != np.float32 for operand in node.inputs if operand is not ABSENT):
         return None
