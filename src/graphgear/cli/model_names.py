@@ -6,13 +6,14 @@ from pathlib import Path
 
 from graphgear.cli.name_parser import Names
 from graphgear.cli.shape_flags import Template
-from graphgear.compiler.frontend.dimensions import DimensionIndex, Place, declared_dimensions
+from graphgear.compiler.frontend.dimensions import DimensionIndex, declared_dimensions
 from graphgear.compiler.frontend.subgraph import choose_inputs
 from graphgear.compiler.frontend.switches import switch_inputs
 from graphgear.core.types import TensorType
 from graphgear.ir.finding import tensors_by_name, tensors_by_node
 from graphgear.onnx_io.loading import load
 from graphgear.passes.extraction import choose_outputs
+from graphgear.plan.routes import Place
 
 
 class ModelNames:

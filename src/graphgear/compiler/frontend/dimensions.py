@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from graphgear.base.limits import LARGEST_ASSUMED_SIZE
 from graphgear.base.name_groups import list_names
@@ -13,13 +13,11 @@ from graphgear.core.types import Dim, TensorType
 from graphgear.errors import GearError, GraphgearError
 from graphgear.passes.specialiser import FoldOptions, Specialiser
 from graphgear.passes.specialiser.symbols import Symbols
+from graphgear.plan.routes import Place
 from graphgear.plan.schema import Dimension
 from graphgear.sizes.dimension_names import Formula, find_formulas, is_placeholder
 from graphgear.sizes.expressions import Size, symbol
 from graphgear.sizes.formulas import evaluate_formula
-
-Place: TypeAlias = tuple[str, int]
-"""An input's name and one of its axes."""
 
 
 class DerivedDimension(NamedTuple):

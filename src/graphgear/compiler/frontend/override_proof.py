@@ -7,7 +7,7 @@ import numpy as np
 
 from graphgear.base.limits import LARGEST_SPLIT, MAX_DEEP_FORMULA_LENGTH
 from graphgear.compiler.frontend.bounds import Bounds
-from graphgear.compiler.frontend.dimensions import Place, input_types, place_name
+from graphgear.compiler.frontend.dimensions import input_types, place_name
 from graphgear.compiler.frontend.gear_shapes import GearShapes
 from graphgear.compiler.frontend.options import Options
 from graphgear.core.graph import Graph, Node
@@ -19,6 +19,7 @@ from graphgear.passes.reach.coverage import find_unread
 from graphgear.passes.reach.tracks import Everything
 from graphgear.passes.specialiser import Specialiser
 from graphgear.passes.specialiser.symbols import Symbols
+from graphgear.plan.routes import Place
 from graphgear.sizes.conditions import Requirement
 from graphgear.sizes.domain import meets
 from graphgear.sizes.expressions import Atom, polynomial, symbol, symbols_in

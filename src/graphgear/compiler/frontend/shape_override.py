@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
-from graphgear.compiler.frontend.dimensions import Place, free_dimensions, place_name
+from graphgear.compiler.frontend.dimensions import free_dimensions, place_name
 from graphgear.compiler.frontend.gear_shapes import GearShapes, GivenShapes
 from graphgear.compiler.frontend.options import Options
 from graphgear.compiler.frontend.override_proof import FreedSize, OverrideProof
@@ -15,6 +15,7 @@ from graphgear.core.types import TensorType
 from graphgear.errors import ShapeError
 from graphgear.passes.specialiser import Specialiser
 from graphgear.passes.specialiser.symbols import Symbols
+from graphgear.plan.routes import Place
 from graphgear.sizes.expressions import LARGEST_SIZE, polynomial, symbol, symbols_in
 
 _MAX_ATTEMPTS = 16
