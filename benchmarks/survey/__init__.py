@@ -1,0 +1,1 @@
+"""ONNX's node cases through a vendor's toolchain, to find what its target should avoid."""
