@@ -15,6 +15,9 @@ class _UserPath(click.Path):
 
 PATH = _UserPath()
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON value, and nothing else.")
+python_option = click.option(
+    "--python", metavar="PATH", help="For a build for rknn or nncase: the Python that has the toolchain."
+)
 backend_option = click.option(
     "--backend",
     type=click.Choice(["onnxruntime", "openvino"], case_sensitive=False),

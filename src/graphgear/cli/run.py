@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 import graphgear
-from graphgear.cli.common_flags import PATH, backend_option, json_option
+from graphgear.cli.common_flags import PATH, backend_option, json_option, python_option
 from graphgear.cli.terminal import print_json, print_named_rows
 from graphgear.errors import UsageError
 
@@ -17,6 +17,7 @@ from graphgear.errors import UsageError
 @click.option("-i", "--inputs", "--input", "named_inputs", type=PATH, help="INPUTS, as a flag.")
 @click.option("-o", "--output", type=PATH, help="Write the outputs to this .npz file.")
 @backend_option
+@python_option
 @click.option("--provider", multiple=True, help="An onnxruntime provider, or an OpenVINO device. Repeat it.")
 @click.option("--max-trips", type=click.IntRange(0), help="Make a loop an error after this many trips.")
 @json_option
@@ -26,6 +27,7 @@ def run_command(
     named_inputs: Path | None,
     output: Path | None,
     backend: str,
+    python: str | None,
     provider: tuple[str, ...],
     max_trips: int | None,
     as_json: bool,
@@ -39,7 +41,9 @@ def run_command(
     from graphgear.cli.array_files import read_arrays, write_arrays
     from graphgear.files.outputs import compiled_paths
 
-    session = graphgear.Session(compiled, providers=list(provider) or None, backend=backend, max_trips=max_trips)
+    session = graphgear.Session(
+        compiled, providers=list(provider) or None, backend=backend, max_trips=max_trips, python=python
+    )
     source = inputs or named_inputs
     if source is None and session.get_inputs():
         command = shlex.join(["graphgear", "run", str(compiled), "inputs.npz"])

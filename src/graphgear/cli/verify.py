@@ -11,7 +11,7 @@ import click
 import graphgear
 from graphgear.base.name_groups import group_labels
 from graphgear.base.wording import counted
-from graphgear.cli.common_flags import PATH, backend_option, json_option
+from graphgear.cli.common_flags import PATH, backend_option, json_option, python_option
 from graphgear.cli.terminal import print_json, print_table, progress_bar, say
 
 if TYPE_CHECKING:
@@ -28,8 +28,11 @@ DIFFERENT = 1
 @click.option("--sample", type=PATH, help="A .npz file of real inputs, cut or repeated to fit each gear.")
 @click.option("--seed", type=click.IntRange(0), default=0, show_default=True, help="The seed of the made-up inputs.")
 @backend_option
+@python_option
 @json_option
-def verify_command(original: Path, compiled: Path, sample: Path | None, seed: int, backend: str, as_json: bool) -> None:
+def verify_command(
+    original: Path, compiled: Path, sample: Path | None, seed: int, backend: str, python: str | None, as_json: bool
+) -> None:
     """Compare every gear with the original model, and masked gears at sizes in between too.
 
     Exit 1 if a gear differs or could not be compared, or if a file is damaged.
@@ -42,7 +45,9 @@ def verify_command(original: Path, compiled: Path, sample: Path | None, seed: in
 
     arrays = read_arrays(sample) if sample else None
     with progress_bar() as progress:
-        result = graphgear.verify(original, compiled, sample=arrays, seed=seed, backend=backend, progress=progress)
+        result = graphgear.verify(
+            original, compiled, sample=arrays, seed=seed, backend=backend, python=python, progress=progress
+        )
     if as_json:
         print_json(result)
     else:

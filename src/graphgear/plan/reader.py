@@ -86,7 +86,15 @@ def damaged(path: Path | bytes, fault: str) -> BundleError:
 
 def changed_files(folder: Path, plan: Plan) -> list[str]:
     """Those whose checksums are not the plan's. It reads all the weights, a piece at a time."""
-    return [name for name, checksum in plan.checksums.items() if _checksum_in(folder, name) != checksum]
+    return _differing(folder, plan.checksums)
+
+
+def changed_simulator_files(folder: Path, plan: Plan) -> list[str]:
+    return _differing(folder, plan.simulator_checksums)
+
+
+def _differing(folder: Path, checksums: dict[str, str]) -> list[str]:
+    return [name for name, checksum in checksums.items() if _checksum_in(folder, name) != checksum]
 
 
 def require_intact(folder: Path, plan: Plan) -> None:
@@ -236,6 +244,8 @@ def _file_faults(plan: Plan, folder: Path) -> Iterator[str]:
         elif name == WEIGHTS_FILE:
             if file.stat().st_size != plan.weights_bytes:
                 yield f"{name} has {file.stat().st_size:,} bytes, not {plan.weights_bytes:,}"
+        elif plan.built_by and file.suffix != ".onnx":
+            continue  # A vendor's file is checked by its checksum alone.
         elif not _is_whole_model(file.read_bytes()):
             yield f"{name} is truncated, or is not an ONNX model"
 

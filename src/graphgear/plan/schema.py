@@ -49,6 +49,24 @@ class Extent(Struct):
     bytes: int | None
 
 
+class FilePort(Struct, omit_defaults=True):
+    """A port as a vendor's file has it."""
+
+    name: str
+    dtype: str
+    shape: list[Count]
+    """In the order of the layout."""
+    layout: Literal["NHWC"] | None = None
+    """None if the axes are in ONNX's order."""
+
+
+class FilePorts(Struct):
+    """In the order in which the vendor's runtime numbers them. An input that the file does not need is left out."""
+
+    inputs: list[FilePort]
+    outputs: list[FilePort]
+
+
 class Block(Struct, omit_defaults=True):
     file: str
     inputs: list[str]
@@ -62,6 +80,8 @@ class Block(Struct, omit_defaults=True):
     """Whether it is meant for the CPU. Then it holds no convolution, matrix product or recurrent layer."""
     light: bool = False
     """Whether it does too little to be worth threads of its own."""
+    file_ports: FilePorts | None = None
+    """Of a block that a toolchain has compiled."""
 
 
 class JoinedBlock(Struct):
@@ -319,6 +339,10 @@ class Plan(Struct, omit_defaults=True):
     """The name of the target for which the blocks were rewritten and cut."""
     built_by: str | None = None
     """The toolchain that has compiled each block that is not the host's."""
+    chip: str | None = None
+    """The chip for which it has compiled them."""
+    simulator_checksums: dict[str, str] = {}
+    """Those of the files that only a simulator reads, and that a build may be shipped without."""
     shared_binary: bool = False
     """Whether it has put several blocks into one binary, with one copy of their weights."""
 

@@ -45,6 +45,8 @@ class LoadedModels:
         with self._lock:
             self._is_closed = True
             self._loaded.clear()
+        if close_backend := getattr(self.backend, "close", None):
+            close_backend()
 
     def forget_after_fork(self) -> None:
         """A model's threads stay behind in the parent. Freeing it would wait for them for ever, so it never is."""

@@ -50,7 +50,7 @@ class Session:
 
     It takes the arguments of `onnxruntime.InferenceSession`. With `backend="openvino"`, `providers` names the device.
     `max_trips` makes a bundle's loop an error once it has made that many trips. `max_loaded` bounds the models that
-    are loaded at a time.
+    are loaded at a time. A build for RKNN or nncase runs on the simulator, under the `python` that has the toolchain.
     """
 
     def __init__(
@@ -64,6 +64,7 @@ class Session:
         disabled_optimizers: Collection[str] | None = None,
         max_trips: int | None = None,
         max_loaded: int | None = None,
+        python: str | os.PathLike[str] | None = None,
     ) -> None:
         if max_loaded is not None and max_loaded < 1:
             raise UsageError("max_loaded must be at least 1")
@@ -71,7 +72,9 @@ class Session:
         self._plan = files.plan
         self._model_path = None if isinstance(path, bytes) else str(files.source)  # Clients read onnxruntime's.
         self._sess_options = sess_options
-        self._backend_for = partial(make_backend, files, backend, sess_options, disabled=disabled_optimizers or ())
+        self._backend_for = partial(
+            make_backend, files, backend, sess_options, disabled=disabled_optimizers or (), python=python
+        )
         self._models = LoadedModels(files, self._backend_for(providers, provider_options), max_loaded)
         self._opened = open_gears(files, self._models, max_trips)
         self._interface = Interface(files)
@@ -142,8 +145,10 @@ class Session:
         return [_describe(port) for port in self._plan.inputs if port.overridable]
 
     def get_modelmeta(self) -> ModelMetadata:
-        folder = self._files.folder
-        models = [folder / block.file for block in self._plan.blocks[:1]] if folder else [self._files.source]
+        folder, names = self._files.folder, [block.file for block in self._plan.blocks]
+        if self._plan.built_by:
+            names = [name for name in (*names, *self._plan.simulator_checksums) if name.endswith(".onnx")]
+        models = [folder / name for name in names[:1]] if folder else [self._files.source]
         metadata = read_metadata(models[0]) if models else ModelMetadata()
         self._files.require_unchanged(*models)
         metadata.custom_metadata_map.pop(METADATA_KEY, None)

@@ -15,7 +15,7 @@ from graphgear.compiler.partition.partition import Partition
 from graphgear.compiler.partition.reader import read_partition
 from graphgear.core.program import Program
 from graphgear.engines.vendors.catalogue import find_chip, find_toolchain
-from graphgear.engines.vendors.emulator import Emulator
+from graphgear.engines.vendors.emulator import Emulator, VendorBlock
 from graphgear.errors import BuildError, UsageError
 from graphgear.files.npz import write_npz
 from graphgear.ir.printer import to_text
@@ -25,7 +25,7 @@ from graphgear.toolchains.bisection import find_culprit
 from graphgear.toolchains.checks import largest_error, made_up_requests, made_up_sample
 from graphgear.toolchains.export import silent
 from graphgear.toolchains.folders import staged_folder
-from graphgear.toolchains.plain_blocks import outline_of, write_plain_bundle, write_plan
+from graphgear.toolchains.plain_blocks import built_entry, outline_of, write_plain_bundle, write_plan
 from graphgear.toolchains.recorder import Progress, Requests, record_inputs
 
 _MAX_SHOWN_NODES = 8
@@ -105,8 +105,11 @@ def build(
         result = Build(chosen.title, emulator.version, chip, built)
         _require_taken(result)
         shutil.move(plain / WEIGHTS_FILE, draft)
-        blocks = [msgspec.structs.replace(block, file=new.file) for block, new in zip(plan.blocks, built)]
-        plan = msgspec.structs.replace(plan, blocks=blocks, built_by=built_by, shared_binary=shared)
+        blocks = [
+            block if block.host else built_entry(block, builder.compiled[new.block], str(new.file))
+            for block, new in zip(plan.blocks, built)
+        ]
+        plan = msgspec.structs.replace(plan, blocks=blocks, built_by=built_by, chip=chip, shared_binary=shared)
         write_plan(plan, draft)
         return replace(result, bytes=sum(path.stat().st_size for path in draft.iterdir() if path.is_file()))
 
@@ -121,6 +124,7 @@ class _Builder:
     progress: Progress
     quantise: bool
     shared: bool
+    compiled: dict[str, VendorBlock] = field(default_factory=dict)
 
     def build_all(self, blocks: list[Block], samples: list[list[Path]], made_up: list[list[Path]]) -> list[BuiltBlock]:
         recorded = {block.file: files for block, files in zip(blocks, samples)}
@@ -135,6 +139,7 @@ class _Builder:
             self.progress(f"building {task.model.stem}", number, len(tasks))
             attempts.append(try_task(self.emulator, task))
         taken = {task.model.stem: each.block for task, each in zip(tasks, attempts) if each.block and not each.failure}
+        self.compiled = taken
         if self.shared and len(taken) == len(tasks):
             self.emulator.share(taken, self.draft)
         else:

@@ -1,7 +1,7 @@
 """A partition as any converter takes it: each block holds its own weights, and its ports have plain names."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import msgspec
@@ -16,7 +16,8 @@ from graphgear.core.graph import Value
 from graphgear.core.naming import NamePool
 from graphgear.core.program import Program
 from graphgear.core.types import TensorType
-from graphgear.engines.vendors.outline import Outline, Port
+from graphgear.engines.vendors.block_files import SIMULATOR_FOLDER
+from graphgear.engines.vendors.emulator import Outline, Port, VendorBlock
 from graphgear.errors import LimitError
 from graphgear.files.checksums import checksum_of
 from graphgear.ir.clones import clone
@@ -31,7 +32,7 @@ from graphgear.onnx_io.writer import (
     size_of,
     write_pieces,
 )
-from graphgear.plan.schema import PLAN_FILE, WEIGHTS_FILE, Plan
+from graphgear.plan.schema import PLAN_FILE, WEIGHTS_FILE, Block, FilePort, FilePorts, Plan
 from graphgear.toolchains.recorder import Progress
 
 
@@ -74,10 +75,21 @@ def _port(name: str, value: Value) -> Port:
     return Port(name, onnx.helper.tensor_dtype_to_np_dtype(value.type.dtype).name, value.type.shape)
 
 
+def built_entry(block: Block, compiled: VendorBlock, file: str) -> Block:
+    """A block's entry in the plan of a build, where `file` holds what the toolchain has made of it."""
+    inputs, outputs = ([FilePort(**port._asdict()) for port in side] for side in (compiled.inputs, compiled.outputs))
+    return msgspec.structs.replace(block, file=file, file_ports=FilePorts(inputs, outputs))
+
+
 def write_plan(plan: Plan, folder: Path) -> None:
     """With the checksums of all the files that are in the folder now."""
-    checksums = {file.name: checksum_of(file) for file in sorted(folder.iterdir()) if file.is_file()}
-    (folder / PLAN_FILE).write_bytes(msgspec.json.encode(msgspec.structs.replace(plan, checksums=checksums)) + b"\n")
+
+    def checksums(paths: Iterable[Path]) -> dict[str, str]:
+        return {path.relative_to(folder).as_posix(): checksum_of(path) for path in sorted(paths) if path.is_file()}
+
+    for_simulator = checksums(folder.glob(f"{SIMULATOR_FOLDER}/**/*"))
+    plan = msgspec.structs.replace(plan, checksums=checksums(folder.iterdir()), simulator_checksums=for_simulator)
+    (folder / PLAN_FILE).write_bytes(msgspec.json.encode(plan) + b"\n")
 
 
 def _with_plain_ports(program: Program) -> Program:

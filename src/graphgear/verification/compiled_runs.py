@@ -8,6 +8,7 @@ from typing import Any
 
 from graphgear.engines.imports import quiet_options
 from graphgear.engines.messages import EngineFailed
+from graphgear.engines.vendors.process import Python, python_program
 from graphgear.engines.worker import Hosted
 from graphgear.errors import BundleError, RunError
 from graphgear.plan.steps import PastLastGear
@@ -22,8 +23,8 @@ class NeedsLargerGear(RunError):
 
 
 class CompiledRuns:
-    def __init__(self, path: Path, backend: str) -> None:
-        self._session = Hosted(partial(_open, path.absolute(), backend))
+    def __init__(self, path: Path, backend: str, python: Python) -> None:
+        self._session = Hosted(partial(_open, path.absolute(), backend, python and python_program(python)))
         try:
             self._outputs = self._session.call(_output_names)
         except EngineFailed as error:
@@ -39,8 +40,8 @@ class CompiledRuns:
             raise RunError(str(error)) from error
 
 
-def _open(path: Path, backend: str) -> Session:
-    return Session(path, quiet_options() if backend == "onnxruntime" else None, backend=backend)
+def _open(path: Path, backend: str, python: Python) -> Session:
+    return Session(path, quiet_options() if backend == "onnxruntime" else None, backend=backend, python=python)
 
 
 def _run(session: Session, feeds: Mapping[str, Any]) -> list[Any]:

@@ -86,18 +86,20 @@ def verify(
     sample: Mapping[str, Any] | None = None,
     seed: int = 0,
     backend: str = "onnxruntime",
+    python: str | os.PathLike[str] | None = None,
     progress: Callable[[str, int, int], None] | None = None,
 ) -> Verification:
     """Run each gear of a bundle or compiled file beside the original, with onnxruntime's optimiser off for both.
 
     Inputs come from `sample`, cut or repeated to fit each gear. Those that it lacks are made up from `seed`.
     Masked gears are also run at sizes below their own, where they must refuse what the original refuses.
+    A build for RKNN or nncase runs on the simulator, under the `python` that has the toolchain.
     """
     plan, program = read_plan(Path(compiled).expanduser()), load(original)
     if changed := changed_files(Path(compiled).expanduser(), plan):
         return Verification(False, [], [], changed_files=changed)
     reference = _reference(original, program, plan)
-    gears = CompiledRuns(Path(compiled).expanduser(), backend)
+    gears = CompiledRuns(Path(compiled).expanduser(), backend, python)
     probes = Probes(program.main, {name: v for name, v in (sample or {}).items() if name not in plan.pins}, seed)
     tracer, random_names = Interpreter(program), random_outputs(program.main)
     both, trials = SideBySide(plan, reference, gears.run, probes, random_names), choose_trials(plan, seed, sample or {})

@@ -12,6 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any, Literal, cast
 
+from graphgear.engines.messages import send
 from graphgear.engines.vendors.guard import kill_group
 from graphgear.engines.vendors.workspace import Workspace
 from graphgear.errors import UsageError
@@ -85,8 +86,7 @@ class VendorProcess:
     def disown(self) -> None:
         """Close this side's files, as a forked child must."""
         self._process.poll()
-        with suppress(OSError):  # A request that a crash left unread is still in the buffer.
-            self._requests.close()
+        self._requests.close()
         self._answers.close()
 
     def _launch(self, script: str, python: Python) -> subprocess.Popen[bytes]:
@@ -100,6 +100,7 @@ class VendorProcess:
                     command,
                     cwd=self.folder,
                     env={"ORT_DISABLE_TELEMETRY": "1", **os.environ, **own},
+                    bufsize=0,  # A buffer and its lock would be copied by a fork.
                     stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE,
                     stderr=log,
@@ -114,8 +115,7 @@ class VendorProcess:
     def _exchange(self, request: str) -> bytes:
         """The line that answers it, or nothing if the process has ended."""
         with suppress(OSError):
-            self._requests.write(request.encode() + b"\n")
-            self._requests.flush()
+            send(self._requests, memoryview(request.encode() + b"\n"))
         # Python's start-up files may print before the script has its say.
         return next((line for line in self._answers if line.startswith(_ANSWER)), b"")
 

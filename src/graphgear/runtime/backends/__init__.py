@@ -3,11 +3,13 @@
 from collections.abc import Collection, Sequence
 from typing import Any
 
+from graphgear.engines.vendors.process import Python
 from graphgear.errors import UsageError
 from graphgear.runtime.backends.contract import Backend
 from graphgear.runtime.backends.on_onnxruntime import OnnxRuntime
 from graphgear.runtime.backends.on_openvino import OpenVino
 from graphgear.runtime.backends.on_qnn import backend_for_build
+from graphgear.runtime.backends.on_simulator import Simulator
 from graphgear.runtime.compiled_files import CompiledFiles
 
 
@@ -18,8 +20,15 @@ def make_backend(
     providers: Sequence[Any] | None,
     provider_options: Any,
     disabled: Collection[str],
+    python: Python,
 ) -> Backend:
     named = _named(name, sess_options, providers, provider_options, disabled) if isinstance(name, str) else name
+    if files.plan.built_by not in (None, "qnn"):
+        return Simulator(files, named, python)
+    if python is not None:
+        raise UsageError(
+            "python names the toolchain of a build for rknn or nncase, and this is no such build", fix="Leave it out."
+        )
     return backend_for_build(files.folder, files.plan, named) if files.folder and files.plan.built_by else named
 
 

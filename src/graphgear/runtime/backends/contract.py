@@ -29,6 +29,8 @@ class Loaded(NamedTuple):
 
 
 class Backend(Protocol):
+    """One that holds more than its models, such as a process, also has a method `close`."""
+
     runs_joined_models: bool
 
     def load(self, model: ModelFile) -> Loaded: ...

@@ -69,11 +69,6 @@ class Qnn:
 
 
 def backend_for_build(folder: Path, plan: Plan, host: Backend) -> Backend:
-    if plan.built_by != "qnn":
-        raise UsageError(
-            f"{folder} was built for {plan.built_by}, which graphgear cannot run",
-            fix="Run it with the vendor's runtime. To run or verify it here, give the bundle that it was built from.",
-        )
     if not isinstance(host, OnnxRuntime):
         raise UsageError("a build for qnn runs on onnxruntime", fix="Leave the backend out.")
     return Qnn([folder / block.file for block in plan.blocks if not block.host], host, shared_binary=plan.shared_binary)
