@@ -18,6 +18,12 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print one JS
 python_option = click.option(
     "--python", metavar="PATH", help="For a build for rknn or nncase: the Python that has the toolchain."
 )
+tolerance_option = click.option(
+    "--tolerance",
+    type=click.FloatRange(0, min_open=True),
+    metavar="SHARE",
+    help="How far an output of a build may be off, as a share of its largest element. In float16, 0.02 by default.",
+)
 backend_option = click.option(
     "--backend",
     type=click.Choice(["onnxruntime", "openvino"], case_sensitive=False),

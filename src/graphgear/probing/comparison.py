@@ -12,12 +12,10 @@ from graphgear.errors import RunError
 from graphgear.probing.reference import Run
 
 _RELATIVE_TOLERANCES = {"float16": 1e-2, "float32": 1e-4, "float64": 1e-9}
-_HALF_PRECISION_SHARE = 2e-2
-"""Of an output's largest element: what an accelerator may lose over many layers in float16."""
 _NUDGE_ULPS = 4
 _NUDGES = 3
 _SENSITIVITY_MARGIN = 8
-_LEAST_BLOCKER = 5e3
+LEAST_BLOCKER = 5e3
 """Models block a logit with -1e4 or less."""
 _BLOCKER_GAP = 32
 
@@ -43,14 +41,11 @@ class Expected:
         self.outputs = original(feeds)
         self._original = original
 
-    def compare(self, name: str, got: Any, *, in_half_precision: bool = False) -> Difference:
+    def compare(self, name: str, got: Any) -> Difference:
         plain = compare(self.outputs[name], got)
         if plain.is_rounding or plain.note:
             return plain
-        slack = _SENSITIVITY_MARGIN * self._sensitivity[name]
-        if in_half_precision:
-            slack += _HALF_PRECISION_SHARE * _largest_ordinary(self.outputs[name])
-        return compare(self.outputs[name], got, slack)
+        return compare(self.outputs[name], got, _SENSITIVITY_MARGIN * self._sensitivity[name])
 
     @cached_property
     def _sensitivity(self) -> dict[str, float]:
@@ -96,7 +91,7 @@ def _numerically(wanted: Array, got: Array, slack: float) -> Difference:
     errors = np.abs(wanted.astype(float) - got.astype(float))
     if wanted.dtype.kind != "f":
         errors = np.where(wanted != got, np.maximum(errors, 1), 0)  # A float cannot tell large integers apart.
-    ordinary = sizes[(sizes > 0) & (sizes < _least_blocker(sizes))]
+    ordinary = sizes[(sizes > 0) & (sizes < least_blocker(sizes))]
     typical = np.median(ordinary) if ordinary.size else 0.0
     allowed = _RELATIVE_TOLERANCES.get(wanted.dtype.name, 0.0) * (sizes + typical) + slack
     is_rounding = bool((errors <= allowed).all())
@@ -104,27 +99,20 @@ def _numerically(wanted: Array, got: Array, slack: float) -> Difference:
     return Difference(float(errors.max()), float(allowed[shown]), is_rounding)
 
 
-def _least_blocker(sizes: Array) -> float:
+def least_blocker(sizes: Array) -> float:
     """The size from which elements stand far above all others, as a mask of -1e9 does. They must set no tolerance."""
-    if sizes.max(initial=0) < _LEAST_BLOCKER:
+    if sizes.max(initial=0) < LEAST_BLOCKER:
         return math.inf
     ascending = np.unique(sizes[sizes > 0])
     above_a_gap = ascending[1:][ascending[1:] / _BLOCKER_GAP >= ascending[:-1]]
-    return float(above_a_gap[above_a_gap >= _LEAST_BLOCKER].min(initial=math.inf))
-
-
-def _largest_ordinary(wanted: Any) -> float:
-    if not isinstance(wanted, np.ndarray) or wanted.dtype.kind != "f":
-        return 0.0
-    sizes = np.abs(wanted[np.isfinite(wanted)].astype(float))
-    return float(sizes[sizes < _least_blocker(sizes)].max(initial=0))
+    return float(above_a_gap[above_a_gap >= LEAST_BLOCKER].min(initial=math.inf))
 
 
 def _without_blockers(wanted: Any, got: Any) -> tuple[Any, Any]:
     if not isinstance(wanted, np.ndarray) or wanted.dtype.kind != "f" or np.shape(got) != wanted.shape:
         return wanted, got
     sizes = np.where(np.isfinite(wanted), np.abs(wanted.astype(float)), 0)
-    is_ordinary = sizes < _least_blocker(sizes)
+    is_ordinary = sizes < least_blocker(sizes)
     return wanted[is_ordinary], got[is_ordinary]
 
 

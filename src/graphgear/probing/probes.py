@@ -36,9 +36,11 @@ _STYLES: tuple[Style, ...] = (lambda noise: noise, _in_bands, _positive, lambda 
 class Probes:
     """Inputs for a graph. Those that `sample` holds come from it, cut or repeated to the shape that is asked for."""
 
-    def __init__(self, graph: Graph, sample: Mapping[str, Any] | None, seed: int = 0) -> None:
+    def __init__(
+        self, graph: Graph, sample: Mapping[str, Any] | None, seed: int = 0, roles: Mapping[str, Role] | None = None
+    ) -> None:
         self._types = {parameter.name: parameter.type for parameter in graph.parameters}
-        self._roles = {p.name: role_of(p) for p in graph.parameters if p.default is None}
+        self._roles = roles or {p.name: role_of(p) for p in graph.parameters if p.default is None}
         self._sample = {name: self._checked(name, np.asarray(array)) for name, array in (sample or {}).items()}
         self._seed = seed
         self._made_up = [name for name in self._roles if name not in self._sample]

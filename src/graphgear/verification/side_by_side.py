@@ -21,7 +21,9 @@ import numpy as np
 from graphgear.errors import RunError
 from graphgear.plan.data import to_array
 from graphgear.plan.schema import Plan, gear_shapes
+from graphgear.probing.choices import NearTies
 from graphgear.probing.comparison import Difference, Expected, compare
+from graphgear.probing.judge import Judge
 from graphgear.probing.probes import Probes
 from graphgear.probing.reference import Run
 from graphgear.verification.compiled_runs import NeedsLargerGear
@@ -51,7 +53,19 @@ class Finding(NamedTuple):
 
 
 class SideBySide:
-    def __init__(self, plan: Plan, original: Run, compiled: Run, probes: Probes, random_names: set[str]) -> None:
+    def __init__(
+        self,
+        plan: Plan,
+        original: Run,
+        compiled: Run,
+        probes: Probes,
+        random_names: set[str],
+        near_ties: NearTies,
+        tolerance: float | None,
+    ) -> None:
+        """With a `tolerance`, the compiled model is judged as an accelerator is."""
+        self._near_ties = near_ties
+        self._tolerance = tolerance
         self._plan = plan
         self._original = original
         self._compiled = compiled
@@ -144,16 +158,22 @@ class SideBySide:
             raise
         except RunError as error:
             return dict.fromkeys(expected.outputs, _failure(error.cause))
+        judge = Judge(self._original, feeds, expected.outputs, self._tolerance) if self._tolerance else None
         return {
             name: _as_random([draw[name] for draw in wanted], [draw[name] for draw in got])
             if name in self._random_names
-            else self._compare(expected, name, value)
+            else self._compare(expected, judge, name, value)
             for name, value in outputs.items()
         }
 
-    def _compare(self, expected: Expected, name: str, got: Any) -> Difference:
+    def _compare(self, expected: Expected, judge: Judge | None, name: str, got: Any) -> Difference:
         stacked = self._as_onnxruntime_stacks(got, expected.outputs[name])
-        return expected.compare(name, stacked, in_half_precision=self._plan.built_by is not None)
+        if judge is None:
+            return expected.compare(name, stacked)
+        judged = judge.compare_with_ties(name, stacked, self._near_ties.other_answers(expected.feeds))
+        if not judged.is_rounding and (exact := expected.compare(name, stacked)).is_rounding:
+            return exact  # The original itself is no steadier than that.
+        return judged
 
     def _as_onnxruntime_stacks(self, got: Any, wanted: Any) -> Any:
         """After no trips of a loop, it gives 0 for each size of an item that the model does not declare."""

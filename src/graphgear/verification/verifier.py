@@ -25,7 +25,9 @@ from graphgear.passes.extraction import choose_outputs
 from graphgear.plan.data import to_array
 from graphgear.plan.reader import changed_files, read_plan
 from graphgear.plan.schema import Plan, gear_shapes, show_shapes
+from graphgear.probing.choices import NearTies
 from graphgear.probing.comparison import Difference
+from graphgear.probing.judge import checked_tolerance
 from graphgear.probing.probes import Probes
 from graphgear.probing.reference import Run, random_outputs, run_as_written, run_program
 from graphgear.verification.compiled_runs import CompiledRuns
@@ -87,6 +89,7 @@ def verify(
     seed: int = 0,
     backend: str = "onnxruntime",
     python: str | os.PathLike[str] | None = None,
+    tolerance: float | None = None,
     progress: Callable[[str, int, int], None] | None = None,
 ) -> Verification:
     """Run each gear of a bundle or compiled file beside the original, with onnxruntime's optimiser off for both.
@@ -94,6 +97,7 @@ def verify(
     Inputs come from `sample`, cut or repeated to fit each gear. Those that it lacks are made up from `seed`.
     Masked gears are also run at sizes below their own, where they must refuse what the original refuses.
     A build for RKNN or nncase runs on the simulator, under the `python` that has the toolchain.
+    An output of a build may be off by what float16 explains, or by `tolerance`: a share of its largest element.
     """
     plan, program = read_plan(Path(compiled).expanduser()), load(original)
     if changed := changed_files(Path(compiled).expanduser(), plan):
@@ -102,7 +106,10 @@ def verify(
     gears = CompiledRuns(Path(compiled).expanduser(), backend, python)
     probes = Probes(program.main, {name: v for name, v in (sample or {}).items() if name not in plan.pins}, seed)
     tracer, random_names = Interpreter(program), random_outputs(program.main)
-    both, trials = SideBySide(plan, reference, gears.run, probes, random_names), choose_trials(plan, seed, sample or {})
+    if plan.built_by or tolerance is not None:
+        tolerance = checked_tolerance(tolerance)
+    both = SideBySide(plan, reference, gears.run, probes, random_names, NearTies(program), tolerance)
+    trials = choose_trials(plan, seed, sample or {})
     outputs: list[OutputCheck] = []
     shapes: list[ShapeCheck] = []
     fallback = len(plan.gears) if can_reach_fallback(plan) else None

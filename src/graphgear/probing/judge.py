@@ -1,0 +1,166 @@
+"""Whether an accelerator's answer differs from the reference's by more than float16 explains."""
+
+import math
+import re
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from graphgear.core.types import Array
+from graphgear.errors import RunError, UsageError
+from graphgear.probing.comparison import Difference, compare, least_blocker
+from graphgear.probing.reference import Run
+
+DEFAULT_TOLERANCE = 0.02
+"""Of an output's largest element: what an accelerator may lose over many layers in float16."""
+LARGEST_HALF = 65504.0
+_GAP = 8
+"""Slices that are this much smaller than all others hold another kind of number, as scores do beside pixels."""
+_HEADROOM = 3
+"""Such numbers are mostly made from larger ones, whose error they inherit."""
+_TOKEN_MASK = re.compile(r"att\w*_mask|input_mask", re.IGNORECASE)
+
+
+def checked_tolerance(given: float | None, default: float = DEFAULT_TOLERANCE) -> float:
+    if given is not None and not 0 < given < math.inf:
+        raise UsageError(f"the tolerance is {given}", fix="Give a share of an output's largest element, such as 0.05.")
+    return given or default
+
+
+def excess(difference: Difference) -> float:
+    """The error as a multiple of what is allowed."""
+    return difference.error / difference.tolerance if difference.tolerance else math.inf if difference.error else 0.0
+
+
+class Judge:
+    """Holds the reference's answer to one request."""
+
+    def __init__(self, reference: Run, feeds: Mapping[str, Any], wanted: Mapping[str, Any], tolerance: float) -> None:
+        self.wanted = wanted
+        self._reference = reference
+        self._feeds = feeds
+        self._tolerance = tolerance
+
+    def compare(self, name: str, got: Any, *, wanted: Any = None, least_scale: float = 0.0) -> Difference:
+        """`wanted` takes the place of the reference's answer, if that went the other way at a near tie."""
+        wanted = self.wanted[name] if wanted is None else wanted
+        return judge(wanted, got, self._tolerance, self._at_blank_tokens(name, wanted), least_scale)
+
+    def compare_with_ties(self, name: str, got: Any, other_answers: Iterable[Mapping[str, Any]]) -> Difference:
+        """`other_answers` are the reference's where near ties went other ways. What differs in them is excused."""
+        wanted, difference = self.wanted[name], self.compare(name, got)
+        if difference.is_rounding or not isinstance(wanted, np.ndarray) or wanted.dtype.kind not in "biuf":
+            return difference
+        excused = self._at_blank_tokens(name, wanted)
+        for other in (answer[name] for answer in other_answers):
+            if other.shape == wanted.shape:
+                excused = excused | (_errors(wanted, other) > _allowed(wanted, self._tolerance, 0.0) / 2)
+            elif np.shape(got) != wanted.shape:
+                return Difference(0.0, 0.0, True, "a near tie decides its shape")
+            if (rest := judge(wanted, got, self._tolerance, excused)).is_rounding:
+                return rest._replace(note=f"near ties decide {excused.sum():,} of {excused.size:,} elements")
+        return difference
+
+    def _at_blank_tokens(self, name: str, wanted: Any) -> Array:
+        """The elements that stand at a token which the request's own mask blanks, and that depend on that token."""
+        if not isinstance(wanted, np.ndarray):
+            return np.zeros((), bool)
+        found = np.zeros(wanted.shape, bool)
+        for blank, answer in self._with_other_blank_tokens:
+            if (
+                wanted.ndim < 2
+                or len(wanted) != len(blank)
+                or not np.shape(answer[name]) == wanted.shape == self.wanted[name].shape
+            ):
+                continue
+            moved = _errors(self.wanted[name], answer[name]) > 0
+            axis = 2 if wanted.ndim == 4 else 1  # A cache has its heads first.
+            if 0 < (length := wanted.shape[axis]) <= blank.shape[1]:
+                others = tuple(other for other in range(1, wanted.ndim) if other != axis)
+                found |= np.expand_dims(blank[:, -length:] & moved.any(others), others)
+        return found
+
+    @cached_property
+    def _with_other_blank_tokens(self) -> list[tuple[Array, Mapping[str, Any]]]:
+        """For each mask that blanks tokens: which those are, and the answer if others stand in their place."""
+        arrays = {name: value for name, value in self._feeds.items() if isinstance(value, np.ndarray)}
+        masks = {name: value for name, value in arrays.items() if _TOKEN_MASK.search(name)}
+        found: list[tuple[Array, Mapping[str, Any]]] = []
+        for blank in (mask == 0 for mask in masks.values() if mask.ndim == 2 and np.isin(mask, (0, 1)).all()):
+            candidates = [name for name, value in arrays.items() if name not in masks and _holds_tokens(value, blank)]
+            if blank.any() and candidates:
+                name = max(candidates, key=lambda name: arrays[name].shape[1])
+                try:
+                    found.append((blank, self._reference({**self._feeds, name: _other_tokens(arrays[name], blank)})))
+                except RunError:
+                    continue
+        return found
+
+
+def judge(
+    wanted: Any, got: Any, tolerance: float, excused: Array | None = None, least_scale: float = 0.0
+) -> Difference:
+    """Floats may be off by a share of the largest of their kind. An excused element need only be finite."""
+    if isinstance(wanted, list) and isinstance(got, list) and len(wanted) == len(got):
+        parts = [judge(one, other, tolerance) for one, other in zip(wanted, got)]
+        return max(parts, key=excess, default=Difference(0.0, 0.0, True))
+    are_numbers = all(isinstance(each, np.ndarray) and each.dtype.kind in "biuf" for each in (wanted, got))
+    if not are_numbers or (wanted.dtype, wanted.shape) != (got.dtype, got.shape) or not wanted.size:
+        return compare(wanted, got, tolerance)
+    errors = _errors(wanted, got)
+    if excused is not None and excused.any():
+        is_ignored = excused & (np.isfinite(got) | ~np.isfinite(wanted))
+        errors, wanted = np.where(is_ignored, 0, errors), np.where(excused, np.zeros_like(wanted), wanted)
+    if np.isinf(errors).any():
+        return Difference(math.inf, 0.0, False, "the infinities or NaNs differ")
+    allowed = _allowed(wanted, tolerance, least_scale)
+    worst = np.argmax(errors / np.maximum(allowed, np.finfo(np.float32).tiny))
+    return Difference(float(errors.flat[worst]), float(allowed.flat[worst]), bool((errors <= allowed).all()))
+
+
+def unblocked(value: Any) -> Any:
+    """Inside a model, minus infinity, the lowest float32 and what an accelerator makes of them all block alike."""
+    is_float = isinstance(value, np.ndarray) and value.dtype.kind == "f"
+    return np.asarray(np.maximum(value, value.dtype.type(-LARGEST_HALF))) if is_float else value
+
+
+def _errors(wanted: Array, got: Array) -> Array:
+    """0 where both are NaN or the same infinity, and infinite where only one is."""
+    with np.errstate(invalid="ignore"):
+        errors = np.nan_to_num(np.abs(wanted.astype(float) - got.astype(float)), nan=np.inf, posinf=np.inf)
+    if wanted.dtype.kind != "f":
+        errors = np.maximum(errors, 1)  # A float cannot tell large integers apart.
+    return np.where((wanted == got) | (np.isnan(wanted) & np.isnan(got)), 0, errors)
+
+
+def _allowed(wanted: Array, tolerance: float, least_scale: float) -> Array:
+    if wanted.dtype.kind != "f":
+        return np.zeros(wanted.shape)
+    sizes = np.where(np.isfinite(wanted), np.abs(wanted.astype(float)), 0)
+    ordinary = np.where(sizes < least_blocker(sizes), sizes, 0)
+    scale = np.full(wanted.shape, ordinary.max(initial=least_scale))
+    for axis in range(wanted.ndim if wanted.size else 0):
+        others = tuple(other for other in range(wanted.ndim) if other != axis)
+        scale = np.minimum(scale, _HEADROOM * np.expand_dims(_largest_of_kind(ordinary.max(others)), others))
+    return np.asarray(tolerance * np.maximum(scale, sizes))
+
+
+def _largest_of_kind(peaks: Array) -> Array:
+    """For each slice's peak, the largest that follows it with no gap. All below 1 are of one kind."""
+    peaks = np.maximum(peaks, 1)
+    ascending = np.unique(peaks)
+    tops = ascending[np.append(ascending[1:] >= _GAP * ascending[:-1], True)]
+    return np.asarray(tops[np.searchsorted(tops, peaks)])
+
+
+def _holds_tokens(value: Array, blank: Array) -> bool:
+    """With a cache, the mask is longer: its end stands for the new tokens."""
+    is_tokens = value.ndim == (3 if value.dtype.kind == "f" else 2) and value.dtype.kind in "iuf"
+    return is_tokens and len(value) == len(blank) and 0 < value.shape[1] <= blank.shape[1] and value.size > 0
+
+
+def _other_tokens(tokens: Array, blank: Array) -> Array:
+    other = tokens + 1 if tokens.dtype.kind == "f" else np.where(tokens > 0, tokens - 1, 1).astype(tokens.dtype)
+    return np.where(np.expand_dims(blank[:, -tokens.shape[1] :], tuple(range(2, tokens.ndim))), other, tokens)
