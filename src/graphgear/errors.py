@@ -88,7 +88,7 @@ class BundleError(GraphgearError):
 
 
 class BuildError(GraphgearError):
-    """A vendor's toolchain refuses a block."""
+    """A vendor's toolchain refuses a block or computes it wrongly, and it could not be repaired."""
 
     build: Any = None
     """The `Build`, with a report on every block."""

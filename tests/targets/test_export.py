@@ -9,7 +9,7 @@ from support.models import assert_same, noise, parse, run
 
 import graphgear
 from graphgear.plan.reader import read_plan
-from graphgear.toolchains.checks import made_up_requests
+from graphgear.plan.schema import gear_shapes
 
 BRANCH = """
     g (float[n, 64] "/in/x:0") => (float[n, 64] y) {
@@ -76,10 +76,20 @@ def test_one_file_has_no_blocks_to_export(tmp_path, cli, model):
     assert "Compile to a bundle" in cli("export", "one.onnx", "-o", "out", code=2).err
 
 
+def request_for(gear, plan):
+    shapes, request = gear_shapes(gear), {}
+    for port in (port for port in plan.inputs if not port.overridable):
+        is_real = np.dtype(port.dtype).kind == "f"
+        values = noise(*shapes[port.name]) if is_real else np.full(shapes[port.name], gear.switches.get(port.name, 1))
+        request[port.name] = np.asarray(values, port.dtype)
+    return request
+
+
 @pytest.mark.parametrize("stored", ["format-1/bundle", "format-2/bundle", "format-2/inner/bundle"])
 def test_a_stored_bundle_of_any_format_is_exported(tmp_path, stored):
     bundle = Path(__file__).parents[1] / "trust" / stored
-    requests = list(made_up_requests(read_plan(bundle)))
+    plan = read_plan(bundle)
+    requests = [request_for(gear, plan) for gear in plan.gears]
     assert any(block.samples for block in graphgear.export(bundle, tmp_path / "out", requests=requests))
     exported, original = graphgear.Session(tmp_path / "out"), graphgear.Session(bundle)
     for request in requests:

@@ -24,3 +24,6 @@ WEIGHT_REWRITE_BYTES = 96 << 20
 
 DEFAULT_FOLD_LIMIT = 16 << 10
 DEFAULT_UNROLL_LIMIT = 256
+
+DEFAULT_MAX_REPAIRS = 20
+"""After so many, `build` gives up."""

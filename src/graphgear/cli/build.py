@@ -1,19 +1,17 @@
 """`graphgear build`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 import graphgear
-from graphgear.base.wording import show_bytes
-from graphgear.cli.common_flags import PATH, json_option
-from graphgear.cli.request_flags import read_requests, recording_options
+from graphgear.base.limits import DEFAULT_MAX_REPAIRS
+from graphgear.base.wording import counted, show_bytes
+from graphgear.cli.common_flags import PATH, json_option, tolerance_option
+from graphgear.cli.request_flags import recording_options
 from graphgear.cli.terminal import print_json, print_table, progress_bar, say
 from graphgear.errors import BuildError
-
-if TYPE_CHECKING:
-    from graphgear.toolchains.build import BuiltBlock
 
 
 @click.command("build")
@@ -25,10 +23,14 @@ if TYPE_CHECKING:
 @recording_options
 @click.option("--quantise", "--quantize", is_flag=True, help="Quantise to 8 bits, calibrated on the requests.")
 @click.option("--separate", is_flag=True, help="For qnn: a binary for each block, as the emulator needs.")
+@tolerance_option
+@click.option(
+    "--max-repairs", type=click.IntRange(0), default=DEFAULT_MAX_REPAIRS, show_default=True, help="0 only checks."
+)
 @click.option("--timeout", type=click.FloatRange(0, 1e6, min_open=True), help="Seconds for one step of one block.")
 @json_option
-def build_command(bundle: Path, output: Path, requests: tuple[Path, ...], as_json: bool, **options: Any) -> None:
-    """Compile each block with its target's toolchain, and run it on the emulator.
+def build_command(bundle: Path, output: Path, as_json: bool, **options: Any) -> None:
+    """Compile each block with its target's toolchain, check the whole on the emulator, and repair it.
 
     \b
     Example:
@@ -37,12 +39,14 @@ def build_command(bundle: Path, output: Path, requests: tuple[Path, ...], as_jso
     show = print_json if as_json else _print_build
     try:
         with progress_bar() as progress:
-            result = graphgear.build(bundle, output, requests=read_requests(requests), progress=progress, **options)
+            result = graphgear.build(bundle, output, progress=progress, **options)
     except BuildError as error:
-        show(error.build)
+        if error.build is not None:
+            show(error.build)
         raise
     show(result)
     if not as_json:
+        say(_what_was_checked(result))
         say(f"Wrote {output} ({show_bytes(result.bytes)})")
 
 
@@ -52,7 +56,7 @@ def _print_build(result: "graphgear.Build") -> None:
             block.block,
             block.verdict,
             "" if block.bytes is None else show_bytes(block.bytes),
-            _show_error(block),
+            "" if block.largest_error is None else f"{block.largest_error:.2g}",
             block.inputs or "",
             ", ".join(f"{count} {operator}" for operator, count in block.on_cpu.items()),
         )
@@ -60,14 +64,18 @@ def _print_build(result: "graphgear.Build") -> None:
     ]
     title = f"{result.toolchain} {result.version} for {result.chip}"
     print_table(title, ["block", "verdict", "size", "error on the emulator", "inputs", "left on the CPU"], rows)
+    for repair in result.repairs:
+        remedy = f"Rewrote {repair.node} by {repair.rewrite}" if repair.rewrite else f"Moved {repair.node} to the host"
+        others = f", with {counted(repair.nodes - 1, 'other node')}" if repair.nodes > 1 else ""
+        say(f"{remedy}{others}: {repair.problem}")
     for block in result.blocks:
-        if block.verdict == "refused":
+        if block.refusal:
             say(f"{block.block} fails at {block.node}: {block.refusal}")
             for line in [*block.smallest_graph.splitlines(), ""]:
                 say(f"  {line}".rstrip())
 
 
-def _show_error(block: "BuiltBlock") -> str:
-    if block.verdict != "taken":
-        return ""
-    return "not finite" if block.largest_error is None else f"{block.largest_error:.2g}"
+def _what_was_checked(result: "graphgear.Build") -> str:
+    requests = f"{counted(result.given_requests, 'request')} of yours and {result.made_up_requests:,} made up"
+    ties = f". At a near tie, {result.near_ties:,} went another way than on onnxruntime" if result.near_ties else ""
+    return f"Right on the emulator to within {result.tolerance * 100:g}%, on {requests}{ties}"

@@ -98,9 +98,9 @@ def compile_command(**given: Any) -> None:
       graphgear compile model.onnx -o model.gears --dim batch_size=1 --dim sequence_length=16,32,64 --on-miss mask
       graphgear compile det.onnx -o out.onnx --input-shape "x:1,3,-1,-1" --dynamic-image-size "320,320;640,640"
     """
-    from graphgear.cli.array_files import read_arrays
     from graphgear.cli.compile_arguments import compile_arguments
     from graphgear.cli.compile_summary import print_summary, summary
+    from graphgear.files.array_files import read_arrays
     from graphgear.files.staging import require_apart
     from graphgear.plan.reader import read_plan
 

@@ -7,7 +7,7 @@ import click
 import graphgear
 from graphgear.base.wording import counted, show_bytes
 from graphgear.cli.common_flags import PATH, json_option
-from graphgear.cli.request_flags import read_requests, recording_options
+from graphgear.cli.request_flags import recording_options
 from graphgear.cli.terminal import print_json, print_table, progress_bar, say
 
 
@@ -24,9 +24,7 @@ def export_command(bundle: Path, output: Path, requests: tuple[Path, ...], max_s
       graphgear export model.gears -o blocks --requests requests/
     """
     with progress_bar() as progress:
-        blocks = graphgear.export(
-            bundle, output, requests=read_requests(requests), max_samples=max_samples, progress=progress
-        )
+        blocks = graphgear.export(bundle, output, requests=requests, max_samples=max_samples, progress=progress)
     if as_json:
         print_json({"blocks": blocks})
         return

@@ -35,7 +35,7 @@ def inspect_command(path: Path, sample: Path | None, as_json: bool) -> None:
     Example:
       graphgear inspect model.onnx
     """
-    from graphgear.cli.array_files import read_arrays
+    from graphgear.files.array_files import read_arrays
     from graphgear.inspection.facts import ModelFacts, inspect_compiled, inspect_model
     from graphgear.plan.reader import plan_text
 

@@ -38,7 +38,7 @@ def run_command(
     Example:
       graphgear run model.gears inputs.npz -o outputs.npz
     """
-    from graphgear.cli.array_files import read_arrays, write_arrays
+    from graphgear.files.array_files import read_arrays, write_arrays
     from graphgear.files.outputs import compiled_paths
 
     session = graphgear.Session(

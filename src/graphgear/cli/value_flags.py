@@ -36,7 +36,7 @@ def _unquoted(text: str) -> str:
 def _parse_value(text: str) -> Any:
     """A number, true or false, a list of those with or without brackets, a .npy file, or else a string."""
     if text.lower().endswith(".npy"):
-        from graphgear.cli.array_files import read_array
+        from graphgear.files.array_files import read_array
 
         return read_array(Path(text))
     spelled = re.sub(r"(?i)\b(true|false)\b", lambda match: match[0].lower(), text)

@@ -4,14 +4,14 @@ import sys
 from collections.abc import Iterator
 from itertools import groupby
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
 import graphgear
 from graphgear.base.name_groups import group_labels
 from graphgear.base.wording import counted
-from graphgear.cli.common_flags import PATH, backend_option, json_option, python_option
+from graphgear.cli.common_flags import PATH, backend_option, json_option, python_option, tolerance_option
 from graphgear.cli.terminal import print_json, print_table, progress_bar, say
 
 if TYPE_CHECKING:
@@ -29,10 +29,9 @@ DIFFERENT = 1
 @click.option("--seed", type=click.IntRange(0), default=0, show_default=True, help="The seed of the made-up inputs.")
 @backend_option
 @python_option
+@tolerance_option
 @json_option
-def verify_command(
-    original: Path, compiled: Path, sample: Path | None, seed: int, backend: str, python: str | None, as_json: bool
-) -> None:
+def verify_command(original: Path, compiled: Path, sample: Path | None, as_json: bool, **options: Any) -> None:
     """Compare every gear with the original model, and masked gears at sizes in between too.
 
     Exit 1 if a gear differs or could not be compared, or if a file is damaged.
@@ -41,13 +40,11 @@ def verify_command(
     Example:
       graphgear verify model.onnx model.gears --sample inputs.npz
     """
-    from graphgear.cli.array_files import read_arrays
+    from graphgear.files.array_files import read_arrays
 
     arrays = read_arrays(sample) if sample else None
     with progress_bar() as progress:
-        result = graphgear.verify(
-            original, compiled, sample=arrays, seed=seed, backend=backend, python=python, progress=progress
-        )
+        result = graphgear.verify(original, compiled, sample=arrays, progress=progress, **options)
     if as_json:
         print_json(result)
     else:

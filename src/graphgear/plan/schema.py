@@ -77,7 +77,7 @@ class Block(Struct, omit_defaults=True):
     static: bool = True
     """Whether it declares every shape, and each operand that sets a size is a constant."""
     host: bool = False
-    """Whether it is meant for the CPU. Then it holds no convolution, matrix product or recurrent layer."""
+    """Whether it is meant for the CPU. It holds heavy work only if a repair of `build` has moved that there."""
     light: bool = False
     """Whether it does too little to be worth threads of its own."""
     file_ports: FilePorts | None = None

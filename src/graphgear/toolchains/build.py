@@ -1,9 +1,9 @@
-"""`build`: a bundle's blocks through a vendor's toolchain and its emulator."""
+"""`build`: a bundle through a vendor's toolchain. It is checked and repaired until it is right, or there is none."""
 
-import math
 import os
 import shutil
 import tempfile
+import warnings
 from collections import Counter
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -11,42 +11,52 @@ from typing import Literal
 
 import msgspec
 
-from graphgear.compiler.partition.partition import Partition
+from graphgear.base.limits import DEFAULT_MAX_REPAIRS
+from graphgear.base.name_groups import list_names
+from graphgear.base.wording import counted
+from graphgear.compiler.partition.blocks import cut_out
 from graphgear.compiler.partition.reader import read_partition
-from graphgear.core.program import Program
 from graphgear.engines.vendors.catalogue import find_chip, find_toolchain
-from graphgear.engines.vendors.emulator import Emulator, VendorBlock
-from graphgear.errors import BuildError, UsageError
-from graphgear.files.npz import write_npz
+from graphgear.engines.vendors.emulator import Emulator, ToolchainFailed
+from graphgear.errors import BuildError, GraphgearWarning, UsageError
 from graphgear.ir.printer import to_text
-from graphgear.plan.schema import WEIGHTS_FILE, Block
-from graphgear.toolchains.attempts import Attempt, Task, try_task
-from graphgear.toolchains.bisection import find_culprit
-from graphgear.toolchains.checks import largest_error, made_up_requests, made_up_sample
-from graphgear.toolchains.export import silent
+from graphgear.plan.schema import WEIGHTS_FILE, Plan
+from graphgear.probing.judge import DEFAULT_TOLERANCE, checked_tolerance
+from graphgear.targets.built_in import TARGETS
+from graphgear.targets.decompositions import decompositions
+from graphgear.toolchains.check import Check
 from graphgear.toolchains.folders import staged_folder
-from graphgear.toolchains.plain_blocks import built_entry, outline_of, write_plain_bundle, write_plan
-from graphgear.toolchains.recorder import Progress, Requests, record_inputs
+from graphgear.toolchains.plain_blocks import built_entry, write_plan
+from graphgear.toolchains.recorder import Progress, silent
+from graphgear.toolchains.reference import Reference
+from graphgear.toolchains.repair import Repair, Repairer, Unrepaired
+from graphgear.toolchains.requests import Requests, request_readers
+from graphgear.toolchains.rig import Rig
+from graphgear.toolchains.runners import Runners
 
+_QUANTISED_TOLERANCE = 0.25
 _MAX_SHOWN_NODES = 8
 
 
 @dataclass(frozen=True)
 class BuiltBlock:
     block: str
-    verdict: Literal["taken", "host", "refused"]
+    verdict: Literal["taken", "host", "refused", "wrong", "unchecked"]
+    """The last three are only in the report of a build that failed."""
     file: str | None = None
     bytes: int | None = None
     on_cpu: dict[str, int] = field(default_factory=dict)
     """How many nodes of each operator the accelerator does not run."""
     largest_error: float | None = None
-    """On the emulator, against onnxruntime. None if it was not run, or if the error is not a finite number."""
+    """Of the model's outputs on the emulator, over the requests that ran this block."""
     inputs: Literal["recorded", "made up"] | None = None
+    """Whether any of the user's requests ran it."""
     refusal: str = ""
+    """Why it is refused or wrong."""
     node: str = ""
-    """The node that is to blame for a refusal."""
+    """The node that is to blame for that."""
     smallest_graph: str = ""
-    """The part of the block that is enough to be refused, as text without weights."""
+    """The part of the block that is enough to fail, as text without weights."""
 
 
 @dataclass(frozen=True)
@@ -57,6 +67,12 @@ class Build:
     blocks: list[BuiltBlock]
     bytes: int = 0
     """Of all that was written."""
+    repairs: list[Repair] = field(default_factory=list)
+    tolerance: float = DEFAULT_TOLERANCE
+    given_requests: int = 0
+    made_up_requests: int = 0
+    near_ties: int = 0
+    """On how many requests the emulator rightly chose otherwise than onnxruntime."""
 
 
 def build(
@@ -70,14 +86,17 @@ def build(
     max_samples: int = 100,
     quantise: bool = False,
     separate: bool = False,
+    tolerance: float | None = None,
+    max_repairs: int = DEFAULT_MAX_REPAIRS,
     timeout: float | None = None,
     progress: Progress | None = None,
 ) -> Build:
-    """Compile each block that is not the host's with the toolchain of the bundle's target, and run it on the emulator.
+    """Compile each block that is not the host's with the toolchain of the bundle's target, which runs under `python`.
 
-    The toolchain runs under `python`. Its inputs are recorded from `requests`, or else made up. If it refuses a block,
-    nothing is written, and the `BuildError` has the report as its `build`. With `separate`, each block gets a binary
-    of its own even where the toolchain can share one.
+    The result is run on the emulator, on `requests` and on more that are made up. An output may be off by `tolerance`
+    times its largest element. A node that fails is decomposed or moved to the host. If `max_repairs` do not make the
+    build right, nothing is written, and the `BuildError` has the report as its `build`. With `separate`, each block
+    gets a binary of its own even where the toolchain can share one.
     """
     source, progress = Path(bundle).expanduser().absolute(), progress or silent
     partition = read_partition(source)
@@ -85,121 +104,112 @@ def build(
     chosen = find_toolchain(built_by)
     if quantise and not chosen.quantises:
         raise UsageError(f"build cannot quantise with {chosen.title}", fix="Quantise the model before you compile it.")
-    shared = chosen.shares_a_binary and not separate and sum(not block.on_host for block in partition.blocks) > 1
+    if max_samples < 1 or max_repairs < 0:
+        raise UsageError("max_samples must be at least 1, and max_repairs at least 0")
     chip = find_chip(chosen, chip)
+    tolerance = checked_tolerance(tolerance, _QUANTISED_TOLERANCE if quantise else DEFAULT_TOLERANCE)
     with (
         staged_folder(Path(output).expanduser(), source) as draft,
-        tempfile.TemporaryDirectory(dir=draft.parent) as at,
-        Emulator(chosen, chip, python, timeout, scratch=Path(at)) as emulator,
+        tempfile.TemporaryDirectory(dir=draft.parent) as scratch,
+        Emulator(chosen, chip, python, timeout, scratch=Path(scratch)) as emulator,
     ):
         emulator.start()
-        plain = Path(at)
-        plan = write_plain_bundle(partition, plain, progress)
-        samples = record_inputs(plain, plan, requests, plain / "recorded", max_samples, progress)
-        # What a block is fed by others, such as indices, cannot be made up without them.
-        is_cut = len(plan.blocks) > len(plan.gears) and not all(samples)
-        pretended = made_up_requests(plan) if is_cut else None
-        made_up = record_inputs(plain, plan, pretended, plain / "made-up", 1, silent, may_fail=True)
-        builder = _Builder(emulator, partition, plain, draft, progress, quantise, shared)
-        built = builder.build_all(plan.blocks, samples, made_up)
-        result = Build(chosen.title, emulator.version, chip, built)
-        _require_taken(result)
-        shutil.move(plain / WEIGHTS_FILE, draft)
-        blocks = [
-            block if block.host else built_entry(block, builder.compiled[new.block], str(new.file))
-            for block, new in zip(plan.blocks, built)
-        ]
-        plan = msgspec.structs.replace(plan, blocks=blocks, built_by=built_by, chip=chip, shared_binary=shared)
-        write_plan(plan, draft)
-        return replace(result, bytes=sum(path.stat().st_size for path in draft.iterdir() if path.is_file()))
+        runners = Runners(emulator, Path(scratch), quantise=quantise)
+        reference = Reference(Rig(partition, Path(scratch, "bundle"), runners), progress)
+        # A quantised build is meant only for requests like those on which it was calibrated.
+        cases = reference.cases(request_readers(requests), with_more=not quantise)
+        check = Check(reference, cases, tolerance, progress)
+        repairer = Repairer(check, decompositions(TARGETS[str(built_by)]), max_repairs, max_samples)
+        unrepaired = repairer.run()
+        result = _report(check, emulator, repairer.repairs)
+        if unrepaired is not None:
+            raise _error(check, result, unrepaired)
+        progress("writing the build", 0, 1)
+        plan = _write_blocks(check, emulator, draft, may_share=chosen.shares_a_binary and not separate)
+        write_plan(msgspec.structs.replace(plan, built_by=built_by, chip=chip), draft)
+        result = _with_files(result, plan, draft)
+    if heavy := [node for repair in result.repairs for node in repair.heavy]:
+        warnings.warn(f"heavy work left the NPU, and runs on the host: {list_names(heavy)}", GraphgearWarning, 2)
+    return result
 
 
-@dataclass
-class _Builder:
-    emulator: Emulator
-    partition: Partition
-    plain: Path
-    """Holds the exported blocks."""
-    draft: Path
-    progress: Progress
-    quantise: bool
-    shared: bool
-    compiled: dict[str, VendorBlock] = field(default_factory=dict)
-
-    def build_all(self, blocks: list[Block], samples: list[list[Path]], made_up: list[list[Path]]) -> list[BuiltBlock]:
-        recorded = {block.file: files for block, files in zip(blocks, samples)}
-        programs = {block.file: each.program for block, each in zip(blocks, self.partition.blocks)}
-        tasks = [
-            self._task(block, programs[block.file], *files)
-            for block, *files in zip(blocks, samples, made_up)
-            if not block.host
-        ]
-        attempts = []
-        for number, task in enumerate(tasks):
-            self.progress(f"building {task.model.stem}", number, len(tasks))
-            attempts.append(try_task(self.emulator, task))
-        taken = {task.model.stem: each.block for task, each in zip(tasks, attempts) if each.block and not each.failure}
-        self.compiled = taken
-        if self.shared and len(taken) == len(tasks):
-            self.emulator.share(taken, self.draft)
+def _write_blocks(check: Check, emulator: Emulator, draft: Path, *, may_share: bool) -> Plan:
+    rig, plan = check.rig, check.rig.plan
+    programs = {rig.name_of(at): block.program for at, block in enumerate(rig.partition.blocks) if not block.on_host}
+    compiled = {name: check.runners.compiled(program) for name, program in programs.items()}
+    is_shared = may_share and len(compiled) > 1
+    try:
+        if is_shared:
+            files = emulator.share(compiled, draft)
         else:
-            for name, compiled in taken.items():
-                self.emulator.save(compiled, self.draft, name)
-        reports = {
-            task.model.name: self._refused(programs[task.model.name], task, attempt)
-            if attempt.failure
-            else self._taken(task, attempt, is_recorded=bool(recorded[task.model.name]))
-            for task, attempt in zip(tasks, attempts)
-        }
-        return [reports.get(block.file) or self._left_to_host(block) for block in blocks]
+            files = [emulator.save(block, draft, name) for name, block in compiled.items()]
+    except ToolchainFailed as failure:
+        fix = "Build with --separate." if is_shared else "Build it again."
+        raise BuildError(f"{emulator.toolchain.title} cannot write the checked blocks: {failure}", fix=fix) from None
+    for name in (WEIGHTS_FILE, *(block.file for block in plan.blocks if block.host)):
+        shutil.copyfile(rig.folder / name, draft / name)
+    built = {name: (block, file.name) for (name, block), file in zip(compiled.items(), files)}
+    blocks = [block if block.host else built_entry(block, *built[Path(block.file).stem]) for block in plan.blocks]
+    return msgspec.structs.replace(plan, blocks=blocks, shared_binary=is_shared)
 
-    def _task(self, block: Block, program: Program, recorded: list[Path], made_up: list[Path]) -> Task:
-        model, samples = self.plain / block.file, recorded or made_up
-        if self.quantise and not recorded:
-            raise UsageError(
-                f"no request reaches {model.stem}, so it cannot be calibrated",
-                fix="Give --requests that reach every gear and every branch.",
-            )
-        if not samples:
-            samples = [model.with_suffix(".sample.npz")]
-            write_npz(samples[0], made_up_sample(model).items())
-        return Task(model, outline_of(program, block.inputs, block.outputs), samples, self.quantise)
 
-    def _taken(self, task: Task, attempt: Attempt, *, is_recorded: bool) -> BuiltBlock:
-        assert attempt.block is not None
-        file = self.draft / attempt.block.file.name
-        error = largest_error(task.model, task.samples[0], attempt.results)
-        return BuiltBlock(
-            task.model.stem,
-            "taken",
-            file.name,
-            file.stat().st_size,
-            dict(Counter(attempt.block.on_cpu).most_common()),
-            error if math.isfinite(error) else None,
-            "recorded" if is_recorded else "made up",
+def _with_files(result: Build, plan: Plan, folder: Path) -> Build:
+    blocks = [
+        replace(report, file=block.file, bytes=(folder / block.file).stat().st_size)
+        for report, block in zip(result.blocks, plan.blocks)
+    ]
+    return replace(result, blocks=blocks, bytes=sum(path.stat().st_size for path in folder.iterdir() if path.is_file()))
+
+
+def _report(check: Check, emulator: Emulator, repairs: list[Repair]) -> Build:
+    given = sum(case.is_given for case in check.passed)
+    return Build(
+        emulator.toolchain.title,
+        emulator.version,
+        emulator.chip,
+        [_block_report(check, number) for number in range(len(check.rig.partition.blocks))],
+        repairs=repairs,
+        tolerance=check.tolerance,
+        given_requests=given,
+        made_up_requests=len(check.passed) - given,
+        near_ties=sum(outcome.has_near_tie for outcome in check.passed.values()),
+    )
+
+
+def _block_report(check: Check, number: int) -> BuiltBlock:
+    name, block = check.rig.name_of(number), check.rig.partition.blocks[number]
+    passed = {case: outcome for case, outcome in check.passed.items() if block.program in outcome.blocks}
+    if block.on_host or not passed:
+        return BuiltBlock(name, "host" if block.on_host else "unchecked")
+    return BuiltBlock(
+        name,
+        "taken",
+        on_cpu=dict(Counter(check.runners.compiled(block.program).on_cpu).most_common()),
+        largest_error=max(outcome.largest_error for outcome in passed.values()),
+        inputs="recorded" if any(case.is_given for case in passed) else "made up",
+    )
+
+
+def _error(check: Check, result: Build, unrepaired: Unrepaired) -> BuildError:
+    (case, outcome), culprit = unrepaired
+    number = culprit.block if culprit else outcome.refusal.block if outcome.refusal else None
+    what, node = "the model" if number is None else check.rig.name_of(number), ""
+    if culprit is not None:
+        program, nodes = culprit.stretch.program, culprit.stretch.nodes
+        node = nodes[-1].describe()
+        graph = to_text(cut_out(program, program.main, nodes).program.main) if len(nodes) <= _MAX_SHOWN_NODES else ""
+        verdict: Literal["refused", "wrong"] = "refused" if outcome.refusal else "wrong"
+        result.blocks[culprit.block] = BuiltBlock(
+            what, verdict, refusal=outcome.problem, node=node, smallest_graph=graph
         )
-
-    def _refused(self, block: Program, task: Task, attempt: Attempt) -> BuiltBlock:
-        name = task.model.stem
-        node, part = find_culprit(
-            self.emulator, block, task, attempt, lambda nodes: self.progress(f"bisecting {name}: {nodes} nodes", 0, 1)
-        )
-        refusal = f"on the emulator, {attempt.failure}" if attempt.block else attempt.failure
-        graph = to_text(part.main) if part.node_count <= _MAX_SHOWN_NODES else ""
-        return BuiltBlock(name, "refused", refusal=refusal, node=node.describe(), smallest_graph=graph)
-
-    def _left_to_host(self, block: Block) -> BuiltBlock:
-        file = (self.plain / block.file).replace(self.draft / block.file)
-        return BuiltBlock(file.stem, "host", file.name, file.stat().st_size)
-
-
-def _require_taken(result: Build) -> None:
-    if refused := [block for block in result.blocks if block.verdict == "refused"]:
-        others = f", and {len(refused) - 1} more" if refused[1:] else ""
-        error = BuildError(
-            f"{result.toolchain} refuses {refused[0].block}{others}: {refused[0].refusal}",
-            node=refused[0].node,
-            fix="Compile with this toolchain's --target. If it stays, list the operator in the `lacks` of a Target.",
-        )
-        error.build = result
-        raise error
+    after = f", after {counted(len(result.repairs), 'repair')}" if result.repairs else ""
+    if outcome.refusal:
+        cause = f"{result.toolchain} refuses {what}{after}: {outcome.problem}"
+        fix = "Raise --max-repairs, or compile for a Target that lists the operator in its `lacks`."
+    else:
+        cause = f"{result.toolchain} computes {what} wrongly{after}: {outcome.problem}"
+        way = "Calibrate on more requests" if check.runners.quantise else "Raise --max-repairs"
+        fix = f"{way}. If such an error does no harm, raise --tolerance."
+    error = BuildError(cause, node=node, request=case.name, fix=fix)
+    error.build = result
+    return error

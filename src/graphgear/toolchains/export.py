@@ -7,7 +7,8 @@ from pathlib import Path
 from graphgear.compiler.partition.reader import read_partition
 from graphgear.toolchains.folders import staged_folder
 from graphgear.toolchains.plain_blocks import write_plain_bundle
-from graphgear.toolchains.recorder import Progress, Requests, record_inputs
+from graphgear.toolchains.recorder import Progress, record_inputs, silent
+from graphgear.toolchains.requests import Requests, request_readers
 
 _CALIBRATION_FOLDER = "calibration"
 
@@ -31,18 +32,16 @@ def export(
 ) -> list[ExportedBlock]:
     """Write a folder of self-contained blocks with plain port names, and their plan. It is itself a bundle.
 
-    `requests` are run, and up to `max_samples` of each block's inputs go to calibration/BLOCK/NUMBER.npz.
+    `requests` are feeds, .npz files or folders of them. They are run, and up to `max_samples` of each block's inputs
+    go to calibration/BLOCK/NUMBER.npz.
     """
     source = Path(bundle).expanduser().absolute()
     partition, progress = read_partition(source), progress or silent
     with staged_folder(Path(output).expanduser(), source) as draft:
         plan = write_plain_bundle(partition, draft, progress)
-        samples = record_inputs(draft, plan, requests, draft / _CALIBRATION_FOLDER, max_samples, progress)
+        feeds = (read() for read in request_readers(requests))
+        samples = record_inputs(draft, plan, feeds, draft / _CALIBRATION_FOLDER, max_samples, progress)
         return [
             ExportedBlock(block.file, block.host, (draft / block.file).stat().st_size, len(files))
             for block, files in zip(plan.blocks, samples)
         ]
-
-
-def silent(what: str, done: int, total: int) -> None:
-    """Progress that nobody watches."""

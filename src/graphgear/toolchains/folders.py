@@ -1,5 +1,7 @@
 """The folders that `export` and `build` write. Each lists its files, so that a later one replaces nothing else."""
 
+import signal
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -20,11 +22,35 @@ def staged_folder(target: Path, bundle: Path) -> Iterator[Path]:
     if bundle.resolve() in target.resolve().parents:
         raise OutputError(f"{target} is inside the bundle {bundle}", fix="Choose another output path.")
     _require_replaceable(target)
-    with staged(target) as draft:
+    with _ending_in_order(), staged(target) as draft:
         draft.mkdir()
         yield draft
         (draft / LIST_FILE).write_bytes(msgspec.json.encode(sorted(_files(draft))) + b"\n")
         _require_replaceable(target)  # A build can take long enough for someone to put a file there.
+
+
+class _Terminated(BaseException):
+    """SIGTERM, on its way out through every `finally`."""
+
+
+@contextmanager
+def _ending_in_order() -> Iterator[None]:
+    """SIGTERM would end the process at once, and leave the draft. It now does so only when that is removed."""
+    if threading.current_thread() is not threading.main_thread() or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
+        yield
+        return
+
+    def unwind(*_: object) -> None:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        raise _Terminated
+
+    signal.signal(signal.SIGTERM, unwind)
+    try:
+        yield
+    finally:
+        was_sent = signal.signal(signal.SIGTERM, signal.SIG_DFL) == signal.SIG_IGN
+        if was_sent:
+            signal.raise_signal(signal.SIGTERM)
 
 
 def _require_replaceable(target: Path) -> None:

@@ -15,27 +15,24 @@ from graphgear.runtime.backends.contract import Loaded, ModelFile
 from graphgear.runtime.backends.on_onnxruntime import OnnxRuntime
 from graphgear.runtime.session import Session
 
-Requests = Iterable[Mapping[str, Any]]
 Progress = Callable[[str, int, int], None]
+
+
+def silent(what: str, done: int, total: int) -> None:
+    """Progress that nobody watches."""
 
 
 def record_inputs(
     bundle: Path,
     plan: Plan,
-    requests: Requests | None,
+    requests: Iterable[Mapping[str, Any]],
     folder: Path,
     most: int,
     progress: Progress,
-    *,
-    may_fail: bool = False,
 ) -> list[list[Path]]:
     """Write up to `most` samples for each of a bundle's blocks. Return the files of each."""
     if most < 1:
         raise UsageError("max_samples must be at least 1")
-    if isinstance(requests, Mapping):
-        raise UsageError("requests is one request", fix="Pass a list of them.")
-    if requests is None:
-        return [[] for _ in plan.blocks]
     recorder = _Recorder({bundle / block.file: block for block in plan.blocks}, folder, most)
     with Session(bundle, backend=recorder) as session:
         for number, request in enumerate(requests):
@@ -43,9 +40,8 @@ def record_inputs(
             try:
                 session.run(None, request)
             except RunError as error:
-                if not may_fail:
-                    error.where["request"] = f"number {number + 1}"
-                    raise
+                error.where["request"] = f"number {number + 1}"
+                raise
     return [sorted((folder / Path(block.file).stem).glob("*.npz")) for block in plan.blocks]
 
 

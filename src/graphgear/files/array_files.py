@@ -7,11 +7,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import numpy.typing as npt
 
 from graphgear.errors import UsageError
 from graphgear.files.npz import read_npz, write_npz
 from graphgear.files.staging import staged
-from graphgear.plan.data import Array
+
+Array = npt.NDArray[Any]
 
 
 def read_arrays(path: Path) -> dict[str, Array]:

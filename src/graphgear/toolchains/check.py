@@ -1,0 +1,164 @@
+"""The check that decides: the whole plan on the emulator, against the bundle on onnxruntime."""
+
+import math
+import shutil
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import count
+from typing import Any, NamedTuple
+
+from graphgear.compiler.partition.partition import Partition
+from graphgear.core.program import Program
+from graphgear.errors import RunError, UsageError
+from graphgear.probing.choices import choice_operands
+from graphgear.probing.judge import Judge, excess
+from graphgear.toolchains.made_up import block_inputs
+from graphgear.toolchains.near_ties import with_the_emulators_choices
+from graphgear.toolchains.recorder import Progress, record_inputs
+from graphgear.toolchains.reference import Reference, is_finite, peak
+from graphgear.toolchains.requests import Feeds
+from graphgear.toolchains.rig import Answer, Case, Layout, Refused, Rig, RunProgram, Stretch
+
+_SPARE_RUNS = 1000
+"""A loop that goes wrong may never end. It is stopped once a block has run this much more than the whole bundle did."""
+_CANCELLED = 1e-4
+"""An output that is this much smaller than on other requests is nothing but rounding, as when one row is centred."""
+
+
+class Outcome(NamedTuple):
+    """How one case went."""
+
+    excess: float
+    """The worst error, as a multiple of what is allowed."""
+    problem: str = ""
+    largest_error: float = 0.0
+    refusal: Refused | None = None
+    has_near_tie: bool = False
+    blocks: frozenset[Program] = frozenset()
+    """Those that ran."""
+
+
+class Failure(NamedTuple):
+    case: Case
+    outcome: Outcome
+
+
+class _Expected(NamedTuple):
+    case: Case
+    feeds: Feeds
+    judge: Judge
+    runs: int
+
+
+class Check:
+    def __init__(self, reference: Reference, cases: list[Case], tolerance: float, progress: Progress) -> None:
+        self.rig = reference.rig
+        self.runners = reference.rig.runners
+        self.progress = progress
+        self.tolerance = tolerance
+        self.passed: dict[Case, Outcome] = {}
+        self._reference = reference
+        self._cases = cases
+        self._folders = (reference.rig.folder.with_name(f"repaired-{number}") for number in count())
+        self._last: _Expected | None = None
+
+    def first_failure(self) -> Failure | None:
+        blocks = self.rig.partition.blocks
+        layout = {number: Stretch.whole(block.program) for number, block in enumerate(blocks) if not block.on_host}
+        for done, case in enumerate(self._all_cases(layout)):
+            if case not in self.passed:
+                self.progress("checking on the emulator", done, max(done + 1, len(self._cases)))
+                if (outcome := self.attempt(case, layout)).excess > 1:
+                    return Failure(case, outcome)
+                self.passed[case] = outcome
+        return None
+
+    def attempt(self, case: Case, layout: Layout, bar: float = 1) -> Outcome:
+        """If the excess is above `bar`, it looks for a near tie."""
+        expected, blocks = self._expected(case), self.rig.partition.blocks
+
+        def answer(run: RunProgram | None = None) -> Answer:
+            return self.rig.answer(expected.feeds, layout, run, case.block, expected.runs + _SPARE_RUNS)
+
+        try:
+            got = answer()
+        except Refused as refusal:
+            return Outcome(math.inf, refusal.cause, refusal=refusal)
+        except RunError as error:
+            return Outcome(math.inf, error.cause)
+        outcome = self._judged(expected, expected.judge.wanted, got.outputs)
+        programs = [layout[number].program if number in layout else blocks[number].program for number in got.runs]
+        if outcome.excess > bar and any(choice_operands(program.main) for program in programs):
+            with suppress(Refused, RunError):
+                wanted = with_the_emulators_choices(lambda run: answer(run).outputs, self.runners, self.tolerance)
+                if (tied := self._judged(expected, wanted, got.outputs)).excess < outcome.excess:
+                    outcome = tied._replace(has_near_tie=True)
+        return outcome._replace(blocks=frozenset(programs))
+
+    def move_to(self, partition: Partition) -> None:
+        """Go on with a repaired partition. A case stays passed if all the blocks that it ran are still there."""
+        if self.rig is not self._reference.rig:
+            self.rig.session.close()
+            shutil.rmtree(self.rig.folder)
+        self.rig = Rig(partition, next(self._folders), self.runners)
+        programs = {block.program for block in partition.blocks}
+        self.passed = {case: outcome for case, outcome in self.passed.items() if outcome.blocks <= programs}
+        self.runners.keep_only(programs | {block.program for block in self._reference.rig.partition.blocks})
+
+    def calibrate(self, max_samples: int) -> None:
+        rig, requests = self.rig, (case.read() for case in self._cases)
+        samples = record_inputs(rig.folder, rig.plan, requests, rig.folder / "recorded", max_samples, self.progress)
+        for number, block in enumerate(rig.partition.blocks):
+            if not block.on_host and not samples[number]:
+                raise UsageError(
+                    f"no request reaches {rig.name_of(number)}, so it cannot be calibrated",
+                    fix="Give --requests that reach every gear and every branch.",
+                )
+            self.runners.calibration[block.program] = samples[number]
+
+    def _all_cases(self, layout: Layout) -> Iterator[Case]:
+        """After the requests, a case of its own for each block that none of them has run."""
+        yield from self._cases
+        for number, stretch in layout.items():
+            if not any(stretch.program in outcome.blocks for outcome in self.passed.values()):
+                yield self._case_for(number, stretch.program)
+
+    def _case_for(self, number: int, program: Program) -> Case:
+        name, usable, refusal = self.rig.name_of(number), [], ""
+        for feeds in block_inputs(program):
+            try:
+                usable.append((is_finite(self.rig.answer(feeds, block=number).outputs.values()), feeds))
+            except RunError as error:
+                refusal = error.cause
+        if not usable:
+            raise UsageError(
+                f"{name} does not run on made-up inputs: {refusal:.300}", fix="Give requests that reach it."
+            )
+        return Case(f"made-up inputs of {name}", max(usable, key=lambda each: each[0])[1].copy, block=number)
+
+    def _expected(self, case: Case) -> _Expected:
+        """Only the last is kept: a decoder's answers are large, and a search asks for one again and again."""
+        if self._last is None or self._last.case is not case:
+            feeds, rig = case.read(), self._reference.rig if case.block is None else self.rig
+            answer = rig.answer(feeds, block=case.block)
+            judge = Judge(
+                lambda other: rig.answer(other, block=case.block).outputs, feeds, answer.outputs, self.tolerance
+            )
+            self._last = _Expected(case, feeds, judge, answer.runs.total())
+        return self._last
+
+    def _judged(self, expected: _Expected, wanted: Any, got: dict[str, Any]) -> Outcome:
+        differences = {}
+        for name, value in got.items():
+            usual = 0.0 if expected.case.is_given else self._reference.peaks.get(name, 0.0)
+            has_cancelled = peak(wanted[name]) < _CANCELLED * usual
+            differences[name] = expected.judge.compare(
+                name, value, wanted=wanted[name], least_scale=has_cancelled * usual
+            )
+        name, worst = max(differences.items(), key=lambda each: excess(each[1]))
+        how = (
+            f"is wrong: {worst.note}"
+            if worst.note
+            else f"is off by {worst.error:.3g}, where {worst.tolerance:.3g} is allowed"
+        )
+        return Outcome(excess(worst), f'"{name}" {how}', max(each.error for each in differences.values()))

@@ -1,0 +1,121 @@
+"""Requests beyond the user's, so that every gear is checked at its own size and below.
+
+They are the largest of the user's requests, cut or repeated to fit. What that cannot give is made up.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from graphgear.compiler.partition.partition import Partition
+from graphgear.core.graph import Graph, Parameter
+from graphgear.core.program import Program
+from graphgear.core.types import TensorType, dtype_code
+from graphgear.errors import RunError
+from graphgear.plan.schema import Plan
+from graphgear.plan.steps import Run
+from graphgear.probing.probes import Probes
+from graphgear.probing.roles import Role, role_of
+from graphgear.toolchains.requests import Feeds
+from graphgear.verification.trials import Trial, choose_trials
+
+
+def gear_trials(plan: Plan) -> list[Trial]:
+    """For each gear, the largest size that it serves, one between, and the smallest."""
+    served, chosen = [trial for trial in choose_trials(plan, 0, {}) if trial.is_served], []
+    for gear in sorted({trial.gear for trial in served}):
+        own = sorted((trial for trial in served if trial.gear == gear), key=_elements)
+        own = [trial for trial in own if not trial.is_empty or plan.carry] or own
+        between = max(own, key=lambda trial: (_axes_between(trial, own[0], own[-1]), _elements(trial)))
+        chosen += [trial for trial in own if trial in (own[0], between, own[-1])][::-1]
+    return chosen
+
+
+class RequestMaker:
+    def __init__(self, partition: Partition, sample: Feeds, run_bundle: Callable[[Feeds], dict[str, Any]]) -> None:
+        self._plan = plan = partition.plan
+        self._run_bundle = run_bundle
+        self._graph = Graph("inputs")
+        self._roles: dict[str, Role] = {}
+        for at, port in enumerate(plan.inputs):
+            if port.dtype and not port.overridable:
+                own = self._graph.add_parameter(port.name, TensorType(dtype_code(np.dtype(port.dtype))))
+                roles = map(role_of, chain([own], _readers(partition, at)))
+                self._roles[port.name] = next((role for role in roles if role.kind != "data"), Role("data"))
+        arrays = {name: np.asarray(value) for name, value in sample.items() if name in self._roles}
+        self._sample = {name: array for name, array in arrays.items() if array.size}
+
+    def fill_caches(self, trials: Sequence[Trial]) -> None:
+        """Take each carried input that the sample lacks from a first step, so that it holds what a real one does."""
+        carried = {each.input: each.output for each in self._plan.carry}
+        missing = [name for name in carried if name in self._roles and not np.any(self._sample.get(name, 0))]
+        by_cache = sorted(trials, key=lambda t: (sum(math.prod(t.shapes[name]) for name in missing), -_elements(t)))
+        for feeds in chain.from_iterable(map(self.candidates, by_cache if missing else ())):
+            with suppress(RunError):
+                outputs = self._run_bundle(feeds | {name: np.zeros_like(feeds[name]) for name in missing})
+                self._sample |= {name: outputs[carried[name]] for name in missing if outputs[carried[name]].size}
+                return
+
+    def candidates(self, trial: Trial) -> Iterator[dict[str, Any]]:
+        """The most lifelike first. Later ones are tame, since an index may be too large for a small request."""
+        sample = {name: array for name, array in self._sample.items() if array.ndim == len(trial.shapes.get(name, ()))}
+        sample = {name: array for name, array in sample.items() if name in trial.shapes}
+        floats = {name: array for name, array in sample.items() if array.dtype.kind == "f"}
+        gear = self._plan.gears[trial.gear % len(self._plan.gears)]
+        for taken in {tuple(each): each for each in (sample, floats, {})}.values():
+            for feeds in Probes(self._graph, taken, roles=self._roles).at(trial.shapes):
+                fixed = {name: np.full_like(feeds[name], n) for name, n in (trial.switches or gear.switches).items()}
+                fixed |= {name: _with_a_one(feeds[name]) for name, role in self._roles.items() if role.kind == "mask"}
+                whole = [name for name, array in feeds.items() if array.dtype.kind in "iu"]
+                if positions := _last_positions(feeds):
+                    yield feeds | positions | fixed
+                yield feeds | fixed
+                if not taken:
+                    yield from (feeds | {name: np.full_like(feeds[name], n) for name in whole} | fixed for n in (1, 0))
+
+
+def block_inputs(program: Program) -> Iterator[dict[str, Any]]:
+    """For a block on its own."""
+    parameters = program.main.parameters
+    shapes = {p.name: p.type.shape for p in parameters if isinstance(p.type, TensorType) and p.type.shape}
+    return Probes(program.main, None).at(shapes)
+
+
+def _readers(partition: Partition, position: int) -> Iterator[Parameter]:
+    """The parameters of the first gear's blocks that are fed one of the model's inputs."""
+    segments = partition.gears[0].segments
+    for step in (step for segment in segments for step in segment.steps if isinstance(step, Run)):
+        parameters = partition.blocks[step.block].program.main.parameters
+        yield from (each for each, slot in zip(parameters, step.inputs) if slot == segments[0].parameters[position])
+
+
+def _with_a_one(mask: Any) -> Any:
+    """A cut may have left a row with nothing but padding."""
+    return (
+        mask
+        if mask.dtype.kind == "f" or not mask.ndim
+        else np.where(mask.any(-1, keepdims=True), mask, np.ones_like(mask))
+    )
+
+
+def _last_positions(feeds: Feeds) -> dict[str, Any]:
+    """Those at the end of the mask. They are the largest that a gear meets, and float16 loses their digits."""
+    positions, mask = feeds.get("position_ids"), feeds.get("attention_mask")
+    if positions is None or mask is None or not positions.ndim or mask.ndim != 2 or positions.shape[-1] > mask.shape[1]:
+        return {}
+    last = np.arange(mask.shape[1] - positions.shape[-1], mask.shape[1], dtype=positions.dtype)
+    return {"position_ids": np.broadcast_to(last, positions.shape).copy()}
+
+
+def _elements(trial: Trial) -> int:
+    return sum(map(math.prod, trial.shapes.values()))
+
+
+def _axes_between(trial: Trial, smallest: Trial, largest: Trial) -> tuple[int, int]:
+    """How many of its axes are padded without being at their least, and how many are padded at all."""
+    rows = [*zip(*(chain(*each.shapes.values()) for each in (smallest, trial, largest)))]
+    return sum(least < size < most for least, size, most in rows), sum(size < most for _, size, most in rows)

@@ -1,0 +1,96 @@
+"""The bundle on onnxruntime: the answers that a build must give, and the requests on which it is asked for them."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from graphgear.errors import RunError
+from graphgear.plan.schema import show_shapes
+from graphgear.toolchains.made_up import RequestMaker, gear_trials
+from graphgear.toolchains.recorder import Progress
+from graphgear.toolchains.requests import Feeds
+from graphgear.toolchains.rig import Answer, Case, Rig
+from graphgear.verification.trials import Trial
+
+_TRIES_FOR_BRANCHES = 8
+
+
+class Reference:
+    def __init__(self, rig: Rig, progress: Progress) -> None:
+        self.rig = rig
+        self.peaks: dict[str, float] = {}
+        """The largest element of each output, over all cases."""
+        self._progress = progress
+        self._unreached = {number for number, block in enumerate(rig.partition.blocks) if not block.on_host}
+
+    def outputs(self, feeds: Feeds) -> dict[str, Any]:
+        return self.rig.answer(feeds).outputs
+
+    def cases(self, given: Iterable[Callable[[], Feeds]], *, with_more: bool) -> list[Case]:
+        """The given requests, and more for every gear. The smallest gear's come first: a search costs least there."""
+        cases = [Case(f"request {number}", read, is_given=True) for number, read in enumerate(given, 1)]
+        for done, case in enumerate(cases):
+            self._progress("running the bundle", done, len(cases))
+            feeds = case.read()
+            try:
+                self._note(self.rig.answer(feeds))
+            except RunError as error:
+                error.where["request"] = f"number {done + 1}"
+                raise
+        if with_more:
+            cases += self._more_cases(cases)
+        session = self.rig.session
+        sizes = {gear: sum(map(math.prod, shapes.values())) for gear, shapes in enumerate(session.gears)}
+        return sorted(cases, key=lambda case: math.inf if (at := session.gear_for(case.read())) is None else sizes[at])
+
+    def _more_cases(self, given: list[Case]) -> Iterator[Case]:
+        sample: Feeds = max((case.read() for case in given), key=_elements, default={})
+        maker, trials = RequestMaker(self.rig.partition, sample, self.outputs), gear_trials(self.rig.plan)
+        maker.fill_caches(trials)
+        known = [{name: np.shape(value) for name, value in case.read().items()} for case in given]
+        for done, trial in enumerate(trials):
+            self._progress("making up requests", done, len(trials))
+            if trial.switches or self.rig.plan.gears[0].switches or trial.shapes not in known:
+                yield from islice(self._answered(maker, trial), 1)
+        for trial in trials:
+            if self._unreached:
+                yield from self._answered(maker, trial, must_reach_more=True)
+
+    def _answered(self, maker: RequestMaker, trial: Trial, *, must_reach_more: bool = False) -> Iterator[Case]:
+        """Those with finite answers come first."""
+        name, others = f"a made-up request of {show_shapes(trial.shapes)}", []
+        for feeds in islice(maker.candidates(trial), _TRIES_FOR_BRANCHES if must_reach_more else None):
+            try:
+                answer = self.rig.answer(feeds)
+            except RunError:
+                continue
+            if must_reach_more and self._unreached.isdisjoint(answer.runs):
+                continue
+            if is_finite(answer.outputs.values()):
+                self._note(answer)
+                yield Case(name, feeds.copy)
+            else:
+                others.append(Case(name, feeds.copy))
+        yield from others[:1]
+
+    def _note(self, answer: Answer) -> None:
+        self._unreached -= set(answer.runs)
+        self.peaks |= {name: max(self.peaks.get(name, 0), peak(value)) for name, value in answer.outputs.items()}
+
+
+def peak(value: Any) -> float:
+    """The size of the largest finite float in it."""
+    if not isinstance(value, np.ndarray) or value.dtype.kind != "f":
+        return 0.0
+    return float(np.abs(value[np.isfinite(value)]).max(initial=0))
+
+
+def is_finite(values: Iterable[Any]) -> bool:
+    return all(np.isfinite(each).all() for each in values if isinstance(each, np.ndarray) and each.dtype.kind == "f")
+
+
+def _elements(feeds: Feeds) -> int:
+    return sum(value.size for value in feeds.values() if isinstance(value, np.ndarray))

@@ -1,0 +1,155 @@
+"""Repair: until the check passes, find the node that fails, and write it otherwise or move it to the host."""
+
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from graphgear.compiler.analysis.census import is_heavy
+from graphgear.core.graph import Node
+from graphgear.core.program import Program
+from graphgear.passes.node_rewrites import Rewrite, name_of
+from graphgear.toolchains.check import Check, Failure
+from graphgear.toolchains.overflow import joined_by
+from graphgear.toolchains.rig import Case, Stretch
+from graphgear.toolchains.search import Culprit, find_culprit
+from graphgear.toolchains.twins import move_twins, rewrite_twins, rewritten, surroundings, surroundings_and_name
+
+_MAX_SUSPECTS = 6
+_MAX_TRIED_REWRITES = 8
+_PATTERN_NODES = 24
+"""A rewrite of a pattern, such as a norm, is shown the pattern's last node. That is looked for among so many."""
+
+
+@dataclass(frozen=True)
+class Repair:
+    node: str
+    problem: str
+    rewrite: str | None
+    """The name of the decomposition that took the node's place. None if it went to the host."""
+    nodes: int
+    """How many were changed, with the twins in other layers and gears."""
+    heavy: Sequence[str] = ()
+    """The convolutions, matrix products and the like that left the NPU."""
+
+
+class Unrepaired(NamedTuple):
+    failure: Failure
+    culprit: Culprit | None
+
+
+class _Candidate(NamedTuple):
+    rewrite: Rewrite
+    node: Node
+    stretch: Stretch
+    """What takes the place of the suspects, in a rewritten clone."""
+
+
+class Repairer:
+    def __init__(self, check: Check, rewrites: Sequence[Rewrite], max_repairs: int, max_samples: int) -> None:
+        self.repairs: list[Repair] = []
+        self._check = check
+        self._rewrites = rewrites
+        self._max_repairs = max_repairs
+        self._max_samples = max_samples
+        self._tried: set[tuple[Hashable, Rewrite]] = set()
+        """Each is tried once, since one rewrite may undo another."""
+
+    def run(self) -> Unrepaired | None:
+        """None once the check's partition is right."""
+        check = self._check
+        while True:
+            if check.runners.quantise:
+                check.calibrate(self._max_samples)
+            may_repair = len(self.repairs) < self._max_repairs
+            if failure := check.first_failure():
+                culprit = find_culprit(check, failure)
+                # What quantising loses is no one node's fault, and would send the whole model to the host.
+                if culprit is None or not may_repair or (check.runners.quantise and not failure.outcome.refusal):
+                    return Unrepaired(failure, culprit)
+                self._mend(culprit, failure.outcome.problem)
+            elif not may_repair or not self._bring_heavy_work_back():
+                return None
+
+    def _mend(self, culprit: Culprit, problem: str) -> None:
+        check, nodes = self._check, culprit.stretch.nodes
+        linked = joined_by(set(culprit.out_of_range), nodes[-1:])
+        if overflows := len(linked) > 1:
+            problem += ", as float16 cannot hold a value there"
+        suspects = nodes[::-1] if len(nodes) <= _MAX_SUSPECTS else [nodes[-1], nodes[0]]
+        for candidate in self._candidates(culprit.stretch.program, suspects, [*nodes, *linked]):
+            if check.attempt(culprit.case, {culprit.block: candidate.stretch}, culprit.bar).excess <= culprit.bar:
+                return self._adopt(candidate, problem)
+        # The stretch needs both of its ends to fail, so the lighter one will do.
+        moving = linked if overflows else [min(nodes[-1], nodes[0], key=is_heavy)]
+        if not check.rig.partition.blocks[culprit.block].census.is_static:
+            moving = culprit.stretch.program.main.nodes
+        # Another layer's numbers may well fit, and heavy work is too dear to move on a guess.
+        likeness = surroundings_and_name if overflows and any(map(is_heavy, moving)) else surroundings
+        partition, moved = move_twins(check.rig.partition, moving, likeness)
+        heavy = [*dict.fromkeys(node.describe() for node in moved if is_heavy(node))]
+        self.repairs.append(Repair(moving[0].describe(), problem, None, len(moved), heavy))
+        return check.move_to(partition)
+
+    def _bring_heavy_work_back(self) -> bool:
+        """Decompose one heavy node that the toolchain leaves on the CPU, if any way of writing it stays on the NPU."""
+        check = self._check
+        for number, case, node in self._heavy_nodes_left():
+            program = check.rig.partition.blocks[number].program
+            at = program.main.nodes.index(node)
+            alone = Stretch(program, at, at + 1)
+            for candidate in self._candidates(program, [node], [node]):
+                if not self._is_right(case, number, alone) or not self._leaves_heavy_work(alone):
+                    break  # It was another node of this operator.
+                if self._is_right(case, number, candidate.stretch) and not self._leaves_heavy_work(candidate.stretch):
+                    self._adopt(candidate, "the toolchain leaves it on the CPU")
+                    return True
+        return False
+
+    def _heavy_nodes_left(self) -> Iterator[tuple[int, Case, Node]]:
+        """One of each set of twins, with its block and a case that runs it. A toolchain tells only the operators."""
+        check, seen = self._check, set[Hashable]()
+        for case, outcome in check.passed.items():
+            for number, block in enumerate(check.rig.partition.blocks):
+                if not block.on_host and block.program in outcome.blocks:
+                    left = check.runners.compiled(block.program).on_cpu
+                    for node in block.census.heavy_nodes:
+                        if node.op.name in left and surroundings(node) not in seen:
+                            seen.add(surroundings(node))
+                            yield number, case, node
+
+    def _is_right(self, case: Case, block: int, stretch: Stretch) -> bool:
+        return self._check.attempt(case, {block: stretch}).excess <= 1
+
+    def _leaves_heavy_work(self, stretch: Stretch) -> bool:
+        emulated = [cutout.program for cutout, is_emulated in stretch.pieces if is_emulated]
+        left = {name for program in emulated for name in self._check.runners.compiled(program).on_cpu}
+        return any(node.op.name in left for node in stretch.nodes if is_heavy(node))
+
+    def _candidates(self, program: Program, suspects: list[Node], failing: list[Node]) -> Iterator[_Candidate]:
+        """The rewrites after which a suspect is gone. Each is to be tried with all that is left of `failing`."""
+        nearby, count = _with_readers(suspects), 0
+        for rewrite in self._rewrites:
+            anywhere = rewritten(program, rewrite, nearby)
+            for node in anywhere.taken if anywhere else ():
+                result = None if (surroundings(node), rewrite) in self._tried else rewritten(program, rewrite, [node])
+                if result and any(each not in result.copies for each in suspects) and count < _MAX_TRIED_REWRITES:
+                    self._tried.add((surroundings(node), rewrite))
+                    self._check.progress(f"trying {name_of(rewrite)}", 0, 1)
+                    others = {copy for old, copy in result.copies.items() if old not in failing}
+                    places = [at for at, each in enumerate(result.program.main.nodes) if each not in others] or [0]
+                    count += 1
+                    yield _Candidate(rewrite, node, Stretch(result.program, places[0], places[-1] + 1))
+
+    def _adopt(self, candidate: _Candidate, problem: str) -> None:
+        partition, taken = rewrite_twins(self._check.rig.partition, candidate.node, candidate.rewrite)
+        self.repairs.append(Repair(candidate.node.describe(), problem, name_of(candidate.rewrite), len(taken)))
+        self._check.move_to(partition)
+
+
+def _with_readers(nodes: list[Node]) -> list[Node]:
+    """The nodes, and the nearest of those that depend on them."""
+    found = list(nodes)
+    for node in found:
+        readers = {user: None for value in node.outputs for user in value.users if user.outputs and user not in found}
+        found += [*readers][: max(_PATTERN_NODES - len(found), 0)]
+    return found

@@ -1,0 +1,38 @@
+"""The requests that a user gives to `export` and `build`."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from copy import deepcopy
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from graphgear.errors import UsageError
+from graphgear.files.array_files import read_arrays
+
+Feeds = Mapping[str, Any]
+Requests = str | os.PathLike[str] | Iterable[Feeds | str | os.PathLike[str]]
+"""Feeds by name, .npz files, or folders of such files."""
+
+
+def request_readers(requests: Requests | None) -> Iterator[Callable[[], Feeds]]:
+    """A function that gives each. Files are read only then, since they need not fit in memory together."""
+    if isinstance(requests, Mapping):
+        raise UsageError("requests is one request", fix="Pass a list of them.")
+    for each in [] if requests is None else [requests] if isinstance(requests, str | os.PathLike) else requests:
+        if isinstance(each, Mapping):
+            yield deepcopy(dict(each)).copy  # An iterator may fill the same arrays again.
+        elif isinstance(each, str | os.PathLike):
+            yield from (partial(read_arrays, file) for file in _files_at(Path(each).expanduser()))
+        else:
+            raise UsageError(
+                f"a request is a {type(each).__name__}",
+                fix="Give a dict of arrays by name, or the path of a .npz file.",
+            )
+
+
+def _files_at(path: Path) -> list[Path]:
+    files = sorted(path.glob("*.npz")) if path.is_dir() else [path]
+    if not files:
+        raise UsageError(f"{path} holds no .npz file", fix="Save each request with numpy.savez(path, NAME=array).")
+    return files
