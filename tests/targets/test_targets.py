@@ -38,6 +38,22 @@ def test_what_a_target_lacks_goes_to_a_host_block(tmp_path):
     assert placed(made.bundle) == [(["MatMul"], False), (["Reciprocal"], True), (["MatMul"], False)]
 
 
+@pytest.mark.parametrize(
+    ("inputs", "outputs", "nodes"),
+    [
+        (", float[n] unread", "", ""),
+        ("", ", int64[2] shape", "shape = Shape(x)"),
+        ("", ", float[n, 4] again", "again = Identity(y)"),
+        ("", ", float[n, 4] echo", "echo = Identity(x)"),
+    ],
+)
+def test_a_block_has_no_port_that_a_toolchain_would_drop(tmp_path, inputs, outputs, nodes):
+    model = parse(f"g (float[n, 4] x{inputs}) => (float[n, 4] y{outputs}) {{ y = MatMul(x, w) {nodes} }}", w=WEIGHT)
+    feeds = {"x": noise(2, 4)} | ({"unread": noise(2)} if inputs else {})
+    (block,) = plan_of(Outputs(tmp_path, model, feeds, target="rknn").bundle)["blocks"]
+    assert (len(block["inputs"]), len(block["outputs"])) == (1, 1)
+
+
 def test_each_gear_of_an_inner_size_is_rewritten(tmp_path):
     text = """
         g (float[n, 4] x, bool[n] keep) => (float[k, 4] y) {

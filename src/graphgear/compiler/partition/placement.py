@@ -9,7 +9,7 @@ from onnx import TensorProto
 
 from graphgear.base.limits import DEFAULT_FOLD_LIMIT
 from graphgear.compiler.analysis.census import Census, is_heavy, is_static_node, values_of
-from graphgear.core.graph import Constant, Node, Parameter, Value
+from graphgear.core.graph import Constant, Graph, Node, Parameter, Value
 from graphgear.core.types import TensorType, Type, is_tracked
 from graphgear.interpreting.builtin_steps import is_builtin
 from graphgear.operators.table import has_own_stream, is_known
@@ -45,6 +45,8 @@ class Placer:
         if any(has_own_stream(op) or not is_known(op) for op in census.by_op):
             return False
         nodes = census.graph.nodes
+        if self.target is not None and _has_idle_port(census.graph):
+            return False
         if self.target is not None and (any(map(self.target.refuses, nodes)) or _work_on_sizes(nodes)):
             return False
         types = {value.type for node in nodes for value in node.inputs + node.outputs}
@@ -91,6 +93,16 @@ class Placer:
         if any(_is_text(value.type) for value in values_of(node)) or not is_known(node.op) or not is_static_node(node):
             return Placement.HOST
         return Placement.HOST if self.target is not None and self.target.refuses(node) else Placement.ACCELERATOR
+
+
+def _has_idle_port(graph: Graph) -> bool:
+    """An input that nothing reads, or an output that is a constant, an input or another output.
+
+    RKNN leaves those out of its file, which renumbers the others. The code around a block can do without them.
+    """
+    outputs = graph.outputs
+    is_passed_on = any(value.producer is None for value in outputs) or len(set(outputs)) < len(outputs)
+    return is_passed_on or not all(parameter.users for parameter in graph.parameters)
 
 
 def _work_on_sizes(nodes: Sequence[Node]) -> set[Node]:
