@@ -1,4 +1,6 @@
+import json
 import random
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -172,3 +174,21 @@ def test_an_inner_size_inside_a_branch_is_refused_past_its_gear(tmp_path, tail):
     graphgear.compile(model, dims={"n": 8}, on_miss="mask", inner_dims=[4]).save(tmp_path / "out.onnx")
     served, refused = ({"x": np.ones(n, np.float32), "go": np.array(True)} for n in (4, 5))
     assert_guards(tmp_path / "out.onnx", model, served, refused, "past its largest gear")
+
+
+@pytest.mark.dynamic("Unique")
+def test_host_blocks_stay_on_the_cpu(tmp_path, monkeypatch):
+    text = "g (float[n, 4] x) => (float[k] y) { product = MatMul(x, w)  y = Unique(product) }"
+    graphgear.compile(parse(text, w=noise(4, 4)), dims={"n": 8}, on_miss="mask").save(tmp_path / "out")
+    core, devices = openvino_module().Core, {}
+    compile_model = core.compile_model
+
+    def on_a_pretended_npu(self, source, device, settings):
+        devices[Path(source).name] = device
+        return compile_model(self, source, "CPU", settings)
+
+    monkeypatch.setattr(core, "compile_model", on_a_pretended_npu)
+    graphgear.Session(tmp_path / "out", backend="openvino", providers=["NPU"]).warm_up()
+    blocks = json.loads((tmp_path / "out/plan.json").read_text())["blocks"]
+    assert devices == {block["file"]: "CPU" if block.get("host") else "NPU" for block in blocks}
+    assert set(devices.values()) == {"CPU", "NPU"}

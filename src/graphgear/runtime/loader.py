@@ -94,10 +94,10 @@ class _BlockRunner:
         blocks, in_branches = self._plan.blocks, {branch.block for each in joined for branch in each.branches}
         apart = [block for index, block in enumerate(blocks) if not block.light and index not in in_branches]
         is_alone = len(apart) + len(joined) == 1
-        homes = [
-            _Home(ModelFile(self._folder / block.file, block.light, is_alone=is_alone), block.inputs, block.outputs, {})
-            for block in blocks
-        ]
+        homes = []
+        for block in blocks:
+            model = ModelFile(self._folder / block.file, block.light, is_alone=is_alone, is_for_host=block.host)
+            homes.append(_Home(model, block.inputs, block.outputs, {}))
         for each in joined:
             model = ModelFile(self._folder / each.file, False, True, each.branches_read_weights, is_alone)
             for branch in each.branches:

@@ -18,6 +18,8 @@ class ModelFile(NamedTuple):
     branches_read_weights: bool = False
     is_alone: bool = True
     """Whether no other model of the session has threads."""
+    is_for_host: bool = False
+    """Whether it is meant for the CPU, whatever device runs the others."""
 
 
 class Loaded(NamedTuple):

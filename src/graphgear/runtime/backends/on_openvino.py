@@ -19,8 +19,9 @@ class OpenVino:
 
     def load(self, model: ModelFile) -> Loaded:
         source = self._core.read_model(model.source) if isinstance(model.source, bytes) else str(model.source)
+        device = "CPU" if model.is_for_host else self._device
         # Left to itself, OpenVINO computes in 16 bits on processors that can.
-        compiled = self._core.compile_model(source, self._device, {"EXECUTION_MODE_HINT": "ACCURACY"})
+        compiled = self._core.compile_model(source, device, {"EXECUTION_MODE_HINT": "ACCURACY"})
         ports = {name: port for port in compiled.inputs for name in port.get_names()}
         local = threading.local()
 
@@ -30,7 +31,7 @@ class OpenVino:
             inputs = {ports[name]: _retyped(array, "O", np.str_) for name, array in feeds.items() if name in ports}
             return [_retyped(array, "U", object) for array in local.request.infer(inputs).to_tuple()]
 
-        return Loaded(run, {self._device: {}})
+        return Loaded(run, {device: {}})
 
 
 def _retyped(array: Any, kind: str, dtype: type) -> Any:
