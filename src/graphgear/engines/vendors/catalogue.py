@@ -21,12 +21,17 @@ class Toolchain(NamedTuple):
     """Whether its simulator cannot load its own file, so that a build keeps the model too."""
 
 
+# A binary for v73 of the HTP, as in the first of these, loads on each later version too. One for v69 does not.
+_QUALCOMM_PHONES = ("sm8550", "sm8450", "sm8475", "sm8650", "sm8750", "sm8845", "sm8850")
+_QUALCOMM_BOARDS = ("qcs8275", "qcs8300", "qcs8550", "qcs9075", "qcs9100", "sa8255")
+_ROCKCHIP_WITHOUT_FLOATS = ("rv1106", "rv1106b", "rv1103", "rv1103b")
+
 TOOLCHAINS = {
     "qnn": Toolchain(
         "QNN",
         "qualcomm",
         ".onnx",
-        ("sm8650", "sm8750", "sm8550", "sm8450", "sc8380xp"),
+        (*_QUALCOMM_PHONES, "sc8380xp", "sc8480xp", *_QUALCOMM_BOARDS),
         "Run `pip install 'onnxruntime-qnn>=2.7'`.",
         shares_a_binary=True,
     ),
@@ -34,7 +39,7 @@ TOOLCHAINS = {
         "RKNN",
         "rockchip",
         ".rknn",
-        ("rk3588", "rk3576", "rk3568", "rk3566", "rk3562", "rv1126b", "rv1106", "rv1103"),
+        ("rk3588", "rk3576", "rk3568", "rk3566", "rk3562", "rk2118", "rv1126b", *_ROCKCHIP_WITHOUT_FLOATS),
         "Run `python -m venv rknn && rknn/bin/pip install rknn-toolkit2 'setuptools<80'`, "
         "and pass --python rknn/bin/python.",
         quantises=True,
@@ -45,7 +50,7 @@ TOOLCHAINS = {
         "canaan",
         ".kmodel",
         ("k230",),
-        "Run `pip install nncase nncase-kpu`. It also needs the runtime of .NET 7, with DOTNET_ROOT set to its folder.",
+        "Run `pip install nncase nncase-kpu onnx`, and set DOTNET_ROOT to the folder of .NET 7's runtime.",
         quantises=True,
     ),
 }

@@ -1,6 +1,6 @@
 """The runtimes that run blocks."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from graphgear.engines.vendors.process import Python
@@ -8,7 +8,7 @@ from graphgear.errors import UsageError
 from graphgear.runtime.backends.contract import Backend
 from graphgear.runtime.backends.on_onnxruntime import OnnxRuntime
 from graphgear.runtime.backends.on_openvino import OpenVino
-from graphgear.runtime.backends.on_qnn import backend_for_build
+from graphgear.runtime.backends.on_qnn import backend_for_build, split_providers
 from graphgear.runtime.backends.on_simulator import Simulator
 from graphgear.runtime.compiled_files import CompiledFiles
 
@@ -22,6 +22,9 @@ def make_backend(
     disabled: Collection[str],
     python: Python,
 ) -> Backend:
+    npu_options: Mapping[str, Any] = {}
+    if files.plan.built_by == "qnn":
+        (providers, npu_options), provider_options = split_providers(providers, provider_options), None
     named = _named(name, sess_options, providers, provider_options, disabled) if isinstance(name, str) else name
     if files.plan.built_by not in (None, "qnn"):
         return Simulator(files, named, python)
@@ -29,7 +32,9 @@ def make_backend(
         raise UsageError(
             "python names the toolchain of a build for rknn or nncase, and this is no such build", fix="Leave it out."
         )
-    return backend_for_build(files.folder, files.plan, named) if files.folder and files.plan.built_by else named
+    if files.folder and files.plan.built_by:
+        return backend_for_build(files.folder, files.plan, named, npu_options)
+    return named
 
 
 def _named(

@@ -2,16 +2,32 @@
 
 from __future__ import annotations
 
+import mmap
 import shutil
 from pathlib import Path
 from typing import Any
 
 from .server import Block, Report, Runner, Vendor, serve
 
-# QNN's number for each chip, and the version of its HTP.
-_CHIPS = {"sm8450": (36, 69), "sm8550": (43, 73), "sm8650": (57, 75), "sm8750": (69, 79), "sc8380xp": (60, 73)}
+# QNN's number for each chip, and the version of its HTP. Those without float16, such as the QCS6490, are left out.
+_CHIPS = {
+    "sm8450": (36, 69),
+    "sm8475": (42, 69),
+    "sm8550": (43, 73),
+    "sm8650": (57, 75),
+    "sm8750": (69, 79),
+    "sm8845": (97, 81),
+    "sm8850": (87, 81),
+    "sc8380xp": (60, 73),
+    "sc8480xp": (88, 81),
+    "qcs8275": (82, 75),
+    "qcs8300": (82, 75),
+    "qcs8550": (43, 73),
+    "qcs9075": (77, 73),
+    "qcs9100": (77, 73),
+    "sa8255": (52, 73),
+}
 _CONTEXT = "EPContext"
-_SMALLEST_MODEL = '<ir_version: 8, opset_import: ["": 13]> last (float[1] x) => (float[1] y) { y = Relu(x) }'
 
 
 class Qnn(Vendor):
@@ -55,16 +71,32 @@ class Qnn(Vendor):
         self._onnx.save(model, file)
 
     def share(self, blocks: list[Block], files: list[Path]) -> None:
-        """Only compiling a last graph writes the binary, so one is made up if the last block gave none."""
-        is_unwritten = False
+        """The last session writes the binary. If it took no node, the provider would drop all graphs before it."""
+        members = []
         for block, file in zip(blocks, files):
-            if _CONTEXT in self._write(block.model, file, _sharing(is_last=file is files[-1])):
-                is_unwritten = file is not files[-1]
-        if is_unwritten:
-            model, file = Path("last.onnx").absolute(), files[-1].with_name("last.onnx")
-            self._onnx.save(self._onnx.parser.parse_model(_SMALLEST_MODEL), model)
-            self._write(model, file, _sharing(is_last=True))
-            file.unlink()
+            if self._contexts(block.file):
+                members.append((block, file))
+            else:
+                self.save(block, file)
+        for block, file in members:
+            self._write(block.model, file, _sharing(is_last=block is members[-1][0]))
+        for _, file in members:
+            self._require_graphs(file)
+
+    def _require_graphs(self, file: Path) -> None:
+        """The emulator cannot load a shared binary, so the names of the model's graphs are looked for in its bytes."""
+        contexts = self._contexts(file)
+        if not contexts:
+            raise RuntimeError(f"{file.name} has no graph in the shared binary")
+        name = next(context["ep_cache_context"] for context in contexts if context.get("ep_cache_context")).decode()
+        with file.with_name(name).open("rb") as binary, mmap.mmap(binary.fileno(), 0, access=mmap.ACCESS_READ) as data:
+            if any(data.find(context["partition_name"] + b"\0") < 0 for context in contexts):
+                raise RuntimeError(f"the shared binary lacks a graph of {file.name}")
+
+    def _contexts(self, file: Path) -> list[dict[str, bytes]]:
+        """The text attributes of each node that points into a binary."""
+        nodes = [node for node in self._onnx.load(file).graph.node if node.op_type == _CONTEXT]
+        return [{attribute.name: attribute.s for attribute in node.attribute} for node in nodes]
 
     def _write(self, model: Path, file: Path, settings: dict[str, str]) -> list[str]:
         """Write a model that points into a binary. Return its operators."""
