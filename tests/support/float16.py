@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 import onnx
-from onnx import TensorProto, helper
+from onnx import TensorProto, helper, numpy_helper
 
 import graphgear
 from graphgear.runtime.backends.contract import Loaded
@@ -12,7 +12,10 @@ from support.models import session
 
 
 class Float16:
-    """Outside host blocks, each node's float operands and results are rounded to float16."""
+    """Outside host blocks, each node's float operands and results are rounded to float16.
+
+    Constants are first clamped to its range, as Qualcomm's and Rockchip's toolchains do.
+    """
 
     runs_joined_models = False
 
@@ -30,6 +33,9 @@ def in_float16(bundle):
 
 
 def _rounding(model):
+    for tensor in model.graph.initializer:
+        if tensor.data_type == TensorProto.FLOAT:
+            tensor.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(tensor).clip(-65504, 65504), tensor.name))
     graph = onnx.shape_inference.infer_shapes(model).graph
     typed = (*graph.input, *graph.value_info, *graph.output)
     floats = {each.name for each in typed if each.type.tensor_type.elem_type == TensorProto.FLOAT}

@@ -9,6 +9,7 @@ from graphgear.errors import InvariantError
 from graphgear.passes.dead_code import remove_dead_code
 from graphgear.passes.node_rewrites import name_of, rewrite_nodes
 from graphgear.passes.specialiser.knowledge import Knowledge
+from graphgear.targets.rewrites.digits import DIGITS_KEPT
 from graphgear.targets.rewrites.padding import MASKS_FOR_AN_NPU
 from graphgear.targets.target import Target
 
@@ -22,7 +23,7 @@ def fit_programs(programs: Iterable[Program], target: Target, knowledge: Knowled
 
 
 def _fit(program: Program, target: Target, knowledge: Knowledge) -> None:
-    rewrites = (*target.rewrites, *MASKS_FOR_AN_NPU)
+    rewrites = (*target.rewrites, *DIGITS_KEPT, *MASKS_FOR_AN_NPU)
     for _ in range(_MAX_ROUNDS):
         used = []
         for graph in program.graphs:

@@ -7,15 +7,14 @@ from enum import IntEnum
 
 from onnx import TensorProto
 
-from graphgear.base.limits import DEFAULT_FOLD_LIMIT
 from graphgear.compiler.analysis.census import Census, is_heavy, is_static_node, values_of
-from graphgear.core.graph import Constant, Graph, Node, Parameter, Value
-from graphgear.core.types import TensorType, Type, is_tracked
+from graphgear.compiler.partition.precision import beyond_float16, is_few_integers
+from graphgear.core.graph import Graph, Node
+from graphgear.core.types import TensorType, Type
 from graphgear.interpreting.builtin_steps import is_builtin
 from graphgear.operators.table import has_own_stream, is_known
 from graphgear.targets.target import Target
 
-_MAX_BOOKKEEPING_ELEMENTS = 8
 _MAX_TRIVIAL_ELEMENTS = 4096
 
 
@@ -47,20 +46,20 @@ class Placer:
         nodes = census.graph.nodes
         if self.target is not None and _has_idle_port(census.graph):
             return False
-        if self.target is not None and (any(map(self.target.refuses, nodes)) or _work_on_sizes(nodes)):
+        if self.target is not None and (any(map(self.target.refuses, nodes)) or beyond_float16(nodes)):
             return False
         types = {value.type for node in nodes for value in node.inputs + node.outputs}
         return not any(map(_is_text, types)) and census.is_static
 
     def turns(self, nodes: Sequence[Node]) -> list[tuple[Placement, list[Node]]]:
         """The nodes in as few turns as their edges allow, each as early as it can. A turn is a block, or steps."""
-        on_sizes = _work_on_sizes(nodes) if self.target else set()
+        too_fine = beyond_float16(nodes) if self.target else set()
         # For a target the host goes first, so that what it prepares does not cut the accelerator's work in two.
         first_turn = Placement.HOST if self.target or self.on_host else Placement.STEP
         turn_of: dict[Node | None, int] = {}
         groups: dict[int, list[Node]] = {}
         for node in nodes:
-            placement = Placement.HOST if node in on_sizes else self._placement_of(node)
+            placement = Placement.HOST if node in too_fine else self._placement_of(node)
             earlier = [*(value.producer for value in node.inputs), *node.after]
             latest = max([first_turn, *(turn_of.get(first, 0) for first in earlier)])
             follows_host = latest % len(Placement) == Placement.HOST
@@ -105,33 +104,6 @@ def _has_idle_port(graph: Graph) -> bool:
     return is_passed_on or not all(parameter.users for parameter in graph.parameters)
 
 
-def _work_on_sizes(nodes: Sequence[Node]) -> set[Node]:
-    """The nodes that make masks, indices and factors of a few fed integers, such as a request's real sizes.
-
-    An accelerator would count in float16, where 2,049 is 2,048 and the area of an image is infinite.
-    """
-    found: set[Node] = set()
-    made_of_constants: set[Node] = set()
-
-    def is_of_sizes(value: Value) -> bool:
-        if isinstance(value, Parameter):
-            return isinstance(value.type, TensorType) and len(value.type.dims or ()) < 2 and _is_few_integers(value)
-        return value.producer in found
-
-    for node in nodes:
-        if is_heavy(node) or is_builtin(node.op) or has_own_stream(node.op) or not all(map(_is_small, node.inputs)):
-            continue
-        computed = [value for value in node.inputs if value.graph and value.producer not in made_of_constants]
-        if not computed:
-            made_of_constants.add(node)
-        elif all(map(is_of_sizes, computed)):
-            found.add(node)
-    for node in reversed(nodes):  # Such as a Range that was too long to fold.
-        if node in made_of_constants and any(user in found for value in node.outputs for user in value.users):
-            found.add(node)
-    return found
-
-
 def _with_trivial_blocks_on_host(turns: list[tuple[Placement, list[Node]]]) -> list[tuple[Placement, list[Node]]]:
     """A loop's condition is not worth a trip to the accelerator. It is merged with the host blocks beside it."""
     merged: list[tuple[Placement, list[Node]]] = []
@@ -148,17 +120,7 @@ def _with_trivial_blocks_on_host(turns: list[tuple[Placement, list[Node]]]) -> l
 
 def _is_bookkeeping(node: Node) -> bool:
     """Arithmetic on a shape is not worth a trip to the accelerator and back."""
-    return all(map(_is_few_integers, values_of(node)))
-
-
-def _is_few_integers(value: Value) -> bool:
-    type_ = value.type
-    is_whole = isinstance(type_, TensorType) and is_tracked(type_)
-    return is_whole and math.prod(getattr(type_, "shape", ())) <= _MAX_BOOKKEEPING_ELEMENTS
-
-
-def _is_small(value: Value) -> bool:
-    return not isinstance(value, Constant) or value.tensor.nbytes <= DEFAULT_FOLD_LIMIT
+    return all(map(is_few_integers, values_of(node)))
 
 
 def _elements(node: Node) -> int:
