@@ -256,11 +256,13 @@ class Masking(Struct):
     derived: list[DerivedSize]
 
 
-class Carry(Struct):
+class Carry(Struct, omit_defaults=True):
     """An output that a state feeds to the next step."""
 
     output: str
     input: str
+    dtype: Literal["float16"] | None = None
+    """The type in which the gears' code takes and gives it, if that is not the model's, which is then float32."""
 
 
 class Dynamic(Struct):

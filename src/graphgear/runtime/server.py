@@ -34,10 +34,28 @@ class Server:
         """Whether the gears pad a request and crop its results themselves."""
         self._gears = gears
         self._carried = {each.output: each.input for each in plan.carry}
+        self._narrowed = [each for each in plan.carry if each.dtype]
+        self._narrowed_outputs = {each.output for each in self._narrowed}
         self._has_only_shapes_to_match = plan.masking is None and not plan.gears[0].switches
 
     def answer(self, feeds: dict[str, Any], options: Any) -> list[Any]:
         """All outputs, as the original gives them."""
+        if not self._narrowed:
+            return self.answer_as_carried(feeds, options)
+        outputs = self.answer_as_carried(self.as_carried(feeds), options)
+        return list(map(self.as_declared, self.interface.outputs, outputs))
+
+    def as_carried(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
+        """With the carried inputs in the types that the gears take."""
+        given = [each for each in self._narrowed if each.input in feeds]
+        return {**feeds, **{each.input: _in_float16(each.input, feeds[each.input]) for each in given}}
+
+    def as_declared(self, output: str, value: Any) -> Any:
+        """What a gear gave for an output, in the model's type."""
+        return value.astype(np.float32) if output in self._narrowed_outputs else value
+
+    def answer_as_carried(self, feeds: dict[str, Any], options: Any) -> list[Any]:
+        """As `answer`, with the carried inputs and outputs in the gears' types."""
         shapes = self.interface.shapes_of(feeds)
         if self._has_only_shapes_to_match and (gear := self.router.exact.get(shapes)) is not None:
             self.tally.add("hits", shapes)
@@ -126,3 +144,14 @@ class Server:
         except Exception as error:  # The runtimes' exceptions share no base class.
             cause = _THROUGH_AN_IF.sub("", one_line(error))
             raise RunError(f"the run failed: {cause}", fix="Check the inputs' values.") from error
+
+
+def _in_float16(name: str, cache: Any) -> Any:
+    try:
+        with np.errstate(over="raise"):
+            return cache.astype(np.float16, copy=False)
+    except FloatingPointError:
+        raise RunError(
+            f'"{name}" holds a number beyond 65,504, and this build keeps it in float16, as its NPU computes',
+            fix="Feed what an earlier step gave, with zeros where nothing is cached.",
+        ) from None

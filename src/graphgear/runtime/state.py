@@ -59,19 +59,21 @@ class State:
         server, names = self._server, output_names or self._server.interface.outputs
         server.interface.require_outputs(names)
         feeds = server.interface.checked(input_feed, self._carried)
-        held = self._held | _copies({name: feeds[name] for name in self._carried if input_feed.get(name) is not None})
+        fed = {name: feeds[name] for name in self._carried if input_feed.get(name) is not None}
+        held = self._held | self._copies(fed)
         if len(held) < len(self._carried):
             held |= self._first_values(feeds, held)
         outputs = self._step(feeds, held, run_options)
         self._held = held
         carried = {output: held[name] for output, name in self._inputs.items() if name in held}
-        return [carried[name].value.copy() if name in carried else outputs[name] for name in names]
+        values = [carried[name].value.copy() if name in carried else outputs[name] for name in names]
+        return list(map(server.as_declared, names, values))
 
     def reset(self, start: Mapping[str, Any] | None = None) -> None:
         """Start again, from the given values of some carried inputs. The others take their defaults, or zeros."""
         if unknown := (start or {}).keys() - self._carried:
             raise UsageError(f'"{min(unknown)}" is no carried input', fix=f"One that is: {min(self._carried)}.")
-        self._held = _copies(self._server.interface.as_arrays(start or {}))
+        self._held = self._copies(self._server.interface.as_arrays(start or {}))
 
     @property
     def shapes(self) -> dict[str, tuple[int, ...]]:
@@ -88,7 +90,7 @@ class State:
         if choice is None and not server.router.table.has_fallback:
             self._require_room(held)
         if not isinstance(choice, Padded):
-            outputs = dict(zip(server.interface.outputs, server.answer(request, options)))
+            outputs = dict(zip(server.interface.outputs, server.answer_as_carried(request, options)))
             self._carry(outputs, held, {}, self._placeholders_for(switches))
             return outputs
         if server.plan.masking is not None and not server.takes_real_sizes:
@@ -130,12 +132,16 @@ class State:
         longer.value[(slice(None),) * axis + (slice(start, None),)] = rows
         return longer
 
+    def _copies(self, arrays: Mapping[str, Array]) -> dict[str, _Held]:
+        """They are held in the types that the gears take, so that no step has to convert them."""
+        return {name: _Held(array.copy(), array.shape) for name, array in self._server.as_carried(arrays).items()}
+
     def _first_values(self, feeds: Mapping[str, Any], held: Mapping[str, _Held]) -> dict[str, _Held]:
         """Of the inputs that are not held. One file keeps its defaults to itself, and those are left unfed."""
         missing = self._carried - held.keys()
         defaults = {name: feeds[name] for name in missing & self._overridable if name in feeds}
         known = {**feeds, **{name: each.value for name, each in held.items()}}
-        return _copies(defaults | self._first_zeros(known, missing - self._overridable))
+        return self._copies(defaults | self._first_zeros(known, missing - self._overridable))
 
     def _first_zeros(self, known: dict[str, Any], missing: Collection[str]) -> dict[str, Array]:
         """A size that the request does not settle is the least that a gear takes, which for a cache is 0."""
@@ -168,10 +174,6 @@ class State:
                         f"{largest}",
                         fix="Start again with reset(), or compile a larger gear.",
                     )
-
-
-def _copies(arrays: Mapping[str, Array]) -> dict[str, _Held]:
-    return {name: _Held(array.copy(), array.shape) for name, array in arrays.items()}
 
 
 def _zeros(shape: Sequence[int], dtype: Any) -> Array:

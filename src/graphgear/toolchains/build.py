@@ -15,6 +15,7 @@ from graphgear.base.limits import DEFAULT_MAX_REPAIRS
 from graphgear.base.name_groups import list_names
 from graphgear.base.wording import counted
 from graphgear.compiler.partition.blocks import cut_out
+from graphgear.compiler.partition.float16_caches import with_float16_caches
 from graphgear.compiler.partition.reader import read_partition
 from graphgear.engines.vendors.catalogue import find_chip, find_toolchain
 from graphgear.engines.vendors.emulator import Emulator, ToolchainFailed
@@ -120,7 +121,8 @@ def build(
         cases = reference.cases(request_readers(requests), with_more=not quantise)
         check = Check(reference, cases, tolerance, progress)
         repairer = Repairer(check, decompositions(TARGETS[str(built_by)]), max_repairs, max_samples)
-        unrepaired = repairer.run()
+        narrows = chosen.computes_in_float16 and not quantise
+        unrepaired = _repair_with_float16_caches(check, repairer) if narrows else repairer.run()
         result = _report(check, emulator, repairer.repairs)
         if unrepaired is not None:
             raise _error(check, result, unrepaired)
@@ -131,6 +133,28 @@ def build(
     if heavy := [node for repair in result.repairs for node in repair.heavy]:
         warnings.warn(f"heavy work left the NPU, and runs on the host: {list_names(heavy)}", GraphgearWarning, 2)
     return result
+
+
+def _repair_with_float16_caches(check: Check, repairer: Repairer) -> Unrepaired | None:
+    """They are tried first, so that most builds compile each block once. A repair has them in float32 to work on."""
+    if _try_float16_caches(check):
+        return repairer.run()
+    if (unrepaired := repairer.run()) or not repairer.repairs:
+        return unrepaired
+    _try_float16_caches(check)
+    return repairer.run()
+
+
+def _try_float16_caches(check: Check) -> bool:
+    """Whether the check passes with them. If not, it goes back."""
+    before = check.rig.partition
+    if (narrowed := with_float16_caches(before)) is before:
+        return False
+    check.move_to(narrowed)
+    if check.first_failure() is None:
+        return True
+    check.move_to(before)
+    return False
 
 
 def _write_blocks(check: Check, emulator: Emulator, draft: Path, *, may_share: bool) -> Plan:

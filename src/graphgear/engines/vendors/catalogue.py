@@ -16,6 +16,8 @@ class Toolchain(NamedTuple):
     install: str
     """A command that installs it, and what to do then."""
     quantises: bool = False
+    computes_in_float16: bool = False
+    """Unless it quantises."""
     shares_a_binary: bool = False
     simulates_from_onnx: bool = False
     """Whether its simulator cannot load its own file, so that a build keeps the model too."""
@@ -33,6 +35,7 @@ TOOLCHAINS = {
         ".onnx",
         (*_QUALCOMM_PHONES, "sc8380xp", "sc8480xp", *_QUALCOMM_BOARDS),
         "Run `pip install 'onnxruntime-qnn>=2.7'`.",
+        computes_in_float16=True,
         shares_a_binary=True,
     ),
     "rknn": Toolchain(
@@ -43,6 +46,7 @@ TOOLCHAINS = {
         "Run `python -m venv rknn && rknn/bin/pip install rknn-toolkit2 'setuptools<80'`, "
         "and pass --python rknn/bin/python.",
         quantises=True,
+        computes_in_float16=True,
         simulates_from_onnx=True,
     ),
     "nncase": Toolchain(
