@@ -15,6 +15,7 @@ QNN = Target(
         rewrites.column_convolution_in_one_dimension,
         rewrites.gather_in_order_as_reshape,
         rewrites.gather_of_the_only_item_as_reshape,
+        rewrites.in_fewer_axes,
         rewrites.noise_without_an_operand,
         rewrites.scatter_by_a_list,
     ],

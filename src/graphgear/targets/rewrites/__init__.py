@@ -26,6 +26,7 @@ from graphgear.targets.rewrites.gathers import (
     indices_within_bounds,
 )
 from graphgear.targets.rewrites.heavy_work import HEAVY_WORK_SPELLED_OUT
+from graphgear.targets.rewrites.high_ranks import in_fewer_axes
 from graphgear.targets.rewrites.norms import NORMS_SCALED_FIRST, layer_norm_as_kernel, rms_norm_as_kernel
 from graphgear.targets.rewrites.patterns import replacing
 from graphgear.targets.rewrites.ranks import (
@@ -61,6 +62,7 @@ __all__ = [
     "gelu_spelled_out",
     "grouped_attention_spelled_out",
     "head_swap_as_gather",
+    "in_fewer_axes",
     "indices_within_bounds",
     "layer_norm_as_kernel",
     "multi_head_attention_spelled_out",
