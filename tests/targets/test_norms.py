@@ -41,6 +41,9 @@ NORMS = {
     "l2 by powers": "a = Abs(x) s = Pow(a, two) t = ReduceSum<keepdims = 0>(s, last) r = Pow(t, half) "
     "k = Unsqueeze(r, last) e = Max(k, tiny) y = Div(x, e)",
     "floor inside": "t = ReduceSumSquare(x, both) e = Max(t, tiny) r = Sqrt(e) i = Reciprocal(r) y = Mul(x, i)",
+    "moments": f"{POWER} mean = ReduceMean(x, last) k = Mul(mean, mean) v = Sub(m, k) e = Add(v, eps) r = Sqrt(e) "
+    "c = Sub(x, mean) y = Div(c, r)",
+    "pooled": "s = Mul(x, x) m = GlobalAveragePool(s) e = Add(m, eps) r = Sqrt(e) y = Div(x, r)",
     "deviation": f"{CENTRED.format('last')} y = Sqrt(m)",
     "length": "y = ReduceL2<keepdims = 0>(x, last)",
     "contributed": "y = SimplifiedLayerNormalization<axis = -1, epsilon = 0.001>(x, gain)",
@@ -50,6 +53,7 @@ NEAR_MISSES = {
     "cube": "s = Pow(x, three) a = Abs(s) m = ReduceMean(a, last) r = Sqrt(m) y = Div(x, r)",
     "two operands": "a = Abs(x) b = Exp(x) s = Mul(a, b) m = ReduceMean(s, last) r = Sqrt(m) y = Div(x, r)",
     "an epsilon for each": f"{POWER} k = Abs(row) e = Add(m, k) r = Sqrt(e) y = Div(x, r)",
+    "another mean": f"{POWER} h = Mul(x, half) c = ReduceMean(h, last) k = Mul(c, c) v = Sub(m, k) y = Sqrt(v)",
     "a ceiling": f"{POWER} e = Clip(m, eps, half) r = Sqrt(e) y = Div(x, r)",
 }
 # These have such a root, but do not divide the squared tensor by its own.
@@ -94,9 +98,16 @@ def test_a_norm_that_is_scaled_first_is_right_in_both_precisions(tmp_path, name,
             assert_near(session, model, feeds, share)
 
 
-@pytest.mark.parametrize("node", ["InstanceNormalization<epsilon = 0.01>(x, gain, row)", "LayerNormalization(x, unit)"])
-def test_the_mask_rules_of_norms_are_safe_too(tmp_path, node):
-    model = model_of(f"unit = Reshape(one, last) y = {node}")
+@pytest.mark.parametrize(
+    ("node", "opset"),
+    [
+        ("InstanceNormalization<epsilon = 0.01>(x, gain, row)", 18),
+        ("LayerNormalization(x, unit)", 18),
+        pytest.param("GroupNormalization<num_groups = 2>(x, gain, row)", 21, marks=pytest.mark.recent_runtime),
+    ],
+)
+def test_the_mask_rules_of_norms_are_safe_too(tmp_path, node, opset):
+    model = model_of(f"unit = Reshape(one, last) y = {node}", opset)
     session = in_float16(compiled_for(tmp_path, model, SCALING, 300, on_miss="mask"))
     for feeds in requests(40):
         assert_near(session, model, feeds, 1e-2)

@@ -1,13 +1,13 @@
 """Running a target's rewrites."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from graphgear.core.graph import ABSENT, Node
 from graphgear.core.program import Program
 from graphgear.core.types import is_static
 from graphgear.errors import InvariantError
 from graphgear.passes.dead_code import remove_dead_code
-from graphgear.passes.node_rewrites import name_of, rewrite_nodes
+from graphgear.passes.node_rewrites import Rewrite, name_of, rewrite_nodes
 from graphgear.passes.specialiser.knowledge import Knowledge
 from graphgear.targets.rewrites.digits import DIGITS_KEPT
 from graphgear.targets.rewrites.padding import MASKS_FOR_AN_NPU
@@ -19,11 +19,12 @@ _MAX_ROUNDS = 16
 def fit_programs(programs: Iterable[Program], target: Target, knowledge: Knowledge) -> None:
     """Rewrite typed programs in place. They share the constants that are made."""
     for program in programs:
-        _fit(program, target, knowledge)
+        # The target goes first on its own, since the common rewrites take apart the norms that it looks for.
+        for rewrites in (target.rewrites, (*target.rewrites, *DIGITS_KEPT, *MASKS_FOR_AN_NPU)):
+            _fit(program, target, rewrites, knowledge)
 
 
-def _fit(program: Program, target: Target, knowledge: Knowledge) -> None:
-    rewrites = (*target.rewrites, *DIGITS_KEPT, *MASKS_FOR_AN_NPU)
+def _fit(program: Program, target: Target, rewrites: Sequence[Rewrite], knowledge: Knowledge) -> None:
     for _ in range(_MAX_ROUNDS):
         used = []
         for graph in program.graphs:

@@ -12,7 +12,7 @@ from graphgear.targets.rewrites.queries import shape_of
 
 _FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16)
 _RESHAPES = ("Flatten", "Reshape", "Squeeze", "Unsqueeze")
-_MEANS = ("ReduceMean", REAL_MEAN)
+_MEANS = ("GlobalAveragePool", "ReduceMean", REAL_MEAN)
 _SUMS_OF_SQUARES = ("ReduceL2", "ReduceSumSquare")
 
 
@@ -101,6 +101,20 @@ def centred_by(value: Value) -> Mean | None:
     return mean if mean.operand is node.inputs[0] and mean.lines_up(node.inputs[1]) else None
 
 
+def moments_in(node: Node) -> Mean | None:
+    """The mean whose square the node takes off the same mean of squares, which gives a variance."""
+    if node.kind != "Sub" or any(shape_of(value) != shape_of(node.output) for value in node.inputs):
+        return None
+    base = squared_in(node.inputs[1])
+    first, second = base and mean_in(base), mean_in(node.inputs[0])
+    if not first or not second or (first.axes, first.real_sizes) != (second.axes, second.real_sizes):
+        return None
+    x = squared_in(second.operand)
+    if x is not None and x.producer and x.producer.kind == FILL:
+        x = x.producer.inputs[0]
+    return first if x is first.operand and element_type(x) in _FLOATS else None
+
+
 def mean_in(value: Value) -> Mean | None:
     """The mean that a value holds, in any shape."""
     node = _maker(value)
@@ -146,6 +160,8 @@ def _reduction(node: Node) -> Mean | None:
     if not is_static(operand.type) or not shape_of(operand) or 0 in shape_of(operand):
         return None
     rank, axes = len(shape_of(operand)), node.attrs.get("axes", ())
+    if node.kind == "GlobalAveragePool":
+        axes = range(2, rank)
     if node.kind != REAL_MEAN and others and others[0] is not ABSENT:
         axes = known_elements(others[0].type)
     if axes is None or (not axes and node.attrs.get("noop_with_empty_axes")):

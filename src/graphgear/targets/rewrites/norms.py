@@ -6,12 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphgear.core.graph import Node, Value, element_type
+from graphgear.core.graph import Constant, Node, Value, element_type
 from graphgear.core.op import FILL, REAL_MEAN
 from graphgear.core.opsets import FIRST_OPSET_WITH_WHERE
 from graphgear.operators.masks.toolkit import reduced
-from graphgear.targets.rewrites.norm_spellings import Mean, Root, centred_by, norm_made_by, root_made_by
+from graphgear.targets.rewrites.norm_spellings import Mean, Root, centred_by, moments_in, norm_made_by, root_made_by
 from graphgear.targets.rewrites.queries import dtype_of, shape_of
+from graphgear.targets.rewrites.tensors import toolkit
 from graphgear.targets.target import Rewriter
 
 _FIRST_OPSET_WITH_CLIP_INPUTS = 11
@@ -61,6 +62,15 @@ def root_scaled_first(b: Rewriter, node: Node) -> Value | None:
     scaled = _scaled(b, root)
     whole = b.Mul(scaled.root, scaled.scale)
     return _in_place_of(b, node, b.Div(1.0, whole) if inverted else whole)
+
+
+def variance_about_the_mean(b: Rewriter, node: Node) -> Value | None:
+    """ONNX defines some norms by the mean of squares less the square of the mean. Both overflow, and they cancel."""
+    if not (mean := moments_in(node)):
+        return None
+    centre = mean_like(b, mean, _with_zero_padding(b, mean, mean.operand))
+    centred = _with_zero_padding(b, mean, b.Sub(mean.operand, centre))
+    return _in_place_of(b, node, mean_like(b, mean, b.Mul(centred, centred)))
 
 
 def is_chosen_kernel(node: Node) -> bool:
@@ -136,6 +146,15 @@ def mean_like(b: Rewriter, mean: Mean, operand: Value) -> Value:
     return real
 
 
+def _with_zero_padding(b: Rewriter, mean: Mean, value: Value) -> Value:
+    m, shape = toolkit(b), shape_of(value)
+    for axis, size in zip(mean.axes, mean.real_sizes):
+        if not isinstance(size, Constant) or size.numpy() != shape[axis]:
+            is_padding = m.along(b.Not(b.Less(m.positions(shape[axis]), size)), axis, len(shape))
+            value = b.op(FILL, value, is_padding, b.constant(0, dtype_of(value)))
+    return value
+
+
 def _over_scale(b: Rewriter, number: float, least: float, scale: Value) -> Value:
     """In two steps if the number itself is too small for float16."""
     share = b.Div(least, scale)
@@ -164,4 +183,4 @@ def _in_place_of(b: Rewriter, node: Node, value: Value) -> Value:
     return cast
 
 
-NORMS_SCALED_FIRST = (norm_scaled_first, root_scaled_first)
+NORMS_SCALED_FIRST = (norm_scaled_first, root_scaled_first, variance_about_the_mean)
