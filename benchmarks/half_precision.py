@@ -2,8 +2,8 @@
 
     python -m benchmarks.half_precision [BUILD]
 
-It takes long, so `python -m benchmarks` leaves it out. Without a build it makes one, with the flags of docs/decoders.md.
-It needs onnxruntime-qnn and tokenizers, and exits 1 if a target is missed.
+It is slow, so `python -m benchmarks` leaves it out. Without a build it makes one, with the flags of docs/decoders.md.
+It exits 1 if a target is missed. It needs onnxruntime-qnn, and `pip install --no-deps 'tokenizers<1'`.
 """
 
 import sys
