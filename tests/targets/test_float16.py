@@ -91,7 +91,6 @@ ON_NPU = {
 
 
 def checked_blocks(tmp_path, nodes, gear):
-    """The operators of the host's blocks, and of each of the NPU's."""
     model, bundle = parse(f"g ({INPUTS}) => (y) {{ x = MatMul(given, eye) {nodes} }}", **WEIGHTS), tmp_path / "m.gears"
     graphgear.compile(model, dims={"n": gear}, on_miss="error" if gear == 6 else "mask", target=Target("mine")).save(
         bundle
@@ -100,6 +99,11 @@ def checked_blocks(tmp_path, nodes, gear):
     largest = abs(wanted[np.isfinite(wanted)]).max()
     for session, share in ((graphgear.Session(bundle, unoptimised()), 1e-6), (in_float16(bundle), 4e-3)):
         np.testing.assert_allclose(session.run(None, FEEDS)[0], wanted, rtol=0, atol=share * largest, equal_nan=False)
+    return placed_operators(bundle)
+
+
+def placed_operators(bundle):
+    """The operators of the host's blocks, and of each of the NPU's."""
     on_host, on_npu = set(), []
     for block in json.loads((bundle / "plan.json").read_text())["blocks"]:
         kinds = {node.op_type for node in onnx.load(bundle / block["file"]).graph.node}
@@ -130,3 +134,11 @@ def test_the_mean_of_a_clip_neither_vanishes_nor_overflows_in_a_large_gear(tmp_p
     graphgear.compile(model, dims={"n": 80_000}, on_miss="mask", target=Target("mine")).save(tmp_path / "m.gears")
     feeds = {"clip": (1 + noise(8, length) / 4) * np.float32(level)}
     np.testing.assert_allclose(in_float16(tmp_path / "m.gears").run(None, feeds)[0], run(model, feeds)[0], rtol=2e-2)
+
+
+def test_qualcomm_leaves_a_ranking_to_the_host(tmp_path):
+    model = parse("g (float[n, 8] given) => (y, i) { x = MatMul(given, eye) y, i = TopK(x, three) }", **WEIGHTS)
+    graphgear.compile(model, dims={"n": 6}, target="qnn").save(tmp_path / "m.gears")
+    on_host, on_npu = placed_operators(tmp_path / "m.gears")
+    assert "TopK" in on_host
+    assert on_npu == [{"MatMul"}]

@@ -19,4 +19,6 @@ QNN = Target(
         rewrites.noise_without_an_operand,
         rewrites.scatter_by_a_list,
     ],
+    # Of equal elements it puts the last first. Ties are common in float16, and padding would win them.
+    lacks=["TopK"],
 )
