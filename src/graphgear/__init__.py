@@ -36,7 +36,8 @@ if TYPE_CHECKING:
     from graphgear.runtime.session import Session
     from graphgear.runtime.state import State
     from graphgear.targets.target import Target
-    from graphgear.toolchains.build import Build, build
+    from graphgear.toolchains.build import build
+    from graphgear.toolchains.build_report import Build
     from graphgear.toolchains.export import export
     from graphgear.traffic.choice import GearChoice, choose_gears
     from graphgear.verification.verifier import Verification, verify
@@ -53,7 +54,7 @@ __version__ = "0.1.0"
 
 # Imported on first use: onnx takes half a second to import, and neither `Session` nor `--help` needs it.
 _HOMES = {
-    "Build": "toolchains.build",
+    "Build": "toolchains.build_report",
     "Compiled": "compiler.compiled",
     "DumpOptions": "compiler.frontend.stage_dumps",
     "GearChoice": "traffic.choice",

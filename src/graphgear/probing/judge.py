@@ -69,11 +69,8 @@ class Judge:
             return np.zeros((), bool)
         found = np.zeros(wanted.shape, bool)
         for blank, answer in self._with_other_blank_tokens:
-            if (
-                wanted.ndim < 2
-                or len(wanted) != len(blank)
-                or not np.shape(answer[name]) == wanted.shape == self.wanted[name].shape
-            ):
+            keeps_shape = np.shape(answer[name]) == wanted.shape == self.wanted[name].shape
+            if wanted.ndim < 2 or len(wanted) != len(blank) or not keeps_shape:
                 continue
             moved = _errors(self.wanted[name], answer[name]) > 0
             axis = 2 if wanted.ndim == 4 else 1  # A cache has its heads first.
@@ -118,6 +115,11 @@ def judge(
     allowed = _allowed(wanted, tolerance, least_scale)
     worst = np.argmax(errors / np.maximum(allowed, np.finfo(np.float32).tiny))
     return Difference(float(errors.flat[worst]), float(allowed.flat[worst]), bool((errors <= allowed).all()))
+
+
+def is_close(wanted: Array, got: Array, tolerance: float) -> Array:
+    """The verdict of `judge` on each element."""
+    return np.asarray(_errors(wanted, got) <= _allowed(wanted, tolerance, 0.0))
 
 
 def unblocked(value: Any) -> Any:

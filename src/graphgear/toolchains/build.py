@@ -4,76 +4,33 @@ import os
 import shutil
 import tempfile
 import warnings
-from collections import Counter
-from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal
 
 import msgspec
 
 from graphgear.base.limits import DEFAULT_MAX_REPAIRS
 from graphgear.base.name_groups import list_names
-from graphgear.base.wording import counted
-from graphgear.compiler.partition.blocks import cut_out
 from graphgear.compiler.partition.float16_caches import with_float16_caches
 from graphgear.compiler.partition.reader import read_partition
 from graphgear.engines.vendors.catalogue import find_chip, find_toolchain
 from graphgear.engines.vendors.emulator import Emulator, ToolchainFailed
 from graphgear.errors import BuildError, GraphgearWarning, UsageError
-from graphgear.ir.printer import to_text
 from graphgear.plan.schema import WEIGHTS_FILE, Plan
 from graphgear.probing.judge import DEFAULT_TOLERANCE, checked_tolerance
 from graphgear.targets.built_in import TARGETS
 from graphgear.targets.decompositions import decompositions
-from graphgear.toolchains.check import Check
+from graphgear.toolchains.build_report import Build, build_error, describe_build, with_files
+from graphgear.toolchains.checking.check import Check
+from graphgear.toolchains.checking.reference import Reference
+from graphgear.toolchains.checking.rig import Rig
+from graphgear.toolchains.checking.runners import Runners
 from graphgear.toolchains.folders import staged_folder
 from graphgear.toolchains.plain_blocks import built_entry, write_plan
 from graphgear.toolchains.recorder import Progress, silent
-from graphgear.toolchains.reference import Reference
-from graphgear.toolchains.repair import Repair, Repairer, Unrepaired
+from graphgear.toolchains.repairing.repairer import Repairer, Unrepaired
 from graphgear.toolchains.requests import Requests, request_readers
-from graphgear.toolchains.rig import Rig
-from graphgear.toolchains.runners import Runners
 
 _QUANTISED_TOLERANCE = 0.25
-_MAX_SHOWN_NODES = 8
-
-
-@dataclass(frozen=True)
-class BuiltBlock:
-    block: str
-    verdict: Literal["taken", "host", "refused", "wrong", "unchecked"]
-    """The last three are only in the report of a build that failed."""
-    file: str | None = None
-    bytes: int | None = None
-    on_cpu: dict[str, int] = field(default_factory=dict)
-    """How many nodes of each operator the accelerator does not run."""
-    largest_error: float | None = None
-    """Of the model's outputs on the emulator, over the requests that ran this block."""
-    inputs: Literal["recorded", "made up"] | None = None
-    """Whether any of the user's requests ran it."""
-    refusal: str = ""
-    """Why it is refused or wrong."""
-    node: str = ""
-    """The node that is to blame for that."""
-    smallest_graph: str = ""
-    """The part of the block that is enough to fail, as text without weights."""
-
-
-@dataclass(frozen=True)
-class Build:
-    toolchain: str
-    version: str
-    chip: str
-    blocks: list[BuiltBlock]
-    bytes: int = 0
-    """Of all that was written."""
-    repairs: list[Repair] = field(default_factory=list)
-    tolerance: float = DEFAULT_TOLERANCE
-    given_requests: int = 0
-    made_up_requests: int = 0
-    near_ties: int = 0
-    """On how many requests the emulator rightly chose otherwise than onnxruntime."""
 
 
 def build(
@@ -123,13 +80,13 @@ def build(
         repairer = Repairer(check, decompositions(TARGETS[str(built_by)]), max_repairs, max_samples)
         narrows = chosen.computes_in_float16 and not quantise
         unrepaired = _repair_with_float16_caches(check, repairer) if narrows else repairer.run()
-        result = _report(check, emulator, repairer.repairs)
+        result = describe_build(check, emulator, repairer.repairs)
         if unrepaired is not None:
-            raise _error(check, result, unrepaired)
+            raise build_error(check, result, unrepaired)
         progress("writing the build", 0, 1)
         plan = _write_blocks(check, emulator, draft, may_share=chosen.shares_a_binary and not separate)
         write_plan(msgspec.structs.replace(plan, built_by=built_by, chip=chip), draft)
-        result = _with_files(result, plan, draft)
+        result = with_files(result, plan, draft)
     if heavy := [node for repair in result.repairs for node in repair.heavy]:
         warnings.warn(f"heavy work left the NPU, and runs on the host: {list_names(heavy)}", GraphgearWarning, 2)
     return result
@@ -175,65 +132,3 @@ def _write_blocks(check: Check, emulator: Emulator, draft: Path, *, may_share: b
     built = {name: (block, file.name) for (name, block), file in zip(compiled.items(), files)}
     blocks = [block if block.host else built_entry(block, *built[Path(block.file).stem]) for block in plan.blocks]
     return msgspec.structs.replace(plan, blocks=blocks, shared_binary=is_shared)
-
-
-def _with_files(result: Build, plan: Plan, folder: Path) -> Build:
-    blocks = [
-        replace(report, file=block.file, bytes=(folder / block.file).stat().st_size)
-        for report, block in zip(result.blocks, plan.blocks)
-    ]
-    return replace(result, blocks=blocks, bytes=sum(path.stat().st_size for path in folder.iterdir() if path.is_file()))
-
-
-def _report(check: Check, emulator: Emulator, repairs: list[Repair]) -> Build:
-    given = sum(case.is_given for case in check.passed)
-    return Build(
-        emulator.toolchain.title,
-        emulator.version,
-        emulator.chip,
-        [_block_report(check, number) for number in range(len(check.rig.partition.blocks))],
-        repairs=repairs,
-        tolerance=check.tolerance,
-        given_requests=given,
-        made_up_requests=len(check.passed) - given,
-        near_ties=sum(outcome.has_near_tie for outcome in check.passed.values()),
-    )
-
-
-def _block_report(check: Check, number: int) -> BuiltBlock:
-    name, block = check.rig.name_of(number), check.rig.partition.blocks[number]
-    passed = {case: outcome for case, outcome in check.passed.items() if block.program in outcome.blocks}
-    if block.on_host or not passed:
-        return BuiltBlock(name, "host" if block.on_host else "unchecked")
-    return BuiltBlock(
-        name,
-        "taken",
-        on_cpu=dict(Counter(check.runners.compiled(block.program).on_cpu).most_common()),
-        largest_error=max(outcome.largest_error for outcome in passed.values()),
-        inputs="recorded" if any(case.is_given for case in passed) else "made up",
-    )
-
-
-def _error(check: Check, result: Build, unrepaired: Unrepaired) -> BuildError:
-    (case, outcome), culprit = unrepaired
-    number = culprit.block if culprit else outcome.refusal.block if outcome.refusal else None
-    what, node = "the model" if number is None else check.rig.name_of(number), ""
-    if culprit is not None:
-        program, nodes = culprit.stretch.program, culprit.stretch.nodes
-        node = nodes[-1].describe()
-        graph = to_text(cut_out(program, program.main, nodes).program.main) if len(nodes) <= _MAX_SHOWN_NODES else ""
-        verdict: Literal["refused", "wrong"] = "refused" if outcome.refusal else "wrong"
-        result.blocks[culprit.block] = BuiltBlock(
-            what, verdict, refusal=outcome.problem, node=node, smallest_graph=graph
-        )
-    after = f", after {counted(len(result.repairs), 'repair')}" if result.repairs else ""
-    if outcome.refusal:
-        cause = f"{result.toolchain} refuses {what}{after}: {outcome.problem}"
-        fix = "Raise --max-repairs, or compile for a Target that lists the operator in its `lacks`."
-    else:
-        cause = f"{result.toolchain} computes {what} wrongly{after}: {outcome.problem}"
-        way = "Calibrate on more requests" if check.runners.quantise else "Raise --max-repairs"
-        fix = f"{way}. If such an error does no harm, raise --tolerance."
-    error = BuildError(cause, node=node, request=case.name, fix=fix)
-    error.build = result
-    return error

@@ -8,11 +8,17 @@ from graphgear.compiler.analysis.census import is_heavy
 from graphgear.core.graph import Node
 from graphgear.core.program import Program
 from graphgear.passes.node_rewrites import Rewrite, name_of
-from graphgear.toolchains.check import Check, Failure
-from graphgear.toolchains.overflow import joined_by
-from graphgear.toolchains.rig import Case, Stretch
-from graphgear.toolchains.search import Culprit, find_culprit
-from graphgear.toolchains.twins import move_twins, rewrite_twins, rewritten, surroundings, surroundings_and_name
+from graphgear.toolchains.checking.check import Check, Failure
+from graphgear.toolchains.checking.rig import Case, Stretch
+from graphgear.toolchains.repairing.overflow import joined_by
+from graphgear.toolchains.repairing.search import Culprit, find_culprit
+from graphgear.toolchains.repairing.twins import (
+    move_twins,
+    rewrite_twins,
+    rewritten,
+    surroundings,
+    surroundings_and_name,
+)
 
 _MAX_SUSPECTS = 6
 _MAX_TRIED_REWRITES = 8

@@ -18,9 +18,9 @@ from graphgear.core.types import TensorType
 from graphgear.engines.messages import EngineFailed
 from graphgear.engines.vendors.emulator import ToolchainFailed
 from graphgear.probing.judge import judge, unblocked
-from graphgear.toolchains.check import Check, Failure, Outcome
-from graphgear.toolchains.overflow import out_of_range
-from graphgear.toolchains.rig import Case, Refused, Stretch
+from graphgear.toolchains.checking.check import Check, Failure, Outcome
+from graphgear.toolchains.checking.rig import Case, Refused, Stretch
+from graphgear.toolchains.repairing.overflow import out_of_range
 
 _MAX_HINTS = 3
 _HINTED_NODES = 12

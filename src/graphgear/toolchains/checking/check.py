@@ -12,12 +12,12 @@ from graphgear.core.program import Program
 from graphgear.errors import RunError, UsageError
 from graphgear.probing.choices import choice_operands
 from graphgear.probing.judge import Judge, excess
-from graphgear.toolchains.made_up import block_inputs
-from graphgear.toolchains.near_ties import with_the_emulators_choices
+from graphgear.toolchains.checking.made_up import block_inputs
+from graphgear.toolchains.checking.near_ties import with_the_emulators_choices
+from graphgear.toolchains.checking.reference import Reference, is_finite, peak
+from graphgear.toolchains.checking.rig import Answer, Case, Layout, Refused, Rig, RunProgram, Stretch
 from graphgear.toolchains.recorder import Progress, record_inputs
-from graphgear.toolchains.reference import Reference, is_finite, peak
 from graphgear.toolchains.requests import Feeds
-from graphgear.toolchains.rig import Answer, Case, Layout, Refused, Rig, RunProgram, Stretch
 
 _SPARE_RUNS = 1000
 """A loop that goes wrong may never end. It is stopped once a block has run this much more than the whole bundle did."""
@@ -45,7 +45,6 @@ class Failure(NamedTuple):
 
 class _Expected(NamedTuple):
     case: Case
-    feeds: Feeds
     judge: Judge
     runs: int
 
@@ -74,11 +73,11 @@ class Check:
         return None
 
     def attempt(self, case: Case, layout: Layout, bar: float = 1) -> Outcome:
-        """If the excess is above `bar`, it looks for a near tie."""
+        """Run a case with a part of the plan on the emulator. An excess above `bar` may be due to a near tie."""
         expected, blocks = self._expected(case), self.rig.partition.blocks
 
         def answer(run: RunProgram | None = None) -> Answer:
-            return self.rig.answer(expected.feeds, layout, run, case.block, expected.runs + _SPARE_RUNS)
+            return self.rig.answer(case, layout, run, expected.runs + _SPARE_RUNS)
 
         try:
             got = answer()
@@ -124,41 +123,43 @@ class Check:
                 yield self._case_for(number, stretch.program)
 
     def _case_for(self, number: int, program: Program) -> Case:
+        """One with finite answers, if there is any."""
         name, usable, refusal = self.rig.name_of(number), [], ""
         for feeds in block_inputs(program):
+            case = Case(f"made up, for {name} alone", feeds.copy, block=number)
             try:
-                usable.append((is_finite(self.rig.answer(feeds, block=number).outputs.values()), feeds))
+                if is_finite(self.rig.answer(case).outputs.values()):
+                    return case
+                usable.append(case)
             except RunError as error:
                 refusal = error.cause
         if not usable:
             raise UsageError(
                 f"{name} does not run on made-up inputs: {refusal:.300}", fix="Give requests that reach it."
             )
-        return Case(f"made-up inputs of {name}", max(usable, key=lambda each: each[0])[1].copy, block=number)
+        return usable[0]
 
     def _expected(self, case: Case) -> _Expected:
         """Only the last is kept: a decoder's answers are large, and a search asks for one again and again."""
         if self._last is None or self._last.case is not case:
-            feeds, rig = case.read(), self._reference.rig if case.block is None else self.rig
-            answer = rig.answer(feeds, block=case.block)
-            judge = Judge(
-                lambda other: rig.answer(other, block=case.block).outputs, feeds, answer.outputs, self.tolerance
-            )
-            self._last = _Expected(case, feeds, judge, answer.runs.total())
+            rig = self._reference.rig if case.block is None else self.rig
+
+            def outputs_for(feeds: Feeds) -> dict[str, Any]:
+                return rig.answer(case.with_feeds(feeds)).outputs
+
+            answer = rig.answer(case)
+            judge = Judge(outputs_for, case.read(), answer.outputs, self.tolerance)
+            self._last = _Expected(case, judge, answer.runs.total())
         return self._last
 
     def _judged(self, expected: _Expected, wanted: Any, got: dict[str, Any]) -> Outcome:
         differences = {}
         for name, value in got.items():
             usual = 0.0 if expected.case.is_given else self._reference.peaks.get(name, 0.0)
-            has_cancelled = peak(wanted[name]) < _CANCELLED * usual
-            differences[name] = expected.judge.compare(
-                name, value, wanted=wanted[name], least_scale=has_cancelled * usual
-            )
+            least_scale = usual if peak(wanted[name]) < _CANCELLED * usual else 0.0
+            differences[name] = expected.judge.compare(name, value, wanted=wanted[name], least_scale=least_scale)
         name, worst = max(differences.items(), key=lambda each: excess(each[1]))
-        how = (
-            f"is wrong: {worst.note}"
-            if worst.note
-            else f"is off by {worst.error:.3g}, where {worst.tolerance:.3g} is allowed"
-        )
-        return Outcome(excess(worst), f'"{name}" {how}', max(each.error for each in differences.values()))
+        problem = f'"{name}" is off by {worst.error:.3g}, where {worst.tolerance:.3g} is allowed'
+        if worst.note:
+            problem = f'"{name}" is wrong: {worst.note}'
+        return Outcome(excess(worst), problem, max(each.error for each in differences.values()))

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,10 +19,10 @@ from graphgear.errors import GraphgearError, RunError
 from graphgear.plan.schema import Plan
 from graphgear.runtime.backends.contract import Loaded, ModelFile
 from graphgear.runtime.session import Session
+from graphgear.toolchains.checking.runners import Runners
 from graphgear.toolchains.plain_blocks import write_plain_bundle
 from graphgear.toolchains.recorder import silent
 from graphgear.toolchains.requests import Feeds
-from graphgear.toolchains.runners import Runners
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +34,11 @@ class Case:
     is_given: bool = False
     block: int | None = None
     """If no request reaches a block, it is fed directly."""
+    earlier_steps: Sequence[Feeds] = ()
+    """If there are any, a state takes them and then the request. None of them has the carried inputs."""
+
+    def with_feeds(self, feeds: Feeds) -> "Case":
+        return replace(self, read=dict(feeds).copy)
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,14 +101,9 @@ class Rig:
         self.session = Session(folder, backend=_Backend(folder, self.plan))
 
     def answer(
-        self,
-        feeds: Feeds,
-        layout: Layout | None = None,
-        run: RunProgram | None = None,
-        block: int | None = None,
-        max_runs: float = math.inf,
+        self, case: Case, layout: Layout | None = None, run: RunProgram | None = None, max_runs: float = math.inf
     ) -> Answer:
-        """Raise `Refused`, or `RunError`, as when a block runs more than `max_runs` times. `block` runs alone."""
+        """Raise `Refused`, or `RunError`, as when a block runs more than `max_runs` times."""
         runs, run_program = Counter[int](), run or self.runners.run
 
         def run_block(number: int, inputs: list[Any]) -> list[Any]:
@@ -120,9 +120,12 @@ class Rig:
                 raise RunError(f"the run failed: {one_line(error)}", fix="Check the inputs' values.") from error
 
         self.runners.restart()
-        if block is not None:
-            return Answer(dict(zip(self.plan.blocks[block].outputs, run_block(block, [*feeds.values()]))), runs)
-        outputs = self.session.run(None, feeds, run_block)
+        if case.block is not None:
+            outputs = run_block(case.block, [*case.read().values()])
+            return Answer(dict(zip(self.plan.blocks[case.block].outputs, outputs)), runs)
+        server = self.session.new_state() if case.earlier_steps else self.session
+        for feeds in (*case.earlier_steps, case.read()):
+            outputs = server.run(None, feeds, run_block)
         return Answer({port.name: value for port, value in zip(self.plan.outputs, outputs)}, runs)
 
     def inputs_by_block(self, case: Case) -> dict[int, list[Any]]:
@@ -134,7 +137,7 @@ class Rig:
             found[numbers[program]] = [*inputs]
             return self.runners.on_cpu(program, inputs)
 
-        self.answer(case.read(), run=recording, block=case.block)
+        self.answer(case, run=recording)
         return found
 
     def name_of(self, block: int) -> str:

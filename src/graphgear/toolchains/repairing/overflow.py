@@ -13,7 +13,7 @@ from graphgear.ir.clones import clone_with_map
 from graphgear.ir.edits import Edit
 from graphgear.probing.choices import FLOATS
 from graphgear.probing.judge import LARGEST_HALF
-from graphgear.toolchains.runners import Runners
+from graphgear.toolchains.checking.runners import Runners
 
 _SMALLEST_HALF = 2.0**-14
 """Below it, float16 has fewer digits, and accelerators flush it to 0."""

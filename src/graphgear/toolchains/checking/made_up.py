@@ -4,9 +4,9 @@ They are the largest of the user's requests, cut or repeated to fit. What that c
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from itertools import chain
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,8 @@ from graphgear.probing.probes import Probes
 from graphgear.probing.roles import Role, role_of
 from graphgear.toolchains.requests import Feeds
 from graphgear.verification.trials import Trial, choose_trials
+
+_STEPS = 3
 
 
 def gear_trials(plan: Plan) -> list[Trial]:
@@ -53,20 +55,51 @@ class RequestMaker:
         """Take each carried input that the sample lacks from a first step, so that it holds what a real one does."""
         carried = {each.input: each.output for each in self._plan.carry}
         missing = [name for name in carried if name in self._roles and not np.any(self._sample.get(name, 0))]
-        by_cache = sorted(trials, key=lambda t: (sum(math.prod(t.shapes[name]) for name in missing), -_elements(t)))
-        for feeds in chain.from_iterable(map(self.candidates, by_cache if missing else ())):
+        for feeds in chain.from_iterable(map(self.candidates, self._first_steps(trials) if missing else ())):
             with suppress(RunError):
                 outputs = self._run_bundle(feeds | {name: np.zeros_like(feeds[name]) for name in missing})
                 self._sample |= {name: outputs[carried[name]] for name in missing if outputs[carried[name]].size}
                 return
 
+    def conversations(self, trials: Sequence[Trial]) -> Iterator[list[Feeds]]:
+        """Steps for a state. Each repeats the first, with its masks as long as the cache has become."""
+        carried = {each.input: each.output for each in self._plan.carry}
+        for feeds in (feeds for trial in self._first_steps(trials) for feeds in islice(self.candidates(trial), 1)):
+            try:
+                outputs = self._run_bundle(feeds)
+            except RunError:
+                continue
+            sizes = [zip(np.shape(feeds[name]), np.shape(outputs[carried[name]])) for name in carried if name in feeds]
+            growth = {after: after - before for before, after in chain(*sizes) if after > before}
+            first = {name: value for name, value in feeds.items() if name not in carried}
+            yield [self._later_step(first, growth, number) for number in range(_STEPS)]
+
+    def _later_step(self, first: Feeds, growth: Mapping[int, int], number: int) -> Feeds:
+        """`growth` tells how much a step adds to an axis, by the length that this has after the first."""
+        feeds = dict(first)
+        for name, mask in first.items():
+            if self._roles[name].kind == "mask" and mask.ndim:
+                *rows, length = mask.shape
+                feeds[name] = np.ones((*rows, length + number * growth.get(length, 0)), mask.dtype)
+        return feeds | _last_positions(feeds)
+
+    def _first_steps(self, trials: Sequence[Trial]) -> list[Trial]:
+        """Those with the smallest caches come first, and of those the ones with the most tokens."""
+        carried = [each.input for each in self._plan.carry]
+
+        def cached(trial: Trial) -> int:
+            return sum(math.prod(trial.shapes.get(name, ())) for name in carried)
+
+        return sorted(trials, key=lambda trial: (cached(trial), -_elements(trial)))
+
     def candidates(self, trial: Trial) -> Iterator[dict[str, Any]]:
         """The most lifelike first. Later ones are tame, since an index may be too large for a small request."""
-        sample = {name: array for name, array in self._sample.items() if array.ndim == len(trial.shapes.get(name, ()))}
-        sample = {name: array for name, array in sample.items() if name in trial.shapes}
+        ranks = {name: len(shape) for name, shape in trial.shapes.items()}
+        sample = {name: array for name, array in self._sample.items() if array.ndim == ranks.get(name)}
         floats = {name: array for name, array in sample.items() if array.dtype.kind == "f"}
         gear = self._plan.gears[trial.gear % len(self._plan.gears)]
-        for taken in {tuple(each): each for each in (sample, floats, {})}.values():
+        parts = [sample, floats, {}]
+        for taken in (part for at, part in enumerate(parts) if at == 0 or len(part) < len(parts[at - 1])):
             for feeds in Probes(self._graph, taken, roles=self._roles).at(trial.shapes):
                 fixed = {name: np.full_like(feeds[name], n) for name, n in (trial.switches or gear.switches).items()}
                 fixed |= {name: _with_a_one(feeds[name]) for name, role in self._roles.items() if role.kind == "mask"}
@@ -95,11 +128,9 @@ def _readers(partition: Partition, position: int) -> Iterator[Parameter]:
 
 def _with_a_one(mask: Any) -> Any:
     """A cut may have left a row with nothing but padding."""
-    return (
-        mask
-        if mask.dtype.kind == "f" or not mask.ndim
-        else np.where(mask.any(-1, keepdims=True), mask, np.ones_like(mask))
-    )
+    if mask.dtype.kind == "f" or not mask.ndim:
+        return mask
+    return np.where(mask.any(-1, keepdims=True), mask, np.ones_like(mask))
 
 
 def _last_positions(feeds: Feeds) -> dict[str, Any]:

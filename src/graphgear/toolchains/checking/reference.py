@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from itertools import islice
 from typing import Any
 
@@ -9,10 +10,10 @@ import numpy as np
 
 from graphgear.errors import RunError
 from graphgear.plan.schema import show_shapes
-from graphgear.toolchains.made_up import RequestMaker, gear_trials
+from graphgear.toolchains.checking.made_up import RequestMaker, gear_trials
+from graphgear.toolchains.checking.rig import Answer, Case, Rig
 from graphgear.toolchains.recorder import Progress
 from graphgear.toolchains.requests import Feeds
-from graphgear.toolchains.rig import Answer, Case, Rig
 from graphgear.verification.trials import Trial
 
 _TRIES_FOR_BRANCHES = 8
@@ -26,29 +27,31 @@ class Reference:
         self._progress = progress
         self._unreached = {number for number, block in enumerate(rig.partition.blocks) if not block.on_host}
 
-    def outputs(self, feeds: Feeds) -> dict[str, Any]:
-        return self.rig.answer(feeds).outputs
-
     def cases(self, given: Iterable[Callable[[], Feeds]], *, with_more: bool) -> list[Case]:
         """The given requests, and more for every gear. The smallest gear's come first: a search costs least there."""
-        cases = [Case(f"request {number}", read, is_given=True) for number, read in enumerate(given, 1)]
+        cases = [Case(f"number {number}", read, is_given=True) for number, read in enumerate(given, 1)]
         for done, case in enumerate(cases):
             self._progress("running the bundle", done, len(cases))
-            feeds = case.read()
             try:
-                self._note(self.rig.answer(feeds))
+                self._note(self.rig.answer(case))
             except RunError as error:
-                error.where["request"] = f"number {done + 1}"
+                error.where["request"] = case.name
                 raise
         if with_more:
             cases += self._more_cases(cases)
-        session = self.rig.session
-        sizes = {gear: sum(map(math.prod, shapes.values())) for gear, shapes in enumerate(session.gears)}
-        return sorted(cases, key=lambda case: math.inf if (at := session.gear_for(case.read())) is None else sizes[at])
+        return sorted(cases, key=self._size_of_gear)
+
+    def _size_of_gear(self, case: Case) -> float:
+        """Infinite if several serve it."""
+        gear = None if case.earlier_steps else self.rig.session.gear_for(case.read())
+        return math.inf if gear is None else sum(map(math.prod, self.rig.session.gears[gear].values()))
+
+    def _outputs(self, feeds: Feeds) -> dict[str, Any]:
+        return self.rig.answer(Case("a first step", dict(feeds).copy)).outputs
 
     def _more_cases(self, given: list[Case]) -> Iterator[Case]:
         sample: Feeds = max((case.read() for case in given), key=_elements, default={})
-        maker, trials = RequestMaker(self.rig.partition, sample, self.outputs), gear_trials(self.rig.plan)
+        maker, trials = RequestMaker(self.rig.partition, sample, self._outputs), gear_trials(self.rig.plan)
         maker.fill_caches(trials)
         known = [{name: np.shape(value) for name, value in case.read().items()} for case in given]
         for done, trial in enumerate(trials):
@@ -58,22 +61,33 @@ class Reference:
         for trial in trials:
             if self._unreached:
                 yield from self._answered(maker, trial, must_reach_more=True)
+        if self.rig.plan.carry:
+            yield from islice(self._conversations(maker, trials), 1)
+
+    def _conversations(self, maker: RequestMaker, trials: list[Trial]) -> Iterator[Case]:
+        """In these, the emulator is fed what it has itself computed."""
+        for *earlier, last in maker.conversations(trials):
+            case = Case(f"{len(earlier) + 1} made-up steps of a state", dict(last).copy, earlier_steps=earlier)
+            with suppress(RunError):
+                if is_finite(self.rig.answer(case).outputs.values()):
+                    yield case
 
     def _answered(self, maker: RequestMaker, trial: Trial, *, must_reach_more: bool = False) -> Iterator[Case]:
         """Those with finite answers come first."""
-        name, others = f"a made-up request of {show_shapes(trial.shapes)}", []
+        name, others = f"made up, with {show_shapes(trial.shapes)}", []
         for feeds in islice(maker.candidates(trial), _TRIES_FOR_BRANCHES if must_reach_more else None):
+            case = Case(name, feeds.copy)
             try:
-                answer = self.rig.answer(feeds)
+                answer = self.rig.answer(case)
             except RunError:
                 continue
             if must_reach_more and self._unreached.isdisjoint(answer.runs):
                 continue
             if is_finite(answer.outputs.values()):
                 self._note(answer)
-                yield Case(name, feeds.copy)
+                yield case
             else:
-                others.append(Case(name, feeds.copy))
+                others.append(case)
         yield from others[:1]
 
     def _note(self, answer: Answer) -> None:

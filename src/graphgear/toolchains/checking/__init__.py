@@ -1,0 +1,1 @@
+"""Running a partition on an emulator, and judging its answers."""

@@ -1,0 +1,1 @@
+"""Finding the nodes on which a toolchain fails, and doing without them."""
