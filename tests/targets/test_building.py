@@ -87,8 +87,9 @@ def test_a_node_that_the_accelerator_cannot_run_is_named(tmp_path, toolchain, py
     if toolchain != "nncase":  # The others leave it to the CPU.
         assert "Det" in graphgear.build(bundle, tmp_path / "out", python=python).blocks[0].on_cpu
         return
+    bundle = compiled(tmp_path, model, graphgear.Target("nncase"), dims={"n": 4})  # The built-in one knows better.
     with pytest.raises(graphgear.BuildError, match="culprit"):
-        graphgear.build(bundle, tmp_path / "out", python=python)
+        graphgear.build(bundle, tmp_path / "out", python=python, max_repairs=0)
     assert list(tmp_path.iterdir()) == [bundle]
 
 

@@ -10,7 +10,7 @@ from graphgear.base.limits import DEFAULT_MAX_REPAIRS
 from graphgear.base.wording import counted, show_bytes
 from graphgear.cli.common_flags import PATH, json_option, tolerance_option
 from graphgear.cli.request_flags import recording_options
-from graphgear.cli.terminal import print_json, print_table, progress_bar, say
+from graphgear.cli.terminal import print_json, print_table, progress_bar, say, warn
 from graphgear.errors import BuildError
 
 
@@ -48,6 +48,11 @@ def build_command(bundle: Path, output: Path, as_json: bool, **options: Any) -> 
     if not as_json:
         say(_what_was_checked(result))
         say(f"Wrote {output} ({show_bytes(result.bytes)})")
+    if not result.uses_npu:
+        warn(
+            f"this build does not use the NPU: all of it runs on the {result.chip}'s CPU cores. "
+            f"{result.toolchain} uses the NPU only with --quantise."
+        )
 
 
 def _print_build(result: "graphgear.Build") -> None:
@@ -58,7 +63,7 @@ def _print_build(result: "graphgear.Build") -> None:
             "" if block.bytes is None else show_bytes(block.bytes),
             "" if block.largest_error is None else f"{block.largest_error:.2g}",
             block.inputs or "",
-            ", ".join(f"{count} {operator}" for operator, count in block.on_cpu.items()),
+            _left_on_cpu(block.on_cpu),
         )
         for block in result.blocks
     ]
@@ -73,6 +78,10 @@ def _print_build(result: "graphgear.Build") -> None:
             say(f"{block.block} fails at {block.node}: {block.refusal}")
             for line in [*block.smallest_graph.splitlines(), ""]:
                 say(f"  {line}".rstrip())
+
+
+def _left_on_cpu(counts: dict[str, int]) -> str:
+    return "all" if "all" in counts else ", ".join(f"{count} {operator}" for operator, count in counts.items())
 
 
 def _what_was_checked(result: "graphgear.Build") -> str:

@@ -1,12 +1,14 @@
 """Kinds of node that toolchains cannot take. Each is a test for `Target.limits`."""
 
 import math
+from collections.abc import Collection
 
 from onnx import TensorProto
 
 from graphgear.core.graph import ABSENT, Constant, Node
 from graphgear.core.types import TensorType
 from graphgear.operators.table import operator_of
+from graphgear.targets.target import Limit
 
 
 def random_numbers(node: Node) -> bool:
@@ -30,3 +32,34 @@ def quantised_lookups(node: Node) -> bool:
 def other_domains(node: Node) -> bool:
     """Operators outside ONNX's default domain, such as onnxruntime's own."""
     return bool(node.op.domain)
+
+
+def operators_other_than(kinds: Collection[str]) -> Limit:
+    """For a toolchain whose operators are more easily listed than those that it lacks."""
+    return lambda node: node.kind not in kinds
+
+
+def reducing_scatters(node: Node) -> bool:
+    """Scatters that combine their updates with the data, as by adding."""
+    return node.kind in ("ScatterElements", "ScatterND") and node.attrs.get("reduction", "none") != "none"
+
+
+def floored_remainders(node: Node) -> bool:
+    """A Mod whose result has the sign of the divisor, as in Python and not as in C."""
+    return node.kind == "Mod" and not node.attrs.get("fmod")
+
+
+def rare_pools(node: Node) -> bool:
+    """Pools of volumes, averages of dilated windows, and the indices of maxima."""
+    if node.kind not in ("AveragePool", "MaxPool"):
+        return False
+    is_dilated_average = node.kind == "AveragePool" and max(node.attrs.get("dilations", [1])) > 1
+    return len(node.attrs["kernel_shape"]) > 2 or is_dilated_average or any(v.is_used for v in node.outputs[1:])
+
+
+def rare_quantising(node: Node) -> bool:
+    """Anything but one scale and one stated zero point of 8 bits for the whole tensor."""
+    if node.kind not in ("DequantizeLinear", "QuantizeLinear"):
+        return False
+    numbers = [value for value in node.inputs[1:] if isinstance(value, Constant) and value.tensor.shape in ((), (1,))]
+    return len(numbers) < 2 or numbers[1].type.dtype not in (TensorProto.INT8, TensorProto.UINT8)

@@ -26,7 +26,7 @@ class BuiltBlock:
     file: str | None = None
     bytes: int | None = None
     on_cpu: dict[str, int] = field(default_factory=dict)
-    """How many nodes of each operator the accelerator does not run."""
+    """How many nodes of each operator the accelerator does not run. If it runs none, the only key is "all"."""
     largest_error: float | None = None
     """Of the model's outputs on the emulator, over the requests that ran this block."""
     inputs: Literal["recorded", "made up"] | None = None
@@ -53,6 +53,8 @@ class Build:
     made_up_requests: int = 0
     near_ties: int = 0
     """On how many requests the emulator rightly chose otherwise than onnxruntime."""
+    uses_npu: bool = True
+    """False for a build of nncase that is not quantised. All of it runs on the chip's CPU."""
 
 
 def with_files(result: Build, plan: Plan, folder: Path) -> Build:
@@ -75,6 +77,7 @@ def describe_build(check: Check, emulator: Emulator, repairs: list[Repair]) -> B
         given_requests=given,
         made_up_requests=len(check.passed) - given,
         near_ties=sum(outcome.has_near_tie for outcome in check.passed.values()),
+        uses_npu=check.runners.quantise or not emulator.toolchain.needs_quantising,
     )
 
 

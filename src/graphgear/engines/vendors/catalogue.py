@@ -18,6 +18,8 @@ class Toolchain(NamedTuple):
     quantises: bool = False
     computes_in_float16: bool = False
     """Unless it quantises."""
+    needs_quantising: bool = False
+    """Whether it leaves all of a block to the chip's CPU unless it quantises it."""
     shares_a_binary: bool = False
     simulates_from_onnx: bool = False
     """Whether its simulator cannot load its own file, so that a build keeps the model too."""
@@ -56,6 +58,7 @@ TOOLCHAINS = {
         ("k230",),
         "Run `pip install nncase nncase-kpu onnx`, and set DOTNET_ROOT to the folder of .NET 7's runtime.",
         quantises=True,
+        needs_quantising=True,
     ),
 }
 

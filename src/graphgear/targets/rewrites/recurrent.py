@@ -88,6 +88,21 @@ def rare_recurrence_unrolled(b: Rewriter, node: Node) -> Sequence[Value] | None:
     return recurrence_unrolled(b, node) if node.kind in _USUAL_ACTIVATIONS and not _is_usual(node) else None
 
 
+def gru_unrolled(b: Rewriter, node: Node) -> Sequence[Value] | None:
+    """For a toolchain whose only recurrent layer is LSTM."""
+    return recurrence_unrolled(b, node) if node.kind == "GRU" else None
+
+
+def lstm_row_by_row(b: Rewriter, node: Node) -> Sequence[Value] | None:
+    """nncase's LSTM is wrong for a batch of several rows, and crashes unless it is asked for all three results."""
+    if node.kind != "LSTM" or not _is_usual(node) or operands(node, 5)[_LENGTHS] is not ABSENT:
+        return None
+    is_forwards = node.attrs.get("direction", "forward") == "forward"
+    if is_forwards and shape_of(node.inputs[0])[1] == 1 and node.op.results == 3 and not node.op.omitted:
+        return None
+    return _by_direction(b, node, _row_by_row)
+
+
 def _is_usual(node: Node) -> bool:
     usual = _USUAL_ACTIVATIONS[node.kind] * shape_of(node.inputs[1])[0]
     has_extras = "clip" in node.attrs or node.attrs.get("input_forget") or operands(node, 8)[_PEEPHOLES] is not ABSENT
@@ -207,6 +222,14 @@ def _natively(b: Rewriter, layer: _Layer) -> list[Value]:
         return [outputs, *last]
     results = [outputs, _last_step(b, layer, outputs)]
     return [*results, _last_cell(b, layer, outputs)] if _asks_for_the_cell(node) else results
+
+
+def _row_by_row(b: Rewriter, layer: _Layer) -> list[Value]:
+    results = []
+    for row in range(shape_of(layer.sequence)[1]):
+        sequence, *states = (v if v is ABSENT else part(b, v, 1, row, row + 1) for v in (layer.sequence, *layer.states))
+        results.append(_natively(b, replace(layer, sequence=sequence, states=states)))
+    return [b.Concat(*rows, axis=1) for rows in zip(*results)]
 
 
 def _asks_for_the_cell(node: Node) -> bool:

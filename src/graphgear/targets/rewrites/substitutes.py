@@ -1,5 +1,7 @@
 """Common operators in place of a rare one, or of a rare attribute."""
 
+from functools import reduce
+
 import numpy as np
 
 from graphgear.core.graph import Node, Value
@@ -46,3 +48,10 @@ def noise_without_an_operand(b: Rewriter, node: Node) -> Value | None:
     op, type_ = Op(node.kind.removesuffix("Like"), attrs), node.output.type
     assert type_ is not None
     return b.append(op, [], b.label, (), [type_])[0]
+
+
+def extremes_in_pairs(b: Rewriter, node: Node) -> Value | None:
+    """nncase reads only the first two operands of a Max or a Min."""
+    if node.kind not in ("Max", "Min") or len(node.inputs) <= 2:
+        return None
+    return reduce(lambda left, right: b.op(node.kind, left, right), node.inputs)
