@@ -67,6 +67,15 @@ class _WrittenNames(dict[Value, str]):
         self[value] = name
         return name
 
+    def of_dequantised(self, node: Node) -> str:
+        """Toolchains give a tensor of integers one scale, so equal integers have a name for each scale."""
+        integers = node.inputs[0]
+        if not isinstance(integers, Constant) or self.depth or not (scale := self.encoder.number_of_scale(node)):
+            return self[integers]
+        name, tensor = self.encoder.name_constant(integers, self.depth, scale)
+        self.initializers[name] = tensor
+        return name
+
 
 class _Serialised(dict[Any, bytes]):
     """Serialises each thing when it is first looked up. A lookup is quicker than one in `functools.cache`."""
@@ -88,7 +97,8 @@ class Encoder:
         self._ever_used = NamePool()
         self._ever_used.taken.update(self._in_scope.taken)
         self.tensors = TensorPool()
-        self._constants: defaultdict[int, dict[Tensor, tuple[str, Tensor]]] = defaultdict(dict)
+        self._constants: defaultdict[tuple[int, int], dict[Tensor, tuple[str, Tensor]]] = defaultdict(dict)
+        self._scales: defaultdict[object, dict[object, int]] = defaultdict(dict)
         self._last_labels: list[Label] = []
         self._last_label_fields: list[bytes] = []
         # A value's name and a node's input have one field number, so these serve for both.
@@ -112,9 +122,9 @@ class Encoder:
         inputs = [names[parameter] for parameter in graph.parameters]
         return EncodedGraph(fields, names.initializers, inputs, outputs, names.domains, node_bytes, names)
 
-    def name_constant(self, constant: Constant, depth: int) -> tuple[str, Tensor]:
+    def name_constant(self, constant: Constant, depth: int, scale: int = 0) -> tuple[str, Tensor]:
         """The name, and the first equal tensor. Each depth of nesting has a name of its own, so that none is hidden."""
-        known = self._constants[depth]
+        known = self._constants[depth, scale]
         if constant.tensor not in known:
             first = self.tensors.first_equal(constant.tensor)
             if first not in known:
@@ -123,6 +133,13 @@ class Encoder:
                 known[first] = (name, first)
             known[constant.tensor] = known[first]
         return known[constant.tensor]
+
+    def number_of_scale(self, node: Node) -> int:
+        """A DequantizeLinear's place among the different scales under which its integers have been read."""
+        first_equal = self.tensors.first_equal
+        integers, *scale = (first_equal(value.tensor) if isinstance(value, Constant) else None for value in node.inputs)
+        seen = self._scales[integers]
+        return seen.setdefault((node.op, *scale), len(seen))
 
     @may_nest_deeply
     def _graph(self, graph: Graph, names: _WrittenNames, *, is_interface: bool) -> tuple[bytes, list[str], int]:
@@ -169,7 +186,11 @@ class Encoder:
         for node, label in zip(nodes, self._label_fields(nodes)):
             op = node.op
             fields: wire.Parts = []
-            for value in node.arguments if op.bodies else node.inputs:
+            operands = node.arguments if op.bodies else node.inputs
+            if op.name == "DequantizeLinear":
+                fields.append(self._name_fields[names.of_dequantised(node)])
+                operands = operands[1:]
+            for value in operands:
                 fields.append(self._name_fields[names[value]])
             for value in node.outputs:
                 fields.append(self._output_fields[names[value]])
