@@ -10,6 +10,8 @@ from graphgear.core.types import TensorType
 from graphgear.operators.table import operator_of
 from graphgear.targets.target import Limit
 
+_WIDE_INTEGERS = (TensorProto.INT32, TensorProto.INT64)
+
 
 def random_numbers(node: Node) -> bool:
     return operator_of(node.op).is_random([None if value is ABSENT else value.type for value in node.inputs])
@@ -19,6 +21,12 @@ def empty_tensors(node: Node) -> bool:
     """An empty constant does not count: that is how old opsets leave an operand out."""
     computed = [value for value in (*node.inputs, *node.outputs) if value.graph is not None and value.is_used]
     return any(isinstance(v.type, TensorType) and math.prod(v.type.shape or ()) == 0 for v in computed)
+
+
+def high_ranks(node: Node) -> bool:
+    """Tensors of six axes or more, and those of five that hold indices or the like."""
+    types = [value.type for value in (*node.inputs, *node.outputs) if isinstance(value.type, TensorType)]
+    return any(len(each.dims or ()) > (4 if each.dtype in _WIDE_INTEGERS else 5) for each in types)
 
 
 def quantised_lookups(node: Node) -> bool:

@@ -72,6 +72,12 @@ def pad_spelled_out(b: Rewriter, node: Node) -> Value | None:
     return value
 
 
+def rare_pad_spelled_out(b: Rewriter, node: Node) -> Value | None:
+    """QNN leaves a Pad to the CPU if it wraps around or holds indices or the like."""
+    is_rare = node.kind == "Pad" and (node.attrs.get("mode") == "wrap" or dtype_of(node.output) in (np.int32, np.int64))
+    return pad_spelled_out(b, node) if is_rare else None
+
+
 def _adds_zeros_for_conv(node: Node) -> bool:
     _, amounts, filler, axes = operands(node, 4)
     is_zero = filler is ABSENT or (isinstance(filler, Constant) and not filler.numpy().any())

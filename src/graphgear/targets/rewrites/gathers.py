@@ -68,18 +68,3 @@ def indices_within_bounds(b: Rewriter, node: Node) -> Value | None:
     sizes = np.array(shape_of(data)[node.attrs.get("batch_dims", 0) :][: shape_of(indices)[-1]])
     clamped = b.Min(b.Max(indices, b.constant(-sizes)), b.constant(sizes - 1))
     return b.apply(node.op, [data, clamped, *updates], b.label)[0]
-
-
-def indices_from_the_start(b: Rewriter, node: Node) -> Value | None:
-    """nncase reads and writes outside the tensor at a negative index, except in a Gather."""
-    if node.kind not in ("GatherElements", "GatherND", "ScatterND") or node.origin.made_by == b.label.origin.made_by:
-        return None
-    data, indices, *updates = node.inputs
-    if 0 in shape_of(indices) or (isinstance(indices, Constant) and indices.numpy().min() >= 0):
-        return None
-    if node.kind == "GatherElements":
-        sizes = [shape_of(data)[node.attrs.get("axis", 0)]]
-    else:
-        sizes = list(shape_of(data)[node.attrs.get("batch_dims", 0) :][: shape_of(indices)[-1]])
-    counted = b.Where(b.Less(indices, 0), b.Add(indices, sizes), indices)
-    return b.apply(node.op, [data, counted, *updates], b.label)[0]

@@ -38,7 +38,17 @@ def _rule_for(node: Node) -> _Rule | None:
     operator = operator_of(node.op)
     if operator.keeps_bytes:
         return _reshape
+    if _is_activation_of_a_volume(node):
+        return None
     return _pointwise if operator.reach is pointwise and operator.is_random is never else _RULES.get(node.kind)
+
+
+def _is_activation_of_a_volume(node: Node) -> bool:
+    """Its operand is no view, but truly has five axes. QNN refuses a Sigmoid alone between two Reshapes of those."""
+    if node.kind not in ("Relu", "Sigmoid") or highest_rank(node) != MAX_RANK + 1:
+        return False
+    maker = node.inputs[0].producer
+    return maker is None or not operator_of(maker.op).keeps_bytes
 
 
 def _merged(shapes: Sequence[_Shape], most: int = MAX_RANK) -> list[_Shape] | None:

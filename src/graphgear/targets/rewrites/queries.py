@@ -7,6 +7,7 @@ import numpy as np
 
 from graphgear.core.graph import ABSENT, Node, Value
 from graphgear.core.types import TensorType, known_elements, numpy_dtype
+from graphgear.targets.target import Rewriter
 
 
 def shape_of(value: Value) -> tuple[int, ...]:
@@ -44,3 +45,8 @@ def is_quantised(node: Node) -> bool:
     makers = {value.producer.kind for value in node.inputs if value.producer}
     readers = {user.kind for value in node.outputs for user in value.users}
     return "DequantizeLinear" in makers and "QuantizeLinear" in readers
+
+
+def is_own_work(b: Rewriter, node: Node) -> bool:
+    """Whether the rewrite that is shown a node has written it."""
+    return node.origin.made_by == b.label.origin.made_by
