@@ -22,7 +22,7 @@ from graphgear.errors import BuildError
 @click.option("--toolchain", metavar="NAME", help="The toolchain, if it is not that of the bundle's target.")
 @recording_options
 @click.option("--quantise", "--quantize", is_flag=True, help="Quantise to 8 bits, calibrated on the requests.")
-@click.option("--separate", is_flag=True, help="For qnn: a binary for each block, as the emulator needs.")
+@click.option("--separate", is_flag=True, help="A binary for each block, as Qualcomm's emulator needs.")
 @tolerance_option
 @click.option(
     "--max-repairs", type=click.IntRange(0), default=DEFAULT_MAX_REPAIRS, show_default=True, help="0 only checks."

@@ -13,7 +13,7 @@ from graphgear.base.name_groups import list_names
 from graphgear.compiler.partition.float16_caches import with_float16_caches
 from graphgear.compiler.partition.reader import read_partition
 from graphgear.engines.vendors.catalogue import find_chip, find_toolchain
-from graphgear.engines.vendors.emulator import Emulator, ToolchainFailed
+from graphgear.engines.vendors.emulator import Emulator, ToolchainFailed, VendorBlock
 from graphgear.errors import BuildError, GraphgearWarning, UsageError
 from graphgear.plan.schema import WEIGHTS_FILE, Plan
 from graphgear.probing.judge import DEFAULT_TOLERANCE, checked_tolerance
@@ -29,6 +29,7 @@ from graphgear.toolchains.plain_blocks import built_entry, write_plan
 from graphgear.toolchains.recorder import Progress, silent
 from graphgear.toolchains.repairing.repairer import Repairer, Unrepaired
 from graphgear.toolchains.requests import Requests, request_readers
+from graphgear.toolchains.sharing import share_weights
 
 _QUANTISED_TOLERANCE = 0.25
 
@@ -80,6 +81,9 @@ def build(
         repairer = Repairer(check, decompositions(TARGETS[str(built_by)]), max_repairs, max_samples)
         narrows = chosen.computes_in_float16 and not quantise
         unrepaired = _repair_with_float16_caches(check, repairer) if narrows else repairer.run()
+        # A quantised file would have one set of scales, from the requests of one gear.
+        if unrepaired is None and chip in chosen.chips_with_several_shapes and not (separate or quantise):
+            share_weights(check, emulator)
         result = describe_build(check, emulator, repairer.repairs)
         if unrepaired is not None:
             raise build_error(check, result, unrepaired)
@@ -120,10 +124,7 @@ def _write_blocks(check: Check, emulator: Emulator, draft: Path, *, may_share: b
     compiled = {name: check.runners.compiled(program) for name, program in programs.items()}
     is_shared = may_share and len(compiled) > 1
     try:
-        if is_shared:
-            files = emulator.share(compiled, draft)
-        else:
-            files = [emulator.save(block, draft, name) for name, block in compiled.items()]
+        files = emulator.share(compiled, draft) if is_shared else _save_each_file(emulator, compiled, draft)
     except ToolchainFailed as failure:
         fix = "Build with --separate." if is_shared else "Build it again."
         raise BuildError(f"{emulator.toolchain.title} cannot write the checked blocks: {failure}", fix=fix) from None
@@ -131,4 +132,13 @@ def _write_blocks(check: Check, emulator: Emulator, draft: Path, *, may_share: b
         shutil.copyfile(rig.folder / name, draft / name)
     built = {name: (block, file.name) for (name, block), file in zip(compiled.items(), files)}
     blocks = [block if block.host else built_entry(block, *built[Path(block.file).stem]) for block in plan.blocks]
-    return msgspec.structs.replace(plan, blocks=blocks, shared_binary=is_shared)
+    return msgspec.structs.replace(plan, blocks=blocks, shared_binary=is_shared or len(set(files)) < len(files))
+
+
+def _save_each_file(emulator: Emulator, compiled: dict[str, VendorBlock], draft: Path) -> list[Path]:
+    """A file that several blocks share is named for the first of them."""
+    saved: dict[Path, Path] = {}
+    for name, block in compiled.items():
+        if block.file not in saved:
+            saved[block.file] = emulator.save(block, draft, name)
+    return [saved[block.file] for block in compiled.values()]

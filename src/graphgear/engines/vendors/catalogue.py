@@ -21,6 +21,8 @@ class Toolchain(NamedTuple):
     needs_quantising: bool = False
     """Whether it leaves all of a block to the chip's CPU unless it quantises it."""
     shares_a_binary: bool = False
+    chips_with_several_shapes: tuple[str, ...] = ()
+    """Those whose runtime takes one file that was compiled for several input shapes."""
     simulates_from_onnx: bool = False
     """Whether its simulator cannot load its own file, so that a build keeps the model too."""
 
@@ -28,6 +30,7 @@ class Toolchain(NamedTuple):
 # A binary for v73 of the HTP, as in the first of these, loads on each later version too. One for v69 does not.
 _QUALCOMM_PHONES = ("sm8550", "sm8450", "sm8475", "sm8650", "sm8750", "sm8845", "sm8850")
 _QUALCOMM_BOARDS = ("qcs8275", "qcs8300", "qcs8550", "qcs9075", "qcs9100", "sa8255")
+_ROCKCHIP_WITH_SEVERAL_SHAPES = ("rk3588", "rk3576", "rk3568", "rk3566", "rk3562")
 _ROCKCHIP_WITHOUT_FLOATS = ("rv1106", "rv1106b", "rv1103", "rv1103b")
 
 TOOLCHAINS = {
@@ -44,11 +47,12 @@ TOOLCHAINS = {
         "RKNN",
         "rockchip",
         ".rknn",
-        ("rk3588", "rk3576", "rk3568", "rk3566", "rk3562", "rk2118", "rv1126b", *_ROCKCHIP_WITHOUT_FLOATS),
+        (*_ROCKCHIP_WITH_SEVERAL_SHAPES, "rk2118", "rv1126b", *_ROCKCHIP_WITHOUT_FLOATS),
         "Run `python -m venv rknn && rknn/bin/pip install rknn-toolkit2 'setuptools<80'`, "
         "and pass --python rknn/bin/python.",
         quantises=True,
         computes_in_float16=True,
+        chips_with_several_shapes=_ROCKCHIP_WITH_SEVERAL_SHAPES,
         simulates_from_onnx=True,
     ),
     "nncase": Toolchain(

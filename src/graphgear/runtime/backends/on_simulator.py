@@ -3,8 +3,11 @@
 import math
 import weakref
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from graphgear.engines.vendors.block_files import SIMULATOR_FOLDER, kept_model
 from graphgear.engines.vendors.catalogue import find_chip, find_toolchain
@@ -25,9 +28,18 @@ class Simulator:
     def __init__(self, files: CompiledFiles, host: Backend, python: Python) -> None:
         folder, plan, toolchain = files.folder, files.plan, find_toolchain(files.plan.built_by)
         assert folder is not None
+        if any(block.file_ports is None for block in plan.blocks if not block.host):
+            raise UsageError(
+                f"{folder} was built by an earlier graphgear, and its plan lacks the types that a simulator needs",
+                fix="Build it again from its bundle. On a board it runs as before.",
+            )
         self._files = files
         self._host = host
-        self._outlines = {folder / block.file: _outline(block, plan) for block in plan.blocks if not block.host}
+        self._outlines: dict[Path, list[Outline]] = {}
+        """A file that several gears share has one for each."""
+        for block in plan.blocks:
+            if not block.host:
+                self._outlines.setdefault(folder / block.file, []).append(_outline(block, plan))
         self._dropped: list[VendorBlock] = []
         """Blocks that the session has let go. That can happen at any moment, so they are freed at the next load."""
         if toolchain.simulates_from_onnx:
@@ -41,9 +53,9 @@ class Simulator:
             return self._host.load(model)
         while self._dropped:
             self._emulator.free(self._dropped.pop())
-        name = f"{self._emulator.toolchain.title} simulator"
+        name, outlines = f"{self._emulator.toolchain.title} simulator", self._outlines[model.source]
         try:
-            block = self._emulator.load(model.source, self._outlines[model.source])
+            block = self._emulator.load(model.source, outlines[0])
         except ToolchainFailed as failure:
             raise BundleError(
                 f"the {name} cannot load {model.source}: {failure}",
@@ -51,8 +63,9 @@ class Simulator:
             ) from None
 
         def run(outputs: Sequence[str], feeds: dict[str, Any], _: Any) -> list[Any]:
+            inputs = [feeds[port.name] for port in block.outline.inputs]
             try:
-                return self._emulator.run(block, [feeds[port.name] for port in block.outline.inputs])
+                return self._emulator.run(replace(block, outline=_outline_for(inputs, outlines)), inputs)
             except ToolchainFailed as failure:
                 raise RunError(f"the {name} fails on {block.file.name}: {failure}") from None
             finally:
@@ -71,6 +84,12 @@ def _outline(block: Block, plan: Plan) -> Outline:
         return Port(name, dtype, None if shape is None or None in shape else tuple(size or 0 for size in shape))
 
     return Outline([*map(port, block.inputs, block.input_types)], [*map(port, block.outputs, block.output_types)])
+
+
+def _outline_for(inputs: Sequence[Any], outlines: Sequence[Outline]) -> Outline:
+    """As on a board, the input shapes choose among the gears of a file."""
+    shapes = [np.shape(array) for array in inputs]
+    return next((each for each in outlines if [port.shape for port in each.inputs] == shapes), outlines[0])
 
 
 def _require_kept_models(folder: Path, plan: Plan, files: Sequence[Path], title: str) -> None:

@@ -33,6 +33,8 @@ class Runners:
         self.quantise = quantise
         self.calibration: dict[Program, Sequence[Path]] = {}
         """A program that has none is calibrated on the inputs of its first run."""
+        self.stand_ins: dict[Program, VendorBlock] = {}
+        """Each takes the place of what was compiled from the program alone."""
         self._emulator = emulator
         self._folder = folder
         self._numbers = count()
@@ -70,6 +72,8 @@ class Runners:
 
     def compiled(self, program: Program) -> VendorBlock:
         """Raise `ToolchainFailed`."""
+        if program in self.stand_ins:
+            return self.stand_ins[program]
         written = self._write(program)
         if written.failure is not None:
             raise written.failure

@@ -56,9 +56,9 @@ class Rknn(Vendor):
             toolkit.release()
 
     def _build(self, block: Block) -> Any:
-        toolkit = self._new_toolkit(verbose=True)
-        _require(toolkit.config(target_platform=self._chip), "config")
-        _require(toolkit.load_onnx(_without_scalar_inputs(block.model)), "load_onnx")
+        toolkit, model = self._new_toolkit(verbose=True), _without_scalar_inputs(block.model)
+        _require(toolkit.config(target_platform=self._chip, dynamic_input=_shapes_by_gear(model)), "config")
+        _require(toolkit.load_onnx(model), "load_onnx")
         dataset = _dataset(block) if block.is_quantised else None
         _require(toolkit.build(do_quantization=block.is_quantised, dataset=dataset), "build")
         self._toolkits[block.file] = toolkit
@@ -77,11 +77,30 @@ def _without_scalar_inputs(path: Path) -> str:
     inner = {port.name: f"{port.name}/as_scalar" for port in scalars}
     for node in graph.node:
         node.input[:] = [inner.get(name, name) for name in node.input]
+    # With several input shapes, a Squeeze would be left to the CPU.
+    graph.initializer.append(no_axes := onnx.numpy_helper.from_array(np.zeros(0, np.int64), "as_scalar/shape"))
     for port in scalars:
         port.type.tensor_type.shape.dim.add(dim_value=1)
-        graph.node.insert(0, onnx.helper.make_node("Squeeze", [port.name], [inner[port.name]]))
+        graph.node.insert(0, onnx.helper.make_node("Reshape", [port.name, no_axes.name], [inner[port.name]]))
     onnx.save(model, path.name)
     return path.name
+
+
+def _shapes_by_gear(path: str) -> list[list[list[int]]] | None:
+    """The input shapes of each gear, if the model serves several. It names an axis by their sizes, as in "16|32"."""
+    import onnx
+
+    shapes = [port.type.tensor_type.shape.dim for port in onnx.load(path).graph.input]
+    gears = max((len(axis.dim_param.split("|")) for shape in shapes for axis in shape), default=1)
+    if gears == 1:
+        return None
+    return [
+        [
+            [int(axis.dim_param.split("|")[gear]) if axis.dim_param else axis.dim_value for axis in shape]
+            for shape in shapes
+        ]
+        for gear in range(gears)
+    ]
 
 
 def _dataset(block: Block) -> str:
