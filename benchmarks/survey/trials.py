@@ -16,7 +16,7 @@ from graphgear.compiler.analysis.census import is_static_node
 from graphgear.core.graph import Graph, Value
 from graphgear.core.labels import Port
 from graphgear.core.program import Program
-from graphgear.engines.vendors.emulator import Emulator, ToolchainFailed
+from graphgear.engines.vendors.emulator import WHOLE_BLOCK, Emulator, ToolchainFailed
 from graphgear.ir.clones import append_body
 from graphgear.targets.target import Target
 from graphgear.toolchains.plain_blocks import outline_of
@@ -24,8 +24,6 @@ from graphgear.toolchains.plain_blocks import outline_of
 Verdict = Literal["right", "folded", "on the host", "not compiled", "on the CPU", "refused", "hung", "wrong"]
 
 _SHARE_OF_LARGEST = 0.02
-_WHOLE_BLOCK = "all"
-"""nncase names this as left on the CPU, unless it quantises. It says nothing of a node."""
 
 
 class Finding(NamedTuple):
@@ -104,7 +102,7 @@ class Survey:
         names = [parameter.name for parameter in program.main.parameters], [port.name for port in program.main.ports]
         block = self._emulator.compile(self._file, outline_of(program, *names))
         try:
-            return iter(self._emulator.run(block, inputs)), [kind for kind in block.on_cpu if kind != _WHOLE_BLOCK]
+            return iter(self._emulator.run(block, inputs)), [kind for kind in block.on_cpu if kind != WHOLE_BLOCK]
         finally:
             self._emulator.free(block)
 

@@ -7,7 +7,7 @@ import click
 
 import graphgear
 from graphgear.base.limits import DEFAULT_MAX_REPAIRS
-from graphgear.base.wording import counted, show_bytes
+from graphgear.base.wording import show_bytes
 from graphgear.cli.common_flags import PATH, json_option, tolerance_option
 from graphgear.cli.request_flags import recording_options
 from graphgear.cli.terminal import print_json, print_table, progress_bar, say, warn
@@ -56,6 +56,9 @@ def build_command(bundle: Path, output: Path, as_json: bool, **options: Any) -> 
 
 
 def _print_build(result: "graphgear.Build") -> None:
+    from graphgear.inspection.builds import show_repair
+    from graphgear.inspection.cpu_work import show_counts
+
     rows = [
         (
             block.block,
@@ -63,16 +66,14 @@ def _print_build(result: "graphgear.Build") -> None:
             "" if block.bytes is None else show_bytes(block.bytes),
             "" if block.largest_error is None else f"{block.largest_error:.2g}",
             block.inputs or "",
-            _left_on_cpu(block.on_cpu),
+            "all" if "all" in block.on_cpu else show_counts(block.on_cpu),
         )
         for block in result.blocks
     ]
     title = f"{result.toolchain} {result.version} for {result.chip}"
     print_table(title, ["block", "verdict", "size", "error on the emulator", "inputs", "left on the CPU"], rows)
     for repair in result.repairs:
-        remedy = f"Rewrote {repair.node} by {repair.rewrite}" if repair.rewrite else f"Moved {repair.node} to the host"
-        others = f", with {counted(repair.nodes - 1, 'other node')}" if repair.nodes > 1 else ""
-        say(f"{remedy}{others}: {repair.problem}")
+        say(show_repair(repair))
     for block in result.blocks:
         if block.refusal:
             say(f"{block.block} fails at {block.node}: {block.refusal}")
@@ -80,11 +81,8 @@ def _print_build(result: "graphgear.Build") -> None:
                 say(f"  {line}".rstrip())
 
 
-def _left_on_cpu(counts: dict[str, int]) -> str:
-    return "all" if "all" in counts else ", ".join(f"{count} {operator}" for operator, count in counts.items())
-
-
 def _what_was_checked(result: "graphgear.Build") -> str:
-    requests = f"{counted(result.given_requests, 'request')} of yours and {result.made_up_requests:,} made up"
+    from graphgear.inspection.builds import show_check
+
     ties = f". At a near tie, {result.near_ties:,} went another way than on onnxruntime" if result.near_ties else ""
-    return f"Right on the emulator to within {result.tolerance * 100:g}%, on {requests}{ties}"
+    return show_check(result.tolerance, result.given_requests, result.made_up_requests) + ties

@@ -5,7 +5,8 @@ from typing import Any
 
 from graphgear.base.name_groups import grouped
 from graphgear.base.wording import counted, show_bytes
-from graphgear.cli.terminal import say
+from graphgear.cli.terminal import say, warn
+from graphgear.inspection.cpu_work import CpuWork, cpu_work, show_counts
 from graphgear.inspection.masks import MaskFacts, mask_facts
 from graphgear.inspection.static_parts import StaticFacts, show_block, show_inner_size, static_facts
 from graphgear.plan.routes import show_gears
@@ -24,6 +25,7 @@ def summary(plan: Plan, output: Path, bytes_written: int) -> dict[str, Any]:
         "bytes_written": bytes_written,
         "dynamic": plan.report.dynamic,
         "static": static_facts(plan),
+        "on_cpu": cpu_work(plan),
         "padding": plan.padding,
         "masks": mask_facts(plan),
         "warnings": plan.report.warnings,
@@ -37,6 +39,8 @@ def print_summary(plan: Plan, output: Path, bytes_written: int) -> None:
     _print_section("nodes", [_node_counts(plan)])
     _print_section("control", [f'"{name}" is decided at run time' for name in plan.report.branches])
     _print_static(static_facts(plan))
+    if on_cpu := cpu_work(plan):
+        _print_cpu_work(on_cpu)
     _print_section("carried", _carried(plan))
     if plan.padding:
         _print_section("padding", [f"{axis.name}: {axis.finding}" for axis in plan.padding.axes])
@@ -52,6 +56,12 @@ def _print_static(facts: StaticFacts) -> None:
     _print_section("work", [facts.verdict])
     _print_section("inner", [f"{inner.name}: {show_inner_size(inner)}" for inner in facts.inner_sizes])
     _print_section("host", list(map(show_block, facts.host_blocks)))
+
+
+def _print_cpu_work(work: CpuWork) -> None:
+    _print_section("on CPU", [show_counts(work.operators) or "nothing that the target knows of"])
+    if work.heavy:
+        warn(f"heavy work will not run on the NPU: {show_counts(work.heavy)}")
 
 
 def _print_masks(masks: MaskFacts) -> None:

@@ -29,7 +29,7 @@ _MAX_NODES_NAMED = 3
 @click.option("--sample", type=PATH, help="A .npz file of real inputs, from which the suggested sizes are taken.")
 @json_option
 def inspect_command(path: Path, sample: Path | None, as_json: bool) -> None:
-    """Show what a model needs to compile, or what a bundle or a compiled file holds.
+    """Show what a model needs to compile, or what a bundle, a build or a compiled file holds.
 
     \b
     Example:
@@ -104,6 +104,7 @@ def _print_control_flow(pieces: "list[BranchCondition]") -> None:
 
 def _print_compiled(path: Path, facts: "CompiledFacts") -> None:
     from graphgear.core.types import show_dims
+    from graphgear.inspection.cpu_work import show_counts
     from graphgear.inspection.static_parts import show_inner_size
     from graphgear.plan.routes import show_gears
 
@@ -120,6 +121,7 @@ def _print_compiled(path: Path, facts: "CompiledFacts") -> None:
         + (f". Pinned: {', '.join(facts.pinned)}" if facts.pinned else "")
     )
     say(f"Work: {facts.static.verdict}")
+    _print_target(facts)
     if facts.carry:
         say(f"Carried: {list_names(facts.carry)} to {list_names(facts.carry.values())}")
     say()
@@ -135,10 +137,13 @@ def _print_compiled(path: Path, facts: "CompiledFacts") -> None:
             len(block.inputs),
             len(block.outputs),
             "host" if block.host else "" if block.static else "not static",
+            show_bytes(facts.build.file_bytes[block.file]) if facts.build else "",
+            show_counts(block.on_cpu),
         )
         for block in facts.blocks
     ]
-    print_table("Blocks", ["file", "nodes", "inputs", "outputs", ""], blocks)
+    more_headers = ["size" if facts.build else "", "left on the CPU" if any(row[-1] for row in blocks) else ""]
+    print_table("Blocks", ["file", "nodes", "inputs", "outputs", "", *more_headers], blocks)
     inner = [(each.name, show_inner_size(each), each.node) for each in facts.static.inner_sizes]
     print_table("Inner sizes", ["name", "bound", "node"], inner)
     print_table("Operators", ["operator", "nodes"], facts.operators.items())
@@ -154,6 +159,24 @@ def _print_compiled(path: Path, facts: "CompiledFacts") -> None:
         _print_masks(facts.masks)
     print_table("Still dynamic", ["node", "cause"], [(entry.node, entry.cause) for entry in facts.static.causes])
     print_table("Warnings", ["warning"], [[warning] for warning in facts.warnings])
+
+
+def _print_target(facts: "CompiledFacts") -> None:
+    from graphgear.inspection.builds import show_check, show_repair
+    from graphgear.inspection.cpu_work import show_counts
+
+    if facts.target:
+        say(f"Target: {facts.target}")
+    if facts.build:
+        say(str(facts.build))
+    if facts.build and (checked := facts.build.checked):
+        say(show_check(checked.tolerance, checked.given_requests, checked.made_up_requests))
+        for repair in checked.repairs:
+            say(show_repair(repair))
+    if facts.on_cpu and facts.on_cpu.operators:
+        say(f"On the CPU: {show_counts(facts.on_cpu.operators)}")
+    if facts.on_cpu and facts.on_cpu.heavy:
+        say(f"Heavy work that does not run on the NPU: {show_counts(facts.on_cpu.heavy)}")
 
 
 def _print_masks(masks: "MaskFacts") -> None:

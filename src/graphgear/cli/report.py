@@ -14,7 +14,7 @@ from graphgear.cli.terminal import print_json, say
 @click.option("--traffic", type=PATH, help="Draw the gears on the histogram of this traffic file.")
 @json_option
 def report_command(compiled: Path, output: Path, traffic: Path | None, as_json: bool) -> None:
-    """Write one offline HTML page about a bundle or a compiled file.
+    """Write one offline HTML page about a bundle, a build or a compiled file.
 
     \b
     Example:

@@ -62,7 +62,7 @@ class Compiled:
         if output.suffix.lower() != ".onnx":
             placer = Placer(self._target, with_host_blocks=bool(self._target or plan.masking))
             partition = partition_gears(plan, programs, sections, placer)
-            return write_bundle(output, partition, require_static=self._require_static)
+            return write_bundle(output, partition, self._target, require_static=self._require_static)
         if output.is_dir():
             raise OutputError(f"{output} is a folder, and will not be overwritten", fix="Choose another output path.")
         return write_one_file(output, plan, programs, sections, require_static=self._require_static)

@@ -15,7 +15,9 @@ from graphgear.core.analyses import all_nodes
 from graphgear.core.program import Program
 from graphgear.core.types import TensorType, Type, spelled_out
 from graphgear.errors import GraphgearError
+from graphgear.inspection.builds import BuildFacts, build_facts
 from graphgear.inspection.caches import find_cache
+from graphgear.inspection.cpu_work import CpuWork, cpu_work
 from graphgear.inspection.decoder_suggestion import suggest_for_decoder
 from graphgear.inspection.inner_sizes import InnerSizeFacts
 from graphgear.inspection.masks import MaskFacts, mask_facts
@@ -69,7 +71,7 @@ class ModelFacts:
 
 @dataclass(frozen=True)
 class CompiledFacts:
-    kind: Literal["bundle", "file"]
+    kind: Literal["bundle", "build", "file"]
     format: int
     bytes: int
     inputs: list[Endpoint]
@@ -87,6 +89,9 @@ class CompiledFacts:
     carry: dict[str, str]
     dynamic: list[Dynamic]
     warnings: list[str]
+    target: str | None
+    on_cpu: CpuWork | None
+    build: BuildFacts | None
 
 
 def inspect_model(path: Path, sample: Mapping[str, Any] | None = None) -> ModelFacts:
@@ -124,7 +129,7 @@ def inspect_compiled(path: Path) -> CompiledFacts:
     plan = read_plan(path)
     operators = sum((Counter(block.operators) for block in plan.blocks), Counter()) or plan.report.operators_after
     return CompiledFacts(
-        kind="bundle" if path.is_dir() else "file",
+        kind="build" if plan.built_by else "bundle" if path.is_dir() else "file",
         format=stored_format(path),
         routing=plan.routing,
         bytes=stored_bytes(path),
@@ -141,12 +146,15 @@ def inspect_compiled(path: Path) -> CompiledFacts:
         carry={each.output: each.input for each in plan.carry},
         dynamic=plan.report.dynamic,
         warnings=plan.report.warnings,
+        target=plan.target,
+        on_cpu=cpu_work(plan),
+        build=build_facts(path, plan),
     )
 
 
 def stored_bytes(path: Path) -> int:
     if path.is_dir():
-        return sum(file.stat().st_size for file in path.iterdir())
+        return sum(file.stat().st_size for file in path.iterdir() if file.is_file())
     return sum(file.stat().st_size for file in load(path).sources)
 
 

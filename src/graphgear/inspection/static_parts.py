@@ -27,7 +27,7 @@ class StaticFacts:
 
 def static_facts(plan: Plan) -> StaticFacts:
     work, codes = plan.report.work, [code for gear in plan.gears for code in codes_of(plan, gear.code)]
-    blocks = [plan.blocks[number] for number in sorted({number for code in codes for number in _blocks_run(code)})]
+    blocks = [plan.blocks[number] for number in sorted({number for code in codes for number in blocks_run(code)})]
     dynamic = [block for block in blocks if not block.static and not block.host]
     are_all_static = bool(plan.blocks) and work is not None and not dynamic
     return StaticFacts(
@@ -55,7 +55,7 @@ def first_gear_operators(plan: Plan) -> dict[str, int]:
     codes = codes_of(plan, plan.gears[0].code, only_largest=True)
     if not codes:
         return plan.report.operators_after
-    numbers = {number for code in codes for number in _blocks_run(code)}
+    numbers = {number for code in codes for number in blocks_run(code)}
     return sum((Counter(plan.blocks[number].operators) for number in numbers), Counter())
 
 
@@ -77,7 +77,7 @@ def _show_share(share: float) -> str:
     return f"{share:.0%}" if share in (0, 1) else f"{min(max(share, 0.001), 0.999):.1%}"
 
 
-def _blocks_run(code: Code) -> list[int]:
+def blocks_run(code: Code) -> list[int]:
     return [step.block for segment in code.segments for step in segment.steps if isinstance(step, Run)]
 
 

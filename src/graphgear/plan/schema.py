@@ -80,6 +80,8 @@ class Block(Struct, omit_defaults=True):
     """Whether it is meant for the CPU. It holds heavy work only if a repair of `build` has moved that there."""
     light: bool = False
     """Whether it does too little to be worth threads of its own."""
+    on_cpu: dict[str, int] = {}
+    """Unless it is the host's, the operators that the toolchain leaves on the CPU. In a bundle it is a forecast."""
     file_ports: FilePorts | None = None
     """Of a block that a toolchain has compiled."""
 
@@ -294,6 +296,30 @@ class Work(Struct):
     """The heavy nodes that have no static shapes to count by."""
 
 
+class Repair(Struct):
+    """A change by which `build` got round a fault of the toolchain."""
+
+    node: str
+    problem: str
+    rewrite: str | None
+    """The name of the decomposition that took the node's place. None if it went to the host."""
+    nodes: int
+    """How many were changed, with the twins in other layers and gears."""
+    heavy: list[str] = []
+    """The convolutions, matrix products and the like that left the NPU."""
+
+
+class Checked(Struct):
+    """How a build was found to be right on the emulator."""
+
+    version: str
+    """The toolchain's."""
+    tolerance: float
+    given_requests: Count
+    made_up_requests: Count
+    repairs: list[Repair]
+
+
 class Report(Struct, omit_defaults=True):
     """Facts for people. Running needs none of them."""
 
@@ -314,6 +340,7 @@ class Report(Struct, omit_defaults=True):
     work: Work | None = None
     new_inputs: list[str] = []
     """The tensors that --in-nodes made inputs."""
+    checked: Checked | None = None
 
 
 class Plan(Struct, omit_defaults=True):

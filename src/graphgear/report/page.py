@@ -10,6 +10,8 @@ from graphgear.base.name_groups import grouped
 from graphgear.base.wording import counted, show_bytes
 from graphgear.files.outputs import compiled_paths
 from graphgear.files.staging import write_text
+from graphgear.inspection.builds import build_facts, show_check, show_repair
+from graphgear.inspection.cpu_work import cpu_work, show_counts
 from graphgear.inspection.facts import stored_bytes
 from graphgear.inspection.masks import mask_facts, show_range
 from graphgear.inspection.static_parts import codes_of, first_gear_operators, show_block, show_inner_size, static_facts
@@ -33,13 +35,16 @@ def write_report(compiled: Path, target: Path, traffic: Path | None = None, keep
         lstrip_blocks=True,
     )
     environment.filters |= {"bytes": show_bytes, "counted": counted, "number": "{:,}".format}
-    environment.filters |= {"block": show_block, "inner": show_inner_size}
+    environment.filters |= {"block": show_block, "inner": show_inner_size, "counts": show_counts}
+    environment.filters |= {"check": show_check, "repair": show_repair}
     stored = stored_bytes(compiled)
     page = environment.get_template("report.html").render(
         title=compiled.resolve().name,
         plan=plan,
         masks=mask_facts(plan),
         static=static_facts(plan),
+        on_cpu=cpu_work(plan),
+        build=build_facts(compiled, plan),
         nodes_after=sum(first_gear_operators(plan).values()),
         inputs=grouped(_taken(plan)),
         outputs=grouped({port.name: tuple(_given(gear, port.name) for gear in plan.gears) for port in plan.outputs}),

@@ -61,4 +61,5 @@ QNN = Target(
         "Mod",  # Of floats.
         "TopK",  # Of equal elements it puts the last first. Ties are common in float16, and padding would win them.
     ],
+    on_cpu=["DeformConv"],
 )

@@ -15,4 +15,5 @@ RKNN = Target(
         rewrites.indices_within_bounds,
         rewrites.noise_without_an_operand,
     ],
+    on_cpu=["ArgMax", "Cos", "Log", "Max", "Min", "STFT", "Sin"],
 )

@@ -29,6 +29,8 @@ class Target:
     limits: Sequence[Limit] = ()
     rewrites: Sequence[Rewrite] = ()
     """They are shown each node whose shapes are static. The first to take it wins, and its nodes are shown in turn."""
+    on_cpu: Collection[str] = ()
+    """Operators that it takes, but runs on the CPU. This changes no block, and is only for the summary."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not self.name:
@@ -38,7 +40,8 @@ class Target:
                 f'the limits and rewrites of the target "{self.name}" must be functions',
                 fix="Take them from graphgear.targets.limits and graphgear.targets.rewrites, or write your own.",
             )
-        object.__setattr__(self, "lacks", frozenset([self.lacks] if isinstance(self.lacks, str) else self.lacks))
+        for field, kinds in (("lacks", self.lacks), ("on_cpu", self.on_cpu)):
+            object.__setattr__(self, field, frozenset([kinds] if isinstance(kinds, str) else kinds))
         object.__setattr__(self, "limits", tuple(self.limits))
         object.__setattr__(self, "rewrites", tuple(self.rewrites))
 
@@ -50,3 +53,7 @@ class Target:
 
     def refuses(self, node: Node) -> bool:
         return node.kind in self.lacks or any(limit(node) for limit in self.limits)
+
+    def leaves_on_cpu(self, node: Node) -> bool:
+        """Of a node in a block for the toolchain. Heavy work stays in such a block even if it is refused."""
+        return node.kind in self.on_cpu or self.refuses(node)

@@ -19,7 +19,7 @@ from graphgear.plan.schema import WEIGHTS_FILE, Plan
 from graphgear.probing.judge import DEFAULT_TOLERANCE, checked_tolerance
 from graphgear.targets.built_in import TARGETS
 from graphgear.targets.decompositions import decompositions
-from graphgear.toolchains.build_report import Build, build_error, describe_build, with_files
+from graphgear.toolchains.build_report import Build, as_checked, build_error, describe_build, with_files
 from graphgear.toolchains.checking.check import Check
 from graphgear.toolchains.checking.reference import Reference
 from graphgear.toolchains.checking.rig import Rig
@@ -89,7 +89,8 @@ def build(
             raise build_error(check, result, unrepaired)
         progress("writing the build", 0, 1)
         plan = _write_blocks(check, emulator, draft, may_share=chosen.shares_a_binary and not separate)
-        write_plan(msgspec.structs.replace(plan, built_by=built_by, chip=chip), draft)
+        report = msgspec.structs.replace(plan.report, checked=as_checked(result))
+        write_plan(msgspec.structs.replace(plan, built_by=built_by, chip=chip, report=report), draft)
         result = with_files(result, plan, draft)
     if heavy := [node for repair in result.repairs for node in repair.heavy]:
         warnings.warn(f"heavy work left the NPU, and runs on the host: {list_names(heavy)}", GraphgearWarning, 2)

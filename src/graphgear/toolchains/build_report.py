@@ -7,13 +7,14 @@ from typing import Literal
 
 from graphgear.base.wording import counted
 from graphgear.compiler.partition.blocks import cut_out
+from graphgear.engines.vendors.block_files import shipped_bytes
 from graphgear.engines.vendors.emulator import Emulator
 from graphgear.errors import BuildError
 from graphgear.ir.printer import to_text
-from graphgear.plan.schema import Plan
+from graphgear.plan.schema import Checked, Plan, Repair
 from graphgear.probing.judge import DEFAULT_TOLERANCE
 from graphgear.toolchains.checking.check import Check
-from graphgear.toolchains.repairing.repairer import Repair, Unrepaired
+from graphgear.toolchains.repairing.repairer import Unrepaired
 
 _MAX_SHOWN_NODES = 8
 
@@ -57,9 +58,14 @@ class Build:
     """False for a build of nncase that is not quantised. All of it runs on the chip's CPU."""
 
 
+def as_checked(result: Build) -> Checked:
+    """What the plan keeps of it."""
+    return Checked(result.version, result.tolerance, result.given_requests, result.made_up_requests, result.repairs)
+
+
 def with_files(result: Build, plan: Plan, folder: Path) -> Build:
     blocks = [
-        replace(report, file=block.file, bytes=(folder / block.file).stat().st_size)
+        replace(report, file=block.file, bytes=shipped_bytes(folder / block.file))
         for report, block in zip(result.blocks, plan.blocks)
     ]
     return replace(result, blocks=blocks, bytes=sum(path.stat().st_size for path in folder.iterdir() if path.is_file()))

@@ -1,6 +1,7 @@
 """A partition as any converter takes it: each block holds its own weights, and its ports have plain names."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -17,7 +18,7 @@ from graphgear.core.naming import NamePool
 from graphgear.core.program import Program
 from graphgear.core.types import TensorType
 from graphgear.engines.vendors.block_files import SIMULATOR_FOLDER
-from graphgear.engines.vendors.emulator import Outline, Port, VendorBlock
+from graphgear.engines.vendors.emulator import WHOLE_BLOCK, Outline, Port, VendorBlock
 from graphgear.errors import LimitError
 from graphgear.files.checksums import checksum_of
 from graphgear.ir.clones import clone
@@ -78,7 +79,8 @@ def _port(name: str, value: Value) -> Port:
 def built_entry(block: Block, compiled: VendorBlock, file: str) -> Block:
     """A block's entry in the plan of a build, where `file` holds what the toolchain has made of it."""
     inputs, outputs = ([FilePort(**port._asdict()) for port in side] for side in (compiled.inputs, compiled.outputs))
-    return msgspec.structs.replace(block, file=file, file_ports=FilePorts(inputs, outputs))
+    on_cpu = block.operators if compiled.on_cpu == [WHOLE_BLOCK] else dict(Counter(compiled.on_cpu).most_common())
+    return msgspec.structs.replace(block, file=file, on_cpu=on_cpu, file_ports=FilePorts(inputs, outputs))
 
 
 def write_plan(plan: Plan, folder: Path) -> None:

@@ -1,12 +1,14 @@
 """The bundle: a folder of blocks, one file of weights, and the plan."""
 
 import dataclasses
+from collections import Counter
 from copy import copy
 from functools import cache
 from pathlib import Path
 
 import msgspec
 
+from graphgear.compiler.analysis.census import by_operator, is_static_node
 from graphgear.compiler.analysis.cost import WorkTally
 from graphgear.compiler.emit.code import CodeWriter, TypeTable, describe_block
 from graphgear.compiler.emit.joined_model import Member, can_be_joined, join_blocks
@@ -26,12 +28,15 @@ from graphgear.onnx_io.writer import (
     write_with_checksum,
 )
 from graphgear.plan.schema import PLAN_FILE, WEIGHTS_FILE, Block, Joined
+from graphgear.targets.target import Target
 
 
-def write_bundle(path: Path, partition: Partition, *, require_static: bool = False) -> int:
+def write_bundle(
+    path: Path, partition: Partition, target: Target | None = None, *, require_static: bool = False
+) -> int:
     """Return the bytes written."""
     _require_replaceable(path)
-    store = _BlockStore(partition)
+    store = _BlockStore(partition, target)
     writer = CodeWriter(partition, store.weights, store.types, cache(store.add))
     for routine in partition.gears[: len(partition.plan.gears)]:
         writer.write(routine)
@@ -66,8 +71,9 @@ def _require_replaceable(target: Path) -> None:
 class _BlockStore:
     """The files of a bundle's blocks. One encoder gives a weight the same name in all."""
 
-    def __init__(self, partition: Partition) -> None:
+    def __init__(self, partition: Partition, target: Target | None) -> None:
         self._partition = partition
+        self._target = target
         self._encoder = Encoder(partition.interface)
         self.weights = WeightFile(WEIGHTS_FILE, self._encoder.tensors)
         self.types = TypeTable()
@@ -85,6 +91,9 @@ class _BlockStore:
         number = new if block.is_whole_gear else self._numbers.setdefault((encoded.fields, block.on_host), new)
         if number == new:
             entry = describe_block(number, block, encoded, self.types, self.tally)
+            if self._target is not None and not block.on_host:
+                left = filter(self._target.leaves_on_cpu, filter(is_static_node, block.program.main.nodes))
+                entry.on_cpu = by_operator(Counter(node.op for node in left))
             self.blocks.append(entry)
             self.files[entry.file] = self._model(block.program, encoded)
             if not entry.light and can_be_joined(block.program.main):

@@ -1,11 +1,17 @@
 """Where the files of a compiled block lie, in a build and in an emulator's scratch folder alike."""
 
+import glob
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
 SIMULATOR_FOLDER = "simulator"
 """In a build, for what only a simulator reads. It need not be shipped."""
+
+
+def shipped_bytes(file: Path) -> int:
+    """With the binaries that are named after it. One that several blocks share is named after the first of them."""
+    return sum(each.stat().st_size for each in (file, *file.parent.glob(f"{glob.escape(file.stem)}_*.bin")))
 
 
 def kept_model(file: Path) -> Path:

@@ -20,7 +20,10 @@ from graphgear.engines.vendors.process import Python, ToolchainFailed, VendorPro
 from graphgear.engines.vendors.workspace import Workspace
 from graphgear.errors import UsageError
 
-__all__ = ["Emulator", "FilePort", "Outline", "Port", "ToolchainFailed", "VendorBlock"]
+__all__ = ["WHOLE_BLOCK", "Emulator", "FilePort", "Outline", "Port", "ToolchainFailed", "VendorBlock"]
+
+WHOLE_BLOCK = "all"
+"""In `on_cpu`, in place of the operators. nncase says this unless it quantises."""
 
 _SECONDS_TO_START = 300
 _LEAST_SECONDS = 60

@@ -1,13 +1,13 @@
 """Repair: until the check passes, find the node that fails, and write it otherwise or move it to the host."""
 
 from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from graphgear.compiler.analysis.census import is_heavy
 from graphgear.core.graph import Node
 from graphgear.core.program import Program
 from graphgear.passes.node_rewrites import Rewrite, name_of
+from graphgear.plan.schema import Repair
 from graphgear.toolchains.checking.check import Check, Failure
 from graphgear.toolchains.checking.rig import Case, Stretch
 from graphgear.toolchains.repairing.overflow import joined_by
@@ -24,18 +24,6 @@ _MAX_SUSPECTS = 6
 _MAX_TRIED_REWRITES = 8
 _PATTERN_NODES = 24
 """A rewrite of a pattern, such as a norm, is shown the pattern's last node. That is looked for among so many."""
-
-
-@dataclass(frozen=True)
-class Repair:
-    node: str
-    problem: str
-    rewrite: str | None
-    """The name of the decomposition that took the node's place. None if it went to the host."""
-    nodes: int
-    """How many were changed, with the twins in other layers and gears."""
-    heavy: Sequence[str] = ()
-    """The convolutions, matrix products and the like that left the NPU."""
 
 
 class Unrepaired(NamedTuple):
