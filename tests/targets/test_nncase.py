@@ -1,0 +1,205 @@
+"""The forms that nncase refuses or gets wrong. With `--toolchain nncase=PYTHON` each is also built, with no repair."""
+
+import json
+import re
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+import onnx
+import pytest
+from support.models import Outputs, assert_same, noise, operators, parse, run
+
+import graphgear
+
+
+class Case(NamedTuple):
+    """`nodes` make y of x. In them, {1, 2} is a constant of integers, {0.5} one of floats, and {2x3} is noise."""
+
+    shape: tuple[int, ...]
+    nodes: str
+    counts: dict[str, int]
+    """How many nodes of some operators the blocks must have."""
+    opset: int = 19
+
+    def model(self):
+        # A block without heavy work would go to the host.
+        constants = {"square": noise(2, 2)}
+
+        def named(match):
+            name, text = f"constant_{len(constants)}", match[1]
+            if "x" in text:
+                constants[name] = noise(*map(int, filter(None, text.split("x"))), seed=len(constants))
+            else:
+                numbers = np.array(text.rstrip(",").split(","), np.float32 if "." in text else np.int64)
+                constants[name] = numbers if "," in text else numbers[0]
+            return name
+
+        nodes = re.sub(r"\{(.*?)\}", named, self.nodes)
+        ports = f"(float{list(self.shape)} x, float[2, 2] aside) => (y, product)"
+        model = parse(f"g {ports} {{ product = MatMul(aside, square) {nodes} }}", self.opset, **constants)
+        for port, array in zip(model.graph.output, run(model, self.request())):
+            port.type.CopyFrom(
+                onnx.helper.make_tensor_type_proto(onnx.helper.np_dtype_to_tensor_dtype(array.dtype), array.shape)
+            )
+        return model
+
+    def request(self):
+        return {"x": noise(*self.shape), "aside": noise(2, 2)}
+
+
+IMAGE, LINE, TABLE = (2, 4, 7, 6), (2, 4, 9), (5, 3)
+LSTM_WEIGHTS = "{1x16x3}, {1x16x4}, {1x32}"
+PICKS = "far = Mul(x, {9.0}) near = Clip(far, {-2.0}, {2.0}) picks = Cast<to = 7>(near)"
+
+FAULTS = {
+    "layer norm far from zero": Case(
+        LINE,
+        "far = Add(x, {30.0}) y = LayerNormalization<axis = 1, epsilon = 0.1>(far, {4x9}, {4x9})",
+        {"LayerNormalization": 0},
+    ),
+    "group norm": Case(LINE, "y = GroupNormalization<num_groups = 2>(x, {4x}, {4x})", {"GroupNormalization": 0}, 21),
+    "rms norm": Case(LINE, "far = Add(x, {1.0}) y = RMSNormalization(far, {9x})", {"RMSNormalization": 0}, 23),
+    "gelu": Case(LINE, 'y = Gelu<approximate = "tanh">(x)', {"Gelu": 0}, 20),
+    "unlikely class": Case(LINE, "far = Mul(x, {100.0}) y = LogSoftmax<axis = 1>(far)", {"LogSoftmax": 0}),
+    "old softmax": Case(LINE, "y = Softmax<axis = 0>(x)", {"Softmax": 1}, 11),
+    "large softplus": Case(LINE, "far = Mul(x, {100.0}) y = Softplus(far)", {"Softplus": 0}),
+    "swish with a slope": Case(LINE, "s = Mul({1.702}, x) gate = Sigmoid(s) y = Mul(gate, x)", {"Div": 1}),
+    "hard gate": Case(LINE, "gate = HardSigmoid<beta = 0.4>(x) y = Mul(x, gate)", {"HardSigmoid": 0}),
+    "maximum of three": Case(LINE, "y = Max(x, {9x}, {4x1})", {"Max": 2}),
+    "merge after a transpose": Case(
+        (4, 2, 4), "t = Transpose<perm = [0, 2, 1]>(x) y = Reshape(t, {4, 8})", {"Gather": 1}
+    ),
+    "split before a transpose": Case(
+        (4, 8), "r = Reshape(x, {4, 4, 2}) n = Neg(r) y = Transpose<perm = [0, 2, 1]>(n)", {"Gather": 1}
+    ),
+    "product between reshapes": Case(
+        (4, 8), "r = Reshape(x, {4, 4, 2}) p = Mul(r, {4x4x1}) y = Reshape(p, {4, 8})", {"Gather": 2}
+    ),
+    "matrices after a transpose": Case(
+        (3, 2, 8, 3), "t = Transpose<perm = [0, 1, 3, 2]>(x) y = MatMul(t, {8x5})", {"Gather": 1}
+    ),
+    "broadcast in five axes": Case((2, 3, 4, 5, 6), "y = Add(x, {5x1})", {"Add": 1}),
+    "slice in six axes": Case((2, 3, 4, 5, 6, 2), "y = Slice(x, {1,}, {3,}, {2,})", {"Slice": 1}),
+    "slice without axes": Case(LINE, "y = Slice(x, {1, -3}, {2, 99})", {"Slice": 2}),
+    "slice backwards": Case(LINE, "y = Slice(x, {-1, 1}, {-9999999999, 4}, {2, 1}, {-2, 2})", {"Gather": 1}),
+    "uneven split": Case(LINE, "a, y = Split<axis = -1, num_outputs = 2>(x)", {"Split": 0}),
+    "negative elements": Case(TABLE, f"{PICKS} y = GatherElements<axis = 1>(x, picks)", {"Where": 1}),
+    "negative places": Case((5, 2), f"{PICKS} y = GatherND({{3x4x2}}, picks)", {"Where": 1}),
+    "negative row": Case(TABLE, "rows = Reshape({1, -1}, {2, 1}) y = ScatterND(x, rows, {2x3})", {"ScatterND": 1}),
+    "pad on named axes": Case(LINE, "y = Pad(x, {2, -1}, {1.5}, {-2,})", {"Pad": 0}),
+    "reflection of a cut": Case(LINE, 'y = Pad<mode = "reflect">(x, {0, 1, -2, 0, 0, 3})', {"Pad": 0}),
+    "wrap": Case(LINE, 'y = Pad<mode = "wrap">(x, {0, 0, 2, 0, 0, 3})', {"Pad": 0}),
+    "filled pad before a conv": Case(LINE, "p = Pad(x, {0, 0, 1, 0, 0, 1}, {2.0}) y = Conv(p, {3x4x3})", {"Pad": 0}),
+    "pad before an average": Case(
+        LINE, "p = Pad(x, {0, 0, 1, 0, 0, 1}) y = AveragePool<kernel_shape = [3]>(p)", {"Pad": 0}
+    ),
+    **{
+        f"{kind} with {attributes}": Case(
+            IMAGE, f"y = {kind}<kernel_shape = [3, 3], {attributes}>(x)", {"Concat": count}
+        )
+        for kind, attributes, count in [
+            ("MaxPool", "pads = [1, 0, 2, 0], dilations = [2, 1]", 1),
+            ("MaxPool", "strides = [2, 2], ceil_mode = 1", 1),
+            ("MaxPool", 'strides = [1, 2], auto_pad = "SAME_UPPER"', 2),
+            ("AveragePool", 'strides = [1, 2], auto_pad = "SAME_LOWER"', 2),
+            ("AveragePool", "strides = [2, 2], pads = [1, 1, 1, 1], ceil_mode = 1", 2),
+            ("AveragePool", "strides = [2, 2], pads = [1, 1, 1, 1], ceil_mode = 1, count_include_pad = 1", 2),
+        ]
+    },
+    "cubic resize": Case(IMAGE, 'y = Resize<mode = "cubic">(x, , {1.0, 1.0, 2.0, 2.0})', {"Resize": 0}),
+    "shrinking resize": Case(IMAGE, 'y = Resize<mode = "linear">(x, , {1.0, 1.0, 0.6, 0.6})', {"Resize": 0}),
+    "resized line": Case(LINE, "y = Resize(x, , , {2, 4, 18})", {"Resize": 0}),
+    "transposed groups": Case(
+        IMAGE, "y = ConvTranspose<group = 2, strides = [2, 1]>(x, {4x3x3x2}, {6x})", {"ConvTranspose": 2}
+    ),
+    **{
+        f"ConvTranspose with {attributes}": Case(
+            LINE, f"y = ConvTranspose<strides = [2], {attributes}>(x, {{4x3x3}}, {{3x}})", {"Add": 1}
+        )
+        for attributes in (
+            "pads = [1, 0], output_padding = [1]",
+            'auto_pad = "SAME_UPPER"',
+            'auto_pad = "SAME_LOWER"',
+            "output_shape = [18]",
+            "output_shape = [20]",
+        )
+    },
+    "volume": Case(
+        (2, 4, 5, 6, 5),
+        "y = Conv<strides = [2, 1, 2], pads = [1, 0, 1, 2, 1, 0], dilations = [2, 1, 1], group = 2>"
+        "(x, {6x2x2x3x3}, {6x})",
+        {"Conv": 2},
+    ),
+    "lstm of two rows": Case(
+        (5, 2, 3), f"s, h, y = LSTM<hidden_size = 4>(x, {LSTM_WEIGHTS}, , {{1x2x4}}, {{1x2x4}})", {"LSTM": 2}
+    ),
+    "lstm with one result": Case((5, 1, 3), f"y = LSTM<hidden_size = 4>(x, {LSTM_WEIGHTS})", {"LSTM": 1}),
+    "lstm both ways": Case(
+        (5, 1, 3), 'y = LSTM<hidden_size = 4, direction = "bidirectional">(x, {2x16x3}, {2x16x4})', {"LSTM": 2}
+    ),
+    "gru": Case((3, 2, 3), "y = GRU<hidden_size = 4>(x, {1x12x3}, {1x12x4})", {"GRU": 0}),
+}
+NEAR_MISSES = {
+    "gate of another": Case(LINE, "s = Mul(x, {1.702}) gate = Sigmoid(s) y = Mul(gate, s)", {"Div": 0}),
+    "hard swish": Case(LINE, "gate = HardSigmoid<alpha = 0.16666667>(x) y = Mul(x, gate)", {"HardSigmoid": 1}),
+    "merge of other sizes": Case((3, 2, 4), "t = Transpose<perm = [0, 2, 1]>(x) y = Reshape(t, {3, 8})", {"Gather": 0}),
+    "real squeeze": Case((3, 1, 4), "t = Transpose<perm = [2, 1, 0]>(x) y = Reshape(t, {4, 3})", {"Gather": 0}),
+    "plain slice": Case(LINE, "y = Slice(x, {1, 1}, {4, 9}, {1, 2}, {1, 2})", {"Slice": 1}),
+    "even split": Case(LINE, "a, y = Split<axis = 1, num_outputs = 2>(x)", {"Split": 1}),
+    "zeros before a conv": Case(LINE, "p = Pad(x, {0, 0, 1, 0, 0, 2}) y = Conv(p, {3x4x3})", {"Pad": 1}),
+    "padded average": Case(LINE, "y = AveragePool<kernel_shape = [3], pads = [1, 2]>(x)", {"Concat": 0}),
+    "doubled image": Case(IMAGE, 'y = Resize<mode = "linear">(x, , {1.0, 1.0, 2.0, 2.0})', {"Resize": 1}),
+    "transposed channels": Case(IMAGE, "y = ConvTranspose<group = 4>(x, {4x1x3x2})", {"ConvTranspose": 1}),
+}
+FOR_THE_HOST = {
+    "Atan": Case(LINE, "y = Atan(x)", {}),
+    "AveragePool": Case(LINE, "y = AveragePool<kernel_shape = [2], dilations = [2]>(x)", {}),
+    "Mod": Case(TABLE, f"{PICKS} y = Mod(picks, {{3}})", {}),
+    "QuantizeLinear": Case(LINE, "y = QuantizeLinear(x, {0.1})", {}),
+    "ScatterND": Case(TABLE, 'rows = Reshape({1, 1}, {2, 1}) y = ScatterND<reduction = "add">(x, rows, {2x3})', {}),
+    "TopK": Case(LINE, "ties = Round(x) top, y = TopK(ties, {4,})", {}),
+}
+
+
+@pytest.mark.parametrize("name", FAULTS | NEAR_MISSES)
+def test_the_target_keeps_the_values(tmp_path, name):
+    case = (FAULTS | NEAR_MISSES)[name]
+    made = Outputs(tmp_path, case.model(), case.request(), tolerance=1e-4, full_check=False, target="nncase")
+    assert {kind: made.operators[kind] for kind in case.counts} == case.counts
+
+
+@pytest.mark.parametrize("kind", FOR_THE_HOST)
+def test_what_nncase_lacks_goes_to_the_host(tmp_path, kind):
+    graphgear.compile(FOR_THE_HOST[kind].model(), target="nncase").save(tmp_path / "in.gears")
+    blocks = json.loads((tmp_path / "in.gears/plan.json").read_text())["blocks"]
+    (block,) = [block for block in blocks if kind in operators(tmp_path / "in.gears" / block["file"])]
+    assert block["host"]
+
+
+def side_by_side(cases):
+    """One model and its request, since nncase takes seconds to start."""
+    models = [onnx.compose.add_prefix(case.model(), f"case_{number}_") for number, case in enumerate(cases)]
+    request = {
+        port.name: array
+        for m, case in zip(models, cases)
+        for port, array in zip(m.graph.input, case.request().values())
+    }
+    return reduce(lambda left, right: onnx.compose.merge_models(left, right, []), models), request
+
+
+@pytest.mark.parametrize("opset", sorted({case.opset for case in FAULTS.values()}))
+def test_nncase_computes_them_without_repair(tmp_path, toolchain, python, opset):
+    if toolchain != "nncase":
+        pytest.skip("these are the faults of nncase")
+    model, request = side_by_side([c for c in (FAULTS | NEAR_MISSES | FOR_THE_HOST).values() if c.opset == opset])
+    graphgear.compile(model, target="nncase").save(tmp_path / "in.gears")
+    graphgear.build(tmp_path / "in.gears", tmp_path / "out", python=python, requests=[request], max_repairs=0)
+    assert_same(graphgear.Session(tmp_path / "out", python=python).run(None, request), run(model, request), 1e-3)
+
+
+def test_a_float_build_says_that_it_does_not_use_the_npu(tmp_path, cli, faulty, bundle_of):
+    bundle, python = bundle_of(FAULTS["maximum of three"].model()), faulty({}).python
+    assert not graphgear.build(bundle, tmp_path / "floats", python=python).uses_npu
+    warning = cli("build", bundle, "-o", "out", "--python", python).err
+    assert "does not use the NPU" in " ".join(warning.split())
