@@ -80,6 +80,9 @@ FAULTS = {
         (3, 2, 8, 3), "t = Transpose<perm = [0, 1, 3, 2]>(x) y = MatMul(t, {8x5})", {"Gather": 1}
     ),
     "broadcast in five axes": Case((2, 3, 4, 5, 6), "y = Add(x, {5x1})", {"Add": 1}),
+    "transpose of five axes": Case(
+        (4, 8, 8), "r = Reshape(x, {4, 4, 2, 2, 4}) y = Transpose<perm = [0, 2, 4, 1, 3]>(r)", {"Transpose": 2}
+    ),
     "slice in six axes": Case((2, 3, 4, 5, 6, 2), "y = Slice(x, {1,}, {3,}, {2,})", {"Slice": 1}),
     "slice without axes": Case(LINE, "y = Slice(x, {1, -3}, {2, 99})", {"Slice": 2}),
     "slice backwards": Case(LINE, "y = Slice(x, {-1, 1}, {-9999999999, 4}, {2, 1}, {-2, 2})", {"Gather": 1}),
@@ -100,8 +103,8 @@ FAULTS = {
         )
         for kind, attributes, count in [
             ("MaxPool", "pads = [1, 0, 2, 0], dilations = [2, 1]", 1),
-            ("MaxPool", "strides = [2, 2], ceil_mode = 1", 1),
-            ("MaxPool", 'strides = [1, 2], auto_pad = "SAME_UPPER"', 2),
+            ("MaxPool", "strides = [2, 2], ceil_mode = 1", 0),
+            ("MaxPool", 'strides = [1, 2], auto_pad = "SAME_UPPER"', 0),
             ("AveragePool", 'strides = [1, 2], auto_pad = "SAME_LOWER"', 2),
             ("AveragePool", "strides = [2, 2], pads = [1, 1, 1, 1], ceil_mode = 1", 2),
             ("AveragePool", "strides = [2, 2], pads = [1, 1, 1, 1], ceil_mode = 1, count_include_pad = 1", 2),
@@ -149,6 +152,7 @@ NEAR_MISSES = {
     "even split": Case(LINE, "a, y = Split<axis = 1, num_outputs = 2>(x)", {"Split": 1}),
     "zeros before a conv": Case(LINE, "p = Pad(x, {0, 0, 1, 0, 0, 2}) y = Conv(p, {3x4x3})", {"Pad": 1}),
     "padded average": Case(LINE, "y = AveragePool<kernel_shape = [3], pads = [1, 2]>(x)", {"Concat": 0}),
+    "maximum of a relu": Case(LINE, "r = Relu(x) y = MaxPool<kernel_shape = [3], pads = [1, 2]>(r)", {"Gather": 0}),
     "doubled image": Case(IMAGE, 'y = Resize<mode = "linear">(x, , {1.0, 1.0, 2.0, 2.0})', {"Resize": 1}),
     "transposed channels": Case(IMAGE, "y = ConvTranspose<group = 4>(x, {4x1x3x2})", {"ConvTranspose": 1}),
 }

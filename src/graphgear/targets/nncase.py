@@ -59,6 +59,7 @@ NNCASE = Target(
         rewrites.slice_forwards_on_named_axes,
         rewrites.softplus_without_overflow,
         rewrites.swish_slope_as_divisor,
+        rewrites.transpose_in_four_axes,
         rewrites.transposed_convolution_by_groups,
         rewrites.transposed_convolution_cut_afterwards,
         rewrites.uneven_split_as_slices,

@@ -36,7 +36,7 @@ from graphgear.targets.rewrites.gathers import (
     indices_within_bounds,
 )
 from graphgear.targets.rewrites.heavy_work import HEAVY_WORK_SPELLED_OUT
-from graphgear.targets.rewrites.high_ranks import in_fewer_axes
+from graphgear.targets.rewrites.high_ranks import in_fewer_axes, transpose_in_four_axes
 from graphgear.targets.rewrites.images import (
     odd_resize_as_gathers,
     pool_without_pads,
@@ -159,6 +159,7 @@ __all__ = [
     "slice_forwards_on_named_axes",
     "softplus_without_overflow",
     "swish_slope_as_divisor",
+    "transpose_in_four_axes",
     "transposed_convolution_by_groups",
     "transposed_convolution_cut_afterwards",
     "transposed_dilation_in_the_weight",

@@ -13,14 +13,14 @@ import numpy as np
 from graphgear.core.graph import Node, Value
 from graphgear.core.op import Op
 from graphgear.core.types import is_static
+from graphgear.operators.reach import pointwise
 from graphgear.operators.signatures import Signatures
 from graphgear.operators.table import operator_of
+from graphgear.targets.rewrites.high_ranks import MAX_RANK
 from graphgear.targets.rewrites.queries import shape_of
 from graphgear.targets.rewrites.tensors import has_empty_operand, reshaped
 from graphgear.targets.target import Rewriter
 
-_MAX_PLAIN_RANK = 4
-"""Above it, nncase adds reshapes of its own."""
 _MAX_DISTANCE = 8
 
 
@@ -34,7 +34,9 @@ def reshape_between_gathers(b: Rewriter, node: Node) -> Value | None:
     before, after = _shapes_near(x, _earlier), _shapes_near(result, _later)
     if not any(_may_be_misread(one, other) for one in before for other in after):
         return None
-    is_open_before, is_open_after = bool(_earlier(x)), bool(_later(result))
+    # Work on more axes is yet to be done on views, and the reshapes to those are fenced in their turn.
+    is_open_before = bool(_earlier(x)) and len(shape_of(x)) <= MAX_RANK
+    is_open_after = bool(_later(result)) and len(shape_of(result)) <= MAX_RANK
     if not (is_open_before or is_open_after):
         return None
     regrouped = reshaped(b, _fenced(b, x) if is_open_before else x, shape_of(result))
@@ -61,8 +63,6 @@ def _long_sizes(value: Value) -> list[int]:
 
 def _may_be_misread(one: tuple[int, ...], other: tuple[int, ...]) -> bool:
     shorter, longer = sorted((one, other), key=len)
-    if len(longer) > _MAX_PLAIN_RANK:
-        return True
     return len(shorter) < len(longer) and sum(size not in shorter for size in longer) == 1
 
 
@@ -85,11 +85,11 @@ def _earlier(value: Value) -> list[Value]:
 
 
 def _later(value: Value) -> list[Value]:
-    return [user.output for user in value.users if _is_crossed(user) and is_static(user.output.type)]
+    return [each for user in value.users if _is_crossed(user) for each in user.outputs if is_static(each.type)]
 
 
 def _is_crossed(node: Node) -> bool:
     """Whether nncase moves reshapes or transposes across it."""
     operator = operator_of(node.op)
-    is_arithmetic = operator.is_pointwise and node.kind not in ("Cast", "Where")
+    is_arithmetic = operator.reach is pointwise and node.kind not in ("Cast", "Where")
     return is_arithmetic or operator.keeps_bytes or node.kind.startswith(("Concat", "Pad", "Reduce", "Transpose"))

@@ -209,11 +209,23 @@ def _second(view: Value, number: int, others: int) -> list[int]:
 # Transposes.
 
 
+def transpose_in_four_axes(b: Rewriter, node: Node) -> Value | None:
+    """nncase would cut one of five axes in two by itself, with reshapes that it may then misread."""
+    if node.kind != "Transpose" or highest_rank(node) <= MAX_RANK or has_empty_operand(node):
+        return None
+    moved = _transposed_within(b, node, MAX_RANK)
+    return moved and reshaped(b, moved, shape_of(node.output))
+
+
 def _transpose(b: Rewriter, node: Node) -> Value | None:
     """Five axes of floats are left to one Transpose, which toolchains take and which is faster than several."""
+    return _transposed_within(b, node, MAX_RANK + (dtype_of(node.output).kind == "f"))
+
+
+def _transposed_within(b: Rewriter, node: Node, rank: int) -> Value | None:
     data, shape = node.inputs[0], shape_of(node.inputs[0])
     sizes, order = _moving_blocks(shape, node.attrs.get("perm") or range(len(shape))[::-1])
-    if len(sizes) <= MAX_RANK + (dtype_of(data).kind == "f"):
+    if len(sizes) <= rank:
         return transposed(b, reshaped(b, data, sizes), order) if len(sizes) < len(shape) else None
     present = list(range(len(sizes)))
     for place, block in enumerate(order):

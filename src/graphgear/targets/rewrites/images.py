@@ -38,7 +38,8 @@ def pool_without_pads(b: Rewriter, node: Node) -> Value | None:
         node.kind == "AveragePool",
         auto_pad(node.op) == "NOTSET" and not node.attrs.get("ceil_mode"),
     )
-    if is_stated and (is_average or not any(node.attrs.get("pads", ()))):
+    may_have_zeros = is_average or (image.producer is not None and image.producer.kind == "Relu")
+    if is_stated and (may_have_zeros or not any(node.attrs.get("pads", ()))):
         return None
     if dtype_of(image).kind != "f" or any(indices.is_used for indices in node.outputs[1:]):
         return None
@@ -49,7 +50,11 @@ def pool_without_pads(b: Rewriter, node: Node) -> Value | None:
         places = _places(window, count) - before
         if before < 0 or not count:
             return None
-        image = bordered(b, image, axis, (before, max(int(places.max()) + 1 - size, 0)), filler)
+        lengths = before, max(int(places.max()) + 1 - size, 0)
+        if is_average or window.dilation > 1 or not any(lengths):
+            image = bordered(b, image, axis, lengths, filler)
+        else:  # A repeated edge changes no maximum either, and unlike an infinity it can be quantised.
+            image = b.Gather(image, np.pad(np.arange(size, dtype=np.int64), lengths, "edge"), axis=axis)
         low, high = (-before, size + after) if node.attrs.get("count_include_pad") else (0, size)
         shares = np.multiply.outer(shares, ((low <= places) & (places < high)).mean(axis=1))
     pooled = b.op(node.kind, image, **{name: node.attrs[name] for name in _PER_AXIS if name in node.attrs})
