@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import onnx
 import pytest
-from support.models import Outputs, assert_same, noise, operators, parse, run
+from support.models import Outputs, assert_same, noise, operators, parse, run, saved
 
 import graphgear
 
@@ -81,7 +81,7 @@ FAULTS = {
     ),
     "broadcast in five axes": Case((2, 3, 4, 5, 6), "y = Add(x, {5x1})", {"Add": 1}),
     "transpose of five axes": Case(
-        (4, 8, 8), "r = Reshape(x, {4, 4, 2, 2, 4}) y = Transpose<perm = [0, 2, 4, 1, 3]>(r)", {"Transpose": 2}
+        (4, 8, 8), "r = Reshape(x, {4, 4, 2, 2, 4}) y = Transpose<perm = [0, 2, 4, 1, 3]>(r)", {"Transpose": 0}
     ),
     "slice in six axes": Case((2, 3, 4, 5, 6, 2), "y = Slice(x, {1,}, {3,}, {2,})", {"Slice": 1}),
     "slice without axes": Case(LINE, "y = Slice(x, {1, -3}, {2, 99})", {"Slice": 2}),
@@ -207,3 +207,9 @@ def test_a_float_build_says_that_it_does_not_use_the_npu(tmp_path, cli, faulty, 
     assert not graphgear.build(bundle, tmp_path / "floats", python=python).uses_npu
     warning = cli("build", bundle, "-o", "out", "--python", python).err
     assert "does not use the NPU" in " ".join(warning.split())
+
+
+def test_the_summary_says_so_too(tmp_path, cli):
+    model = saved(FAULTS["maximum of three"].model(), tmp_path / "in.onnx")
+    summary = cli("compile", model, "-o", "in.gears", "--target", "nncase").out
+    assert "everything, unless it is built with --quantise" in " ".join(summary.split())
