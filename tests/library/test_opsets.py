@@ -76,3 +76,19 @@ def test_compile_writes_the_opset_that_is_asked_for(cli, tmp_path):
     assert onnx.load("out/block-000.onnx").opset_import[0].version == 12
     assert "Gelu" not in operators(tmp_path / "out")
     assert "Give a number from 11" in cli("compile", model, "-o", "out", "--dim", "n=5", "--opset", 99, code=2).err
+
+
+@pytest.mark.parametrize(
+    ("node", "starts"),
+    [
+        ("TensorScatter(cache, new, at)", [0, 3]),
+        ("TensorScatter(cache, new)", [0, 0]),
+        ('TensorScatter<mode = "circular">(cache, new, at)', [4, 11]),
+        ("TensorScatter<axis = 1>(cache, new, at)", [0, 0]),
+    ],
+)
+def test_a_static_cache_is_written_in_an_older_opset(tmp_path, node, starts):
+    steps = 5 if "axis" in node else 2
+    model = parse(f"g (float[2, 3, 5, 4] cache, float[2, 3, n, 4] new, int64[2] at) => (y) {{ y = {node} }}", 24)
+    feeds = {"cache": noise(2, 3, 5, 4), "new": noise(2, 3, steps, 4, seed=1), "at": np.array(starts)}
+    assert_same(run(converted(model, 19, tmp_path / "older.onnx"), feeds), run(model, feeds), 0)

@@ -8,6 +8,7 @@ from onnx import TensorProto
 from graphgear.core.graph import ABSENT, Constant, Node
 from graphgear.core.types import TensorType
 from graphgear.operators.table import operator_of
+from graphgear.targets.rewrites.queries import dtype_of
 from graphgear.targets.target import Limit
 
 _WIDE_INTEGERS = (TensorProto.INT32, TensorProto.INT64)
@@ -71,3 +72,8 @@ def rare_quantising(node: Node) -> bool:
         return False
     numbers = [value for value in node.inputs[1:] if isinstance(value, Constant) and value.tensor.shape in ((), (1,))]
     return len(numbers) < 2 or numbers[1].type.dtype not in (TensorProto.INT8, TensorProto.UINT8)
+
+
+def integer_divisions(node: Node) -> bool:
+    """Those with a computed divisor. RKNN tries a block on integers that are all 0."""
+    return node.kind in ("Div", "Mod") and node.inputs[1].graph is not None and dtype_of(node.output).kind in "iu"

@@ -189,6 +189,18 @@ def _triangle(b: Builder, op: Op, inputs: list[Value]) -> Sequence[Value]:
     return [b.And(b.Not(is_dropped), x) if is_mask else b.Where(is_dropped, _number_like(x, 0), x)]
 
 
+def _cache_update(b: Builder, op: Op, inputs: list[Value]) -> Sequence[Value]:
+    cache, update, *starts = inputs
+    rank, shape = len(_dims(cache)), b.Shape(update)
+    axis = op.attrs.get("axis", -2) % rank
+    places = b.Unsqueeze(b.Range(0, b.Gather(shape, axis), 1), [other for other in range(rank) if other != axis])
+    if starts:
+        places = b.Add(places, b.Unsqueeze(*starts, list(range(1, rank))))
+    if op.attrs.get("mode") == "circular":
+        places = b.Mod(places, b.Gather(b.Shape(cache), axis))
+    return [b.ScatterElements(cache, b.Expand(places, shape), update, axis=axis)]
+
+
 def _cast(b: Builder, x: Value, dtype: int) -> Any:
     return x if _dtype(x) == dtype else b.Cast(x, to=dtype)
 
@@ -248,6 +260,7 @@ DOWNWARDS: dict[tuple[str, int], Rule] = {
 SPELLED_OUT: dict[str, Rule] = {
     "LayerNormalization": _normalisation,
     "RMSNormalization": _normalisation,
+    "TensorScatter": _cache_update,
     "Trilu": _triangle,
 }
 SPELLING_OPSET = 18

@@ -73,9 +73,12 @@ from graphgear.targets.rewrites.recurrent import (
     rare_recurrence_unrolled,
     recurrence_only_forwards,
     recurrence_unrolled,
+    recurrence_with_biases,
     recurrence_without_lengths,
 )
+from graphgear.targets.rewrites.selections import huge_factor_spares_zeros, mask_of_full_rank, softmax_mask_as_bias
 from graphgear.targets.rewrites.substitutes import (
+    defaults_written_out,
     extremes_in_pairs,
     nan_test_as_comparison,
     noise_without_an_operand,
@@ -85,6 +88,7 @@ from graphgear.targets.rewrites.substitutes import (
     reshape_with_plain_sizes,
     reshaped_square_product_in_halves,
     scaled_gemm_in_steps,
+    sum_as_additions,
     triangle_as_selection,
 )
 from graphgear.targets.rewrites.windows import (
@@ -102,6 +106,7 @@ __all__ = [
     "batched_product_in_three_axes",
     "by_definition",
     "column_convolution_in_one_dimension",
+    "defaults_written_out",
     "einsum_as_products",
     "embedding_spelled_out",
     "exponent_as_float",
@@ -117,6 +122,7 @@ __all__ = [
     "gru_unrolled",
     "hard_gate_as_clip",
     "head_swap_as_gather",
+    "huge_factor_spares_zeros",
     "in_fewer_axes",
     "indices_from_the_start",
     "indices_within_bounds",
@@ -126,6 +132,7 @@ __all__ = [
     "integer_product_broadcast_once",
     "layer_norm_as_kernel",
     "lstm_row_by_row",
+    "mask_of_full_rank",
     "multi_head_attention_spelled_out",
     "nan_test_as_comparison",
     "noise_without_an_operand",
@@ -146,6 +153,7 @@ __all__ = [
     "reciprocal_as_division",
     "recurrence_only_forwards",
     "recurrence_unrolled",
+    "recurrence_with_biases",
     "recurrence_without_lengths",
     "remainder_by_division",
     "replacing",
@@ -157,7 +165,9 @@ __all__ = [
     "scaled_gemm_in_steps",
     "scatter_by_a_list",
     "slice_forwards_on_named_axes",
+    "softmax_mask_as_bias",
     "softplus_without_overflow",
+    "sum_as_additions",
     "swish_slope_as_divisor",
     "transpose_in_four_axes",
     "transposed_convolution_by_groups",

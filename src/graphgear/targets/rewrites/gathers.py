@@ -9,8 +9,11 @@ from graphgear.core.op import Op
 from graphgear.core.opsets import FIRST_OPSET_WITH_INTEGER_EXTREMES
 from graphgear.operators.signatures import Signatures
 from graphgear.targets.rewrites.patterns import replacing
-from graphgear.targets.rewrites.queries import shape_of
+from graphgear.targets.rewrites.queries import dtype_of, shape_of
+from graphgear.targets.rewrites.tensors import has_empty_operand, maker_of
 from graphgear.targets.target import Rewriter
+
+_INDEXING = ("Gather", "GatherElements", "GatherND", "ScatterElements", "ScatterND")
 
 
 def gather_in_order_as_reshape(b: Rewriter, node: Node) -> Value | None:
@@ -54,17 +57,29 @@ def head_swap_as_gather(b: Rewriter, x: Value) -> Value | None:
 
 
 def indices_within_bounds(b: Rewriter, node: Node) -> Value | None:
-    """Computed indices of GatherND and ScatterND are clamped, for a toolchain that tries a block on made-up inputs.
+    """Computed indices are clamped. RKNN tries a block on inputs of its own, in which every real size is 0.
 
     Valid indices keep their values. Others would have been an error, which no accelerator reports.
     """
-    if node.kind not in ("GatherND", "ScatterND") or b.knowledge.opset < FIRST_OPSET_WITH_INTEGER_EXTREMES:
+    if node.kind not in _INDEXING or b.knowledge.opset < FIRST_OPSET_WITH_INTEGER_EXTREMES:
         return None
     data, indices, *updates = node.inputs
-    if indices.graph is None or 0 in shape_of(indices):
+    if indices.graph is None or has_empty_operand(node) or _is_clamped(indices):
         return None
-    if indices.producer and indices.producer.origin.made_by == b.label.origin.made_by:
+    if node.kind in ("GatherND", "ScatterND"):
+        sizes = np.array(shape_of(data)[node.attrs.get("batch_dims", 0) :][: shape_of(indices)[-1]])
+    elif indices.producer and data.graph:  # Zeros are valid as they are fed, and a table must refuse unknown tokens.
+        sizes = np.array(shape_of(data)[node.attrs.get("axis", 0)])
+    else:
         return None
-    sizes = np.array(shape_of(data)[node.attrs.get("batch_dims", 0) :][: shape_of(indices)[-1]])
-    clamped = b.Min(b.Max(indices, b.constant(-sizes)), b.constant(sizes - 1))
-    return b.apply(node.op, [data, clamped, *updates], b.label)[0]
+    least, most = (b.constant(limit, dtype_of(indices)) for limit in (-sizes, sizes - 1))
+    return b.apply(node.op, [data, b.Min(b.Max(indices, least), most), *updates], b.label)[0]
+
+
+def _is_clamped(indices: Value) -> bool:
+    for kind in ("Min", "Max"):
+        node = maker_of(indices)
+        if node is None or node.kind != kind or not isinstance(node.inputs[-1], Constant):
+            return False
+        indices = node.inputs[0]
+    return True

@@ -37,7 +37,7 @@ _ACTIVATION_PARAMETERS = {
     **dict.fromkeys(("Elu", "LeakyRelu"), ("alpha",)),
     "HardSigmoid": ("alpha", "beta"),
 }
-_LENGTHS, _PEEPHOLES, _LAST_CELL = 4, 7, 2
+_BIASES, _LENGTHS, _PEEPHOLES, _LAST_CELL = 3, 4, 7, 2
 
 
 @dataclass(frozen=True)
@@ -101,6 +101,15 @@ def lstm_row_by_row(b: Rewriter, node: Node) -> Sequence[Value] | None:
     if is_forwards and shape_of(node.inputs[0])[1] == 1 and node.op.results == 3 and not node.op.omitted:
         return None
     return _by_direction(b, node, _row_by_row)
+
+
+def recurrence_with_biases(b: Rewriter, node: Node) -> Sequence[Value] | None:
+    """A layer without biases gets zeros. RKNN crashes on it otherwise."""
+    if node.kind not in _USUAL_ACTIVATIONS or operands(node, 4)[_BIASES] is not ABSENT:
+        return None
+    directions, gates, _ = shape_of(node.inputs[1])
+    zeros = b.constant(np.zeros((directions, 2 * gates)), dtype_of(node.inputs[0]))
+    return b.apply(node.op, [*node.inputs[:_BIASES], zeros, *node.inputs[_LENGTHS:]], b.label)
 
 
 def _is_usual(node: Node) -> bool:

@@ -1,15 +1,18 @@
 """Common operators in place of a rare one, or of a rare attribute."""
 
+from collections.abc import Sequence
 from functools import reduce
 
 import numpy as np
 from onnx import TensorProto
 
-from graphgear.core.graph import ABSENT, Node, Value
+from graphgear.core.graph import ABSENT, Constant, Node, Value
 from graphgear.core.op import Op
 from graphgear.core.opsets import FIRST_OPSET_WITH_EQUAL_FLOATS
 from graphgear.core.types import dtype_code, known_elements
 from graphgear.operators.call import replaced
+from graphgear.operators.signatures import Signatures
+from graphgear.passes.node_rewrites import Rewrite
 from graphgear.targets.rewrites.patterns import replacing
 from graphgear.targets.rewrites.queries import dtype_of, integers, shape_of
 from graphgear.targets.rewrites.tensors import has_empty_operand, operands, part, plus, reshaped, toolkit
@@ -128,3 +131,24 @@ def triangle_as_selection(b: Rewriter, node: Node) -> Value | None:
         both: Value = b.And(is_kept, x)
         return both
     return b.Where(is_kept, x, 0) if dtype_of(x) in _SELECTABLE else None
+
+
+def defaults_written_out(*kinds: str) -> Rewrite:
+    """For a toolchain that fails on these operators, or guesses, if an attribute is left out."""
+
+    def default_written_out(b: Rewriter, node: Node) -> Sequence[Value] | None:
+        if node.kind not in kinds:
+            return None
+        defaults = Signatures(b.knowledge.opsets).defaults(node.op)
+        missing = {name: value for name, value in defaults.items() if name not in node.attrs}
+        return b.apply(node.op.with_attrs(**missing), list(node.inputs), b.label) if missing else None
+
+    return default_written_out
+
+
+def sum_as_additions(b: Rewriter, node: Node) -> Value | None:
+    """ONNX defines Gelu with a Sum. RKNN knows it again only by an Add, and otherwise leaves its Erf to the CPU."""
+    if node.kind != "Sum":
+        return None
+    total: Value = reduce(b.Add, sorted(node.inputs, key=lambda value: isinstance(value, Constant)))
+    return total

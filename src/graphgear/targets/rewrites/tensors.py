@@ -9,6 +9,7 @@ from graphgear.core.graph import ABSENT, Constant, Node, Value
 from graphgear.core.types import Array
 from graphgear.operators.masks.buffers import NoMaskRule
 from graphgear.operators.masks.toolkit import Masks
+from graphgear.operators.table import operator_of
 from graphgear.sizes.domain import Domain
 from graphgear.targets.rewrites.queries import dtype_of, shape_of
 from graphgear.targets.target import Rewriter
@@ -30,6 +31,13 @@ def operands(node: Node, count: int) -> list[Value]:
 
 def has_empty_operand(node: Node) -> bool:
     return any(0 in shape_of(operand) for operand in node.inputs if operand is not ABSENT)
+
+
+def maker_of(value: Value) -> Node | None:
+    """The node that computes its elements, before any reshapes."""
+    while (node := value.producer) and operator_of(node.op).keeps_bytes:
+        value = node.inputs[0]
+    return node
 
 
 def reshaped(b: Rewriter, value: Value, shape: Sequence[int]) -> Value:

@@ -15,6 +15,11 @@ from .server import Block, Log, Report, Runner, Vendor, serve
 # A row of the table of layers in the log: number, operator, element type and where it runs.
 _CPU_LAYER = re.compile(r"^(?:.*\] )?\d+ +(\w+) +\w+ +CPU ", re.MULTILINE)
 _PORTS = ("InputOperator", "OutputOperator")
+_WRONG_RULES = [
+    "fuse_slice_slice_concat_to_conv",  # It crashes on slices that overlap.
+    "remove_parallel_gather",  # It takes two gathers of one tensor for the same, whatever indices they are fed.
+    "swap_reshape_branch_elements",  # After it has moved a rotary embedding, the optimiser never ends.
+]
 
 
 class Rknn(Vendor):
@@ -57,7 +62,8 @@ class Rknn(Vendor):
 
     def _build(self, block: Block) -> Any:
         toolkit, model = self._new_toolkit(verbose=True), _without_scalar_inputs(block.model)
-        _require(toolkit.config(target_platform=self._chip, dynamic_input=_shapes_by_gear(model)), "config")
+        shapes = _shapes_by_gear(model)
+        _require(toolkit.config(target_platform=self._chip, dynamic_input=shapes, disable_rules=_WRONG_RULES), "config")
         _require(toolkit.load_onnx(model), "load_onnx")
         dataset = _dataset(block) if block.is_quantised else None
         _require(toolkit.build(do_quantization=block.is_quantised, dataset=dataset), "build")

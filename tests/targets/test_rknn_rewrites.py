@@ -1,0 +1,100 @@
+"""What the target for Rockchip writes keeps the values, and has none of the forms on which the toolkit fails."""
+
+import numpy as np
+import pytest
+from support.models import Outputs, noise, parse
+
+from graphgear import Target
+from graphgear.targets import TARGETS, rewrites
+
+WEIGHTS = {
+    "low": np.float32(-1e9),
+    "lowest": np.finfo(np.float32).min,
+    "large": np.float32(6e4),
+    "one": np.float32(1),
+    "flat": [6, 4],
+    "step": 1,
+    "table": noise(5, 4, seed=1),
+}
+FEEDS = {
+    "x": noise(2, 3, 4),
+    "keep": np.array([[True, False, True, False], [False] * 4, [True] * 4]),
+    "at": np.array([[[-4, 2, 0]]]),
+}
+
+
+def rewritten(tmp_path, rewrite, nodes):
+    model = parse(f"g (float[2, 3, 4] x, bool[3, 4] keep, int64[1, 1, 3] at) => (y) {{ {nodes} }}", 19, **WEIGHTS)
+    made = Outputs(tmp_path, model, FEEDS, tolerance=1e-6, target=Target("mine", rewrites=[rewrite]))
+    return made.compiled.programs[0].main
+
+
+@pytest.mark.parametrize(
+    ("nodes", "is_added"),
+    [
+        ("s = Where(keep, x, low) y = Softmax(s)", True),
+        ("s = Where(keep, lowest, x) t = Reshape(s, flat) y = LogSoftmax<axis = 0>(t)", True),
+        ("s = Where(keep, x, low) y = Sigmoid(s)", False),
+        ("n = Neg(x) s = Where(keep, x, n) y = Softmax(s)", False),
+    ],
+)
+def test_the_mask_of_a_softmax_is_added(tmp_path, nodes, is_added):
+    assert bool(rewritten(tmp_path, rewrites.softmax_mask_as_bias, nodes).find("Add")) == is_added
+
+
+@pytest.mark.parametrize(("factors", "choices"), [("m, low", 1), ("low, m", 1), ("m, large", 0), ("m, lowest", 0)])
+def test_a_factor_beyond_float16_spares_zeros(tmp_path, factors, choices):
+    nodes = f"m = Cast<to = 1>(keep) y = Mul({factors})"
+    assert len(rewritten(tmp_path, rewrites.huge_factor_spares_zeros, nodes).find("Where")) == choices
+
+
+def test_a_mask_gets_the_rank_of_its_data(tmp_path):
+    (node,) = rewritten(tmp_path, rewrites.mask_of_full_rank, "y = Where(keep, x, one)").find("Where")
+    assert node.inputs[0].type.dims == (1, 3, 4)
+
+
+def test_a_sum_becomes_additions(tmp_path):
+    main = rewritten(tmp_path, rewrites.sum_as_additions, "n = Exp(x) y = Sum(one, x, n)")
+    assert [node.kind for node in main.nodes] == ["Exp", "Add", "Add"]
+
+
+@pytest.mark.parametrize(
+    ("node", "is_clamped"),
+    [
+        ("Gather<axis = -1>(x, next)", True),
+        ("GatherElements<axis = 2>(x, narrow)", True),
+        ("ScatterElements<axis = 2>(x, next, updates)", True),
+        ("Gather<axis = 2>(x, at)", False),
+        ("Gather(table, next)", False),
+    ],
+)
+def test_indices_are_clamped_if_a_block_computes_them(tmp_path, node, is_clamped):
+    nodes = f"next = Add(at, step) narrow = Cast<to = 6>(next) updates = Cast<to = 1>(at) y = {node}"
+    assert bool(rewritten(tmp_path, rewrites.indices_within_bounds, nodes).find("Min")) == is_clamped
+
+
+@pytest.mark.parametrize(("attributes", "epsilon"), [("", 1e-5), ("<epsilon = 0.5>", 0.5)])
+def test_defaults_are_written_out(tmp_path, attributes, epsilon):
+    model = parse(f"g (float[3, 4] x) => (y) {{ y = LayerNormalization{attributes}(x, gain) }}", 19, gain=noise(4))
+    made = Outputs(tmp_path, model, {"x": noise(3, 4)}, tolerance=1e-6, target="rknn")
+    (node,) = made.compiled.programs[0].main.find("LayerNormalization")
+    assert node.attrs["epsilon"] == pytest.approx(epsilon)
+
+
+@pytest.mark.parametrize(("kind", "gates"), [("LSTM", 4), ("GRU", 3)])
+def test_a_recurrent_layer_gets_biases(tmp_path, kind, gates):
+    node = f'{kind}<hidden_size = 2, direction = "bidirectional">(x, w, r, "", "", first)'
+    weights = {"w": noise(2, 2 * gates, 4), "r": noise(2, 2 * gates, 2), "first": noise(2, 3, 2)}
+    model = parse(f"g (float[5, 3, 4] x) => (y) {{ y = {node} }}", 19, **weights)
+    made = Outputs(tmp_path, model, {"x": noise(5, 3, 4)}, tolerance=1e-6, target="rknn")
+    assert made.compiled.programs[0].main.find(kind)[0].inputs[3].type.dims == (2, 4 * gates)
+
+
+@pytest.mark.parametrize(
+    ("node", "is_refused"),
+    [("Mod(at, at)", True), ("Div(step, at)", True), ("Mod(at, two)", False), ("Div(x, x)", False)],
+)
+def test_a_division_by_computed_integers_is_for_the_host(tmp_path, node, is_refused):
+    model = parse(f"g (float[2] x, int64[1, 1, 2] at) => (y) {{ y = {node} }}", 19, step=7, two=2)
+    made = Outputs(tmp_path, model, {"x": noise(2), "at": np.array([[[3, 5]]])}, tolerance=0, target="rknn")
+    assert any(map(TARGETS["rknn"].refuses, made.compiled.programs[0].main.nodes)) == is_refused
