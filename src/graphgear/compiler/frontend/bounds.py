@@ -6,7 +6,6 @@ from graphgear.base.limits import LARGEST_SPLIT
 from graphgear.compiler.frontend.dimensions import (
     DimensionIndex,
     InputDimensions,
-    Place,
     confirmed_dimensions,
     place_name,
 )
@@ -14,7 +13,7 @@ from graphgear.compiler.frontend.gear_shapes import GearShapes
 from graphgear.compiler.frontend.switches import untied
 from graphgear.core.graph import Graph
 from graphgear.core.types import TensorType
-from graphgear.plan.routes import sizes_by_place
+from graphgear.plan.routes import Place, sizes_by_place
 from graphgear.plan.schema import Dimension
 from graphgear.sizes.expressions import Size
 from graphgear.sizes.formulas import evaluate_formula

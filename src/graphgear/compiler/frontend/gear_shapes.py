@@ -13,13 +13,13 @@ from graphgear.compiler.frontend.dimensions import (
     DerivedDimension,
     DimensionIndex,
     InputDimensions,
-    Place,
     declared_dimensions,
     place_name,
 )
 from graphgear.core.graph import Constant, Graph, Parameter
 from graphgear.core.types import TensorType, dims_of, show_dims
 from graphgear.errors import GearError, LimitError
+from graphgear.plan.routes import Place
 from graphgear.plan.schema import Dimension, show_shapes
 from graphgear.sizes.expressions import LARGEST_SIZE
 
