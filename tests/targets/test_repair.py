@@ -66,6 +66,19 @@ def test_twins_in_other_layers_and_gears_need_no_search(tmp_path, bundle_of, fau
     assert_right(tmp_path / "out", layers(6), toolchain.python)
 
 
+def test_a_fault_is_found_though_the_whole_block_fails_in_another_way(tmp_path, bundle_of, faulty):
+    toolchain = faulty({"Sin Reciprocal": "crash", "Reciprocal": "refuse"})
+    (repair,) = graphgear.build(bundle_of(layers(1), dims={"n": 3}), tmp_path / "out", python=toolchain.python).repairs
+    assert (repair.node, repair.problem) == ('Reciprocal "inverse_0"', "it cannot be built")
+
+
+def test_a_node_that_fails_with_each_of_its_readers_is_moved(tmp_path, bundle_of, faulty):
+    text = "g (float[2, 8] x) => (a, b, c) { p = MatMul(x, w) s = Sin(p) a = Cos(s) b = Tan(s) c = Atan(s) }"
+    toolchain = faulty({f"Sin {reader}": "refuse" for reader in ("Cos", "Tan", "Atan")})
+    built = graphgear.build(bundle_of(parse(text, w=noise(8, 8))), tmp_path / "out", python=toolchain.python)
+    assert [repair.node for repair in built.repairs] == ['Cos "a"', 'Sin "s"']
+
+
 def test_two_faults_are_repaired_and_told(cli, bundle_of, faulty):
     toolchain = faulty({"Sin": "Cos", "Reciprocal": "refuse"})
     said = cli("build", bundle_of(layers(1), **GEARS), "-o", "out", "--python", toolchain.python).out

@@ -111,7 +111,7 @@ def build_error(check: Check, result: Build, unrepaired: Unrepaired) -> BuildErr
         graph = to_text(cut_out(program, program.main, nodes).program.main) if len(nodes) <= _MAX_SHOWN_NODES else ""
         verdict: Literal["refused", "wrong"] = "refused" if outcome.refusal else "wrong"
         result.blocks[culprit.block] = BuiltBlock(
-            what, verdict, refusal=outcome.problem, node=node, smallest_graph=graph
+            what, verdict, refusal=culprit.problem, node=node, smallest_graph=graph
         )
     after = f", after {counted(len(result.repairs), 'repair')}" if result.repairs else ""
     if outcome.refusal:

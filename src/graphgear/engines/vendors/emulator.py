@@ -136,8 +136,12 @@ class Emulator:
             arrays = self._children.process.folder / "arrays.npz"
             np.savez(arrays, *inputs)
             self._ask_about(block, "run", arrays=arrays)
-            with np.load(arrays) as results:
-                return _as_declared([results[name] for name in results.files], block.outline.outputs)
+            try:
+                with np.load(arrays) as results:
+                    return _as_declared([results[name] for name in results.files], block.outline.outputs)
+            except ToolchainFailed:
+                self._children.stop_process()  # It may have written past a buffer, and would crash on a sound block.
+                raise
 
     def save(self, block: VendorBlock, folder: Path, name: str) -> Path:
         """Write all that a build needs of a compiled block. Return the file for the plan: `name` and a suffix."""

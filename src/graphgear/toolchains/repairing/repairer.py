@@ -47,6 +47,7 @@ class Repairer:
         self._max_samples = max_samples
         self._tried: set[tuple[Hashable, Rewrite]] = set()
         """Each is tried once, since one rewrite may undo another."""
+        self._first_nodes: set[str] = set()
 
     def run(self) -> Unrepaired | None:
         """None once the check's partition is right."""
@@ -60,12 +61,12 @@ class Repairer:
                 # What quantising loses is no one node's fault, and would send the whole model to the host.
                 if culprit is None or not may_repair or (check.runners.quantise and not failure.outcome.refusal):
                     return Unrepaired(failure, culprit)
-                self._mend(culprit, failure.outcome.problem)
+                self._mend(culprit)
             elif not may_repair or not self._bring_heavy_work_back():
                 return None
 
-    def _mend(self, culprit: Culprit, problem: str) -> None:
-        check, nodes = self._check, culprit.stretch.nodes
+    def _mend(self, culprit: Culprit) -> None:
+        check, nodes, problem = self._check, culprit.stretch.nodes, culprit.problem
         linked = joined_by(set(culprit.out_of_range), nodes[-1:])
         if overflows := len(linked) > 1:
             problem += ", as float16 cannot hold a value there"
@@ -73,8 +74,7 @@ class Repairer:
         for candidate in self._candidates(culprit.stretch.program, suspects, [*nodes, *linked]):
             if check.attempt(culprit.case, {culprit.block: candidate.stretch}, culprit.bar).excess <= culprit.bar:
                 return self._adopt(candidate, problem)
-        # The stretch needs both of its ends to fail, so the lighter one will do.
-        moving = linked if overflows else [min(nodes[-1], nodes[0], key=is_heavy)]
+        moving = linked if overflows else [self._end_to_move(nodes[0], nodes[-1])]
         if not check.rig.partition.blocks[culprit.block].census.is_static:
             moving = culprit.stretch.program.main.nodes
         # Another layer's numbers may well fit, and heavy work is too dear to move on a guess.
@@ -83,6 +83,12 @@ class Repairer:
         heavy = [*dict.fromkeys(node.describe() for node in moved if is_heavy(node))]
         self.repairs.append(Repair(moving[0].describe(), problem, None, len(moved), heavy))
         return check.move_to(partition)
+
+    def _end_to_move(self, first: Node, last: Node) -> Node:
+        """A stretch needs both to fail, so the lighter will do. A node that starts two such stretches is the cause."""
+        ends = (first, last) if first.describe() in self._first_nodes else (last, first)
+        self._first_nodes.add(first.describe())
+        return min(ends, key=is_heavy)
 
     def _bring_heavy_work_back(self) -> bool:
         """Decompose one heavy node that the toolchain leaves on the CPU, if any way of writing it stays on the NPU."""

@@ -8,13 +8,14 @@ import math
 import re
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
-from functools import cache
 from typing import Any, NamedTuple
 
+from onnx import TensorProto
+
 from graphgear.compiler.partition.blocks import cut_out
-from graphgear.core.graph import Node, Value
+from graphgear.core.graph import Node, Value, element_type
 from graphgear.core.program import Program
-from graphgear.core.types import TensorType
+from graphgear.core.types import TensorType, dims_of
 from graphgear.engines.messages import EngineFailed
 from graphgear.engines.vendors.emulator import ToolchainFailed
 from graphgear.probing.judge import judge, unblocked
@@ -37,6 +38,7 @@ class Culprit(NamedTuple):
     """It fails, and neither of its ends can be left out."""
     bar: float
     """The excess above which it counts as failing."""
+    problem: str
     out_of_range: Sequence[Value] = ()
 
 
@@ -49,11 +51,11 @@ def find_culprit(check: Check, failure: Failure) -> Culprit | None:
         return None
     program = check.rig.partition.blocks[number].program
     # An error that is barely too large may have gathered over many nodes. Then the search is for the most of it.
-    culprit = Culprit(case, number, Stretch.whole(program), min(1, outcome.excess / 2))
+    culprit = Culprit(case, number, Stretch.whole(program), min(1, outcome.excess / 2), failure.outcome.problem)
     if number not in inputs:  # Only the emulator took the branch with this block.
         return None
     if outcome.refusal:
-        return _narrowed(check, culprit, outcome.refusal, iter(_named_nodes(program, outcome.problem)))
+        return _Bisection(check, culprit, outcome.refusal).run(iter(_named_nodes(program, outcome.problem)))
     unfit = out_of_range(program, inputs[number], check.runners)
 
     def hints() -> Iterator[Node]:
@@ -61,61 +63,106 @@ def find_culprit(check: Check, failure: Failure) -> Culprit | None:
         if program.main.node_count > _HINTED_NODES:
             yield from _traced_nodes(check, program, inputs[number])[:_MAX_HINTS]
 
-    return _narrowed(check, culprit._replace(out_of_range=unfit), None, hints())
+    return _Bisection(check, culprit._replace(out_of_range=unfit), None).run(hints())
 
 
 def _worst_block(check: Check, case: Case, reached: list[int]) -> tuple[int | None, Outcome]:
     """The first that fails when no other is emulated, or else the one that comes nearest to it."""
     blocks = check.rig.partition.blocks
     found: tuple[int | None, Outcome] = None, Outcome(0)
-    for number in (number for number in reached if not blocks[number].on_host and found[1].excess <= 1):
+    for number in (number for number in reached if not blocks[number].on_host):
         outcome = check.attempt(case, {number: Stretch.whole(blocks[number].program)})
         found = max(found, (number, outcome), key=lambda each: each[1].excess)
+        if outcome.excess > 1:
+            break
     return found
 
 
-def _narrowed(check: Check, culprit: Culprit, refusal: Refused | None, hints: Iterator[Node]) -> Culprit:
-    program, nodes = culprit.stretch.program, culprit.stretch.nodes
+class _Bisection:
+    """Shrinks the stretch of a culprit. With a `refusal` it looks for what is refused, and else for what is wrong."""
 
-    @cache
-    def verdict(start: int, stop: int) -> bool | None:
-        """None if the cut has a failure of its own, such as a port of a type that the toolchain lacks."""
-        check.progress(f"bisecting {check.rig.name_of(culprit.block)}: {stop - start} nodes", 0, 1)
-        layout = {culprit.block: Stretch(program, start, stop)}
-        outcome = check.attempt(culprit.case, layout, math.inf if refusal else culprit.bar)
-        if outcome.refusal:
-            return True if refusal and _symptom(outcome.refusal) == _symptom(refusal) else None
-        return not refusal and outcome.excess > culprit.bar
+    def __init__(self, check: Check, culprit: Culprit, refusal: Refused | None) -> None:
+        self._check = check
+        self._culprit = culprit
+        self._refusal = refusal
+        self._program = culprit.stretch.program
+        self._nodes = culprit.stretch.nodes
+        self._outcomes: dict[tuple[int, int], Outcome] = {}
 
-    def fails(start: int, stop: int) -> bool:
-        """Where a cut tells nothing, one a little further on may."""
-        stops = range(stop, min(stop + _MAX_SKIPPED_CUTS, len(nodes) + 1))
-        return next((found for each in stops if (found := verdict(start, each)) is not None), False)
+    def run(self, hints: Iterator[Node]) -> Culprit:
+        first, last = self._around(hints)
+        stop = self._earliest_stop(first, last)
+        start, problem = self._latest_start(first, stop), self._culprit.problem
+        if self._refusal and (start, stop) in self._outcomes:
+            problem = self._outcomes[start, stop].problem  # The whole block may have had another fault's.
+        return self._culprit._replace(stretch=Stretch(self._program, start, stop), problem=problem)
 
-    first, last = 0, len(nodes)
-    for at in (nodes.index(hint) for hint in hints if hint.outputs):
-        if verdict(at, at + 1):
-            return culprit._replace(stretch=Stretch(program, at, at + 1))
-        if at > 0 and verdict(max(at - _HINTED_NODES, 0), at + 1):
-            first, last = max(at - _HINTED_NODES, 0), at + 1
-            break
-    stop = bisect_left(range(last), True, lo=first + 1, key=lambda stop: fails(first, stop))
-    stop = next((each for each in range(stop, last) if verdict(first, each)), last)
-    # Mostly the node fails alone or with a few before it, so the stretch grows from there.
-    most, length = stop - first, 1
-    while length < most and not verdict(stop - length, stop):
-        length *= 2
-    length = bisect_left(
-        range(min(length, most)), True, lo=length // 2 + 1, key=lambda n: bool(verdict(stop - n, stop))
-    )
-    return culprit._replace(stretch=Stretch(program, stop - min(length, most), stop))
+    def _around(self, hints: Iterator[Node]) -> tuple[int, int]:
+        """A short stretch that fails and ends with a hint, or else the whole block."""
+        for at in (self._nodes.index(hint) for hint in hints if hint.outputs):
+            for start in (at, max(at - _HINTED_NODES, 0)):
+                if self._verdict(start, at + 1):
+                    return start, at + 1
+        return 0, len(self._nodes)
+
+    def _earliest_stop(self, start: int, last: int) -> int:
+        def fails(stop: int) -> bool:
+            """Where a cut tells nothing, one a little further on may."""
+            verdicts = (self._verdict(start, each) for each in range(stop, last + 1)[:_MAX_SKIPPED_CUTS])
+            return next((verdict for verdict in verdicts if verdict is not None), False)
+
+        found = bisect_left(range(last), True, lo=start + 1, key=fails)
+        return next((stop for stop in range(found, last) if self._verdict(start, stop)), last)
+
+    def _latest_start(self, first: int, stop: int) -> int:
+        """Mostly a node fails alone or with a few before it, so the stretch grows from its end."""
+
+        def fails(length: int) -> bool:
+            return bool(self._verdict(stop - length, stop))
+
+        longest, length = stop - first, 1
+        while length < longest and not fails(length):
+            length *= 2
+        return stop - bisect_left(range(min(length, longest)), True, lo=length // 2 + 1, key=fails)
+
+    def _verdict(self, start: int, stop: int) -> bool | None:
+        """Whether these nodes fail. None if the cut itself may be what is refused."""
+        check, culprit, stretch = self._check, self._culprit, Stretch(self._program, start, stop)
+        if (start, stop) not in self._outcomes:
+            check.progress(f"bisecting {check.rig.name_of(culprit.block)}: {stop - start} nodes", 0, 1)
+            bar = math.inf if self._refusal else culprit.bar
+            self._outcomes[start, stop] = check.attempt(culprit.case, {culprit.block: stretch}, bar)
+        outcome = self._outcomes[start, stop]
+        if outcome.refusal is None:
+            return self._refusal is None and outcome.excess > culprit.bar
+        # One fault, such as a wrong shape, crashes a toolchain in another way at each cut.
+        if self._refusal and (_symptom(outcome.refusal) == _symptom(self._refusal) or _has_usual_ports(stretch)):
+            return True
+        return None
+
+
+def _has_usual_ports(stretch: Stretch) -> bool:
+    """Whether their types and ranks are those of the whole block's, or such as every toolchain takes."""
+    main = stretch.program.main
+    own = [*main.parameters, *main.outputs]
+    types, ranks = {TensorProto.FLOAT, *map(element_type, own)}, {1, 2, 3, 4, *map(_rank, own)}
+    ports = [value for cut, is_emulated in stretch.pieces if is_emulated for value in (*cut.inputs, *cut.outputs)]
+    return all(element_type(value) in types and _rank(value) in ranks for value in ports)
+
+
+def _rank(value: Value) -> int:
+    return len(dims_of(value.type) or ())
 
 
 def _named_nodes(program: Program, message: str) -> list[Node]:
     """Those that a toolchain's message names, or whose results it names. The last comes first."""
     words = {word.strip("'\".,:;()[]") for word in message.split()} - {""}
-    nodes = reversed(program.main.nodes)
-    return [n for n in nodes if {n.name, *(value.name for value in n.outputs)} & words - {n.op.name}][:_MAX_HINTS]
+
+    def is_named(node: Node) -> bool:
+        names = {node.name, *(value.name for value in node.outputs)} - {node.op.name}
+        return not names.isdisjoint(words)
+
+    return [*filter(is_named, reversed(program.main.nodes))][:_MAX_HINTS]
 
 
 def _symptom(refusal: Refused) -> tuple[str, str, str]:
