@@ -98,7 +98,7 @@ class Survey:
         """The results in order, and the operators that were left on the CPU."""
         self.blocks += 1
         program, inputs = _side_by_side(batch)
-        graphgear.save(program, self._file)
+        graphgear.save(program, self._file, check=False)  # ONNX's checker refuses some of ONNX's own cases.
         names = [parameter.name for parameter in program.main.parameters], [port.name for port in program.main.ports]
         block = self._emulator.compile(self._file, outline_of(program, *names))
         try:
