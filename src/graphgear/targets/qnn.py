@@ -56,7 +56,8 @@ QNN = Target(
     lacks=[
         *("Acos", "Acosh", "Asin", "Asinh", "Atanh", "Cosh", "IsInf", "Sinh"),
         *("BitCast", "BitShift", "BitwiseAnd", "BitwiseNot", "BitwiseOr", "BitwiseXor"),
-        *("AffineGrid", "Col2Im", "CumProd", "Det", "GlobalLpPool", "Hardmax", "MaxUnpool", "ReverseSequence"),
+        *("AffineGrid", "Col2Im", "GlobalLpPool", "MaxUnpool"),
+        *("CumProd", "Det", "Hardmax", "ReduceProd", "ReverseSequence"),
         "DFT",  # One that is too long to be a product.
         "Mod",  # Of floats.
         "TopK",  # Of equal elements it puts the last first. Ties are common in float16, and padding would win them.
