@@ -39,7 +39,8 @@ def exchanges(folder: Path) -> Iterator[tuple[int, Feeds, Any]]:
         if past in _STARTS:
             feeds = _request(tokens, past, _LENGTH) | cache
             yield past, feeds, original.run(["logits"], feeds)[0]
-        cache = dict(zip(cache, original.run(presents, _request(tokens, past, _CHUNK) | cache)))
+        if past < max(_STARTS):
+            cache = dict(zip(cache, original.run(presents, _request(tokens, past, _CHUNK) | cache)))
 
 
 def _request(tokens: list[int], past: int, length: int) -> Feeds:
@@ -53,7 +54,7 @@ def _request(tokens: list[int], past: int, length: int) -> Feeds:
 def build(model: Path, folder: Path) -> Path:
     carry = {"present.*": "past_key_values.*"}
     graphgear.compile(model, dims=_DIMS, on_miss="mask", carry=carry, target="qnn").save(folder / "smollm.gears")
-    report = graphgear.build(folder / "smollm.gears", folder / "smollm.qnn", separate=True)
+    report = graphgear.build(folder / "smollm.gears", folder / "smollm.qnn", separate=True, tolerance=0.05)
     print(f"Built with {len(report.repairs)} repairs. Left on the CPU: {[block.on_cpu for block in report.blocks]}")
     return folder / "smollm.qnn"
 
