@@ -55,7 +55,7 @@ PICKS = "far = Mul(x, {9.0}) near = Clip(far, {-2.0}, {2.0}) picks = Cast<to = 7
 FAULTS = {
     "layer norm far from zero": Case(
         LINE,
-        "far = Add(x, {30.0}) y = LayerNormalization<axis = 1, epsilon = 0.1>(far, {4x9}, {4x9})",
+        "far = Add(x, {30.0}) y = LayerNormalization<axis = 1, epsilon = 0.1>(far, {9x}, {4x9})",
         {"LayerNormalization": 0},
     ),
     "group norm": Case(LINE, "y = GroupNormalization<num_groups = 2>(x, {4x}, {4x})", {"GroupNormalization": 0}, 21),
@@ -161,6 +161,7 @@ FOR_THE_HOST = {
     "AveragePool": Case(LINE, "y = AveragePool<kernel_shape = [2], dilations = [2]>(x)", {}),
     "Mod": Case(TABLE, f"{PICKS} y = Mod(picks, {{3}})", {}),
     "QuantizeLinear": Case(LINE, "y = QuantizeLinear(x, {0.1})", {}),
+    "Round": Case(LINE, "signs = Sign(x) halves = Mul(signs, {1.5}) y = Round(halves)", {}),
     "ScatterND": Case(TABLE, 'rows = Reshape({1, 1}, {2, 1}) y = ScatterND<reduction = "add">(x, rows, {2x3})', {}),
     "TopK": Case(LINE, "ties = Round(x) top, y = TopK(ties, {4,})", {}),
 }

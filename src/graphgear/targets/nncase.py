@@ -7,8 +7,8 @@ CheckedType". So the operators that it takes are listed here, and all others are
 from graphgear.targets import limits, rewrites
 from graphgear.targets.target import Target
 
-# It imports a few more, which are left out: TopK orders equal elements otherwise, ReduceLogSumExp overflows, and
-# OneHot and LpNormalization fail.
+# It imports a few more, which are left out: TopK orders equal elements otherwise, ReduceLogSumExp overflows, Round is
+# wrong at negative halves, and OneHot and LpNormalization fail.
 _OPERATORS = frozenset(
     """
     Abs Acos Acosh Add And ArgMax ArgMin Asin Asinh AveragePool BatchNormalization Cast Ceil Celu Clip Concat
@@ -16,7 +16,7 @@ _OPERATORS = frozenset(
     Flatten Floor Gather GatherElements GatherND Gemm GlobalAveragePool GlobalMaxPool Greater GreaterOrEqual
     HardSigmoid HardSwish Hardmax Identity InstanceNormalization LRN LSTM LeakyRelu Less LessOrEqual Log MatMul Max
     MaxPool Min Mod Mul Neg Not Or PRelu Pad Pow QuantizeLinear Range ReduceL1 ReduceL2 ReduceLogSum ReduceMax
-    ReduceMean ReduceMin ReduceProd ReduceSum ReduceSumSquare Relu Reshape Resize ReverseSequence Round ScatterND Selu
+    ReduceMean ReduceMin ReduceProd ReduceSum ReduceSumSquare Relu Reshape Resize ReverseSequence ScatterND Selu
     Sigmoid Sign Sin Sinh Slice Softmax Softsign SpaceToDepth Split Sqrt Squeeze Sub Sum Tanh Tile Transpose Trilu
     Unsqueeze Where
     """.split()  # noqa: SIM905
@@ -37,8 +37,7 @@ NNCASE = Target(
         *rewrites.NORMS_SCALED_FIRST,
         *rewrites.CONTRIBUTED_SPELLED_OUT,
         *rewrites.HEAVY_WORK_SPELLED_OUT,
-        rewrites.by_definition("GroupNormalization", "LayerNormalization", "RMSNormalization"),
-        rewrites.by_definition("Gelu", "Mish", "RotaryEmbedding", "Swish"),
+        rewrites.by_definition("Gelu", "GroupNormalization", "Mish", "RMSNormalization", "RotaryEmbedding", "Swish"),
         rewrites.by_definition("LogSoftmax"),  # Its own is the logarithm of a Softmax, infinite for an unlikely class.
         rewrites.batched_product_in_three_axes,
         rewrites.extremes_in_pairs,
@@ -48,6 +47,7 @@ NNCASE = Target(
         rewrites.head_swap_as_gather,
         rewrites.in_fewer_axes,
         rewrites.indices_from_the_start,
+        rewrites.layer_norm_spelled_out,
         rewrites.lstm_row_by_row,
         rewrites.nan_test_as_comparison,
         rewrites.noise_without_an_operand,

@@ -60,7 +60,12 @@ from graphgear.targets.rewrites.integers import (
     truncation_before_cast,
     truth_as_comparison,
 )
-from graphgear.targets.rewrites.norms import NORMS_SCALED_FIRST, layer_norm_as_kernel, rms_norm_as_kernel
+from graphgear.targets.rewrites.norms import (
+    NORMS_SCALED_FIRST,
+    layer_norm_as_kernel,
+    layer_norm_spelled_out,
+    rms_norm_as_kernel,
+)
 from graphgear.targets.rewrites.patterns import replacing
 from graphgear.targets.rewrites.ranks import (
     column_convolution_in_one_dimension,
@@ -131,6 +136,7 @@ __all__ = [
     "integer_negation_as_difference",
     "integer_product_broadcast_once",
     "layer_norm_as_kernel",
+    "layer_norm_spelled_out",
     "lstm_row_by_row",
     "mask_of_full_rank",
     "multi_head_attention_spelled_out",

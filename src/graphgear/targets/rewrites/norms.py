@@ -12,7 +12,7 @@ from graphgear.core.opsets import FIRST_OPSET_WITH_WHERE
 from graphgear.operators.masks.toolkit import reduced
 from graphgear.targets.rewrites.norm_spellings import Mean, Root, centred_by, moments_in, norm_made_by, root_made_by
 from graphgear.targets.rewrites.queries import dtype_of, shape_of
-from graphgear.targets.rewrites.tensors import toolkit
+from graphgear.targets.rewrites.tensors import operands, plus, toolkit
 from graphgear.targets.target import Rewriter
 
 _FIRST_OPSET_WITH_CLIP_INPUTS = 11
@@ -71,6 +71,18 @@ def variance_about_the_mean(b: Rewriter, node: Node) -> Value | None:
     centre = mean_like(b, mean, _with_zero_padding(b, mean, mean.operand))
     centred = _with_zero_padding(b, mean, b.Sub(mean.operand, centre))
     return _in_place_of(b, node, mean_like(b, mean, b.Mul(centred, centred)))
+
+
+def layer_norm_spelled_out(b: Rewriter, node: Node) -> Value | None:
+    """For a toolchain that lacks it. ONNX's own definition takes no gain that is broadcast."""
+    if node.kind != "LayerNormalization" or is_chosen_kernel(node) or any(each.is_used for each in node.outputs[1:]):
+        return None
+    (x, gain, shift), m = operands(node, 3), toolkit(b)
+    axes = range(len(shape_of(x)))[node.attrs.get("axis", -1) :]
+    centred = b.Sub(x, m.reduce("ReduceMean", x, axes))
+    variance = m.reduce("ReduceMean", b.Mul(centred, centred), axes)
+    unit = b.Div(centred, b.Sqrt(b.Add(variance, node.attrs.get("epsilon", 1e-5))))
+    return plus(b, b.Mul(unit, gain), shift)
 
 
 def is_chosen_kernel(node: Node) -> bool:
