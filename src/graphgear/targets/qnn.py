@@ -43,11 +43,13 @@ QNN = Target(
         rewrites.reshaped_square_product_in_halves,
         rewrites.scatter_by_a_list,
         # What it would get wrong.
+        rewrites.exponential_with_a_floor,
         rewrites.indices_from_the_start,
         rewrites.integer_lookup_from_the_start,
         rewrites.integer_product_broadcast_once,
         rewrites.overhanging_average_without_pads,
         rewrites.pad_before_dilation_as_concat,
+        rewrites.power_by_squares_or_root,
         rewrites.remainder_by_division,
         rewrites.truncation_before_cast,
         rewrites.truth_as_comparison,

@@ -52,7 +52,6 @@ from graphgear.targets.rewrites.indices import (
     rare_scatter_by_rows,
 )
 from graphgear.targets.rewrites.integers import (
-    exponent_as_float,
     integer_clip_as_extremes,
     integer_negation_as_difference,
     integer_product_broadcast_once,
@@ -67,6 +66,7 @@ from graphgear.targets.rewrites.norms import (
     rms_norm_as_kernel,
 )
 from graphgear.targets.rewrites.patterns import replacing
+from graphgear.targets.rewrites.powers import exponent_as_float, exponential_with_a_floor, power_by_squares_or_root
 from graphgear.targets.rewrites.ranks import (
     column_convolution_in_one_dimension,
     scatter_by_a_list,
@@ -115,6 +115,7 @@ __all__ = [
     "einsum_as_products",
     "embedding_spelled_out",
     "exponent_as_float",
+    "exponential_with_a_floor",
     "extremes_in_pairs",
     "fourier_transform_as_product",
     "fused_activation_spelled_out",
@@ -150,6 +151,7 @@ __all__ = [
     "pad_before_dilation_as_concat",
     "pad_spelled_out",
     "pool_without_pads",
+    "power_by_squares_or_root",
     "projecting_attention_spelled_out",
     "rare_gather_by_rows",
     "rare_pad_spelled_out",

@@ -54,14 +54,6 @@ def integer_negation_as_difference(b: Rewriter, node: Node) -> Value | None:
     return b.Sub(0, node.inputs[0]) if _is_of_integers(node, "Neg") else None
 
 
-def exponent_as_float(b: Rewriter, node: Node) -> Value | None:
-    """QNN leaves a float's power to the CPU if the exponent is an integer."""
-    if node.kind != "Pow" or dtype_of(node.output) != np.float32 or dtype_of(node.inputs[1]) not in _WIDE_INTEGERS:
-        return None
-    power: Value = b.Pow(node.inputs[0], b.Cast(node.inputs[1], to=TensorProto.FLOAT))
-    return power
-
-
 def truth_as_comparison(b: Rewriter, node: Node) -> Value | None:
     """QNN casts a negative integer to false."""
     if not _is_of_integers(node, "Cast") or node.attrs["to"] != TensorProto.BOOL:
