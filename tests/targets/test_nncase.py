@@ -182,6 +182,17 @@ def test_what_nncase_lacks_goes_to_the_host(tmp_path, kind):
     assert block["host"]
 
 
+@pytest.mark.parametrize(("activation", "needs_infinity"), [("Relu", False), ("Tanh", True)])
+def test_a_masked_pool_of_a_rectified_image_can_be_quantised(tmp_path, activation, needs_infinity):
+    nodes = f"a = {activation}(x) y = MaxPool<kernel_shape = [3], pads = [1, 1]>(a)"
+    model = parse(f"g (float[2, 4, n] x) => (float[2, 4, n] y) {{ {nodes} }}")
+    graphgear.compile(model, dims={"n": 8}, on_miss="mask", target="nncase").save(tmp_path / "in.gears")
+    request = {"x": noise(2, 4, 5)}
+    assert_same(graphgear.Session(tmp_path / "in.gears").run(None, request), run(model, request))
+    constants = [each for file in tmp_path.glob("in.gears/*.onnx") for each in onnx.load(file).graph.initializer]
+    assert any(np.isinf(onnx.numpy_helper.to_array(each)).any() for each in constants) == needs_infinity
+
+
 def side_by_side(cases):
     """One model and its request, since nncase takes seconds to start."""
     models = [onnx.compose.add_prefix(case.model(), f"case_{number}_") for number, case in enumerate(cases)]

@@ -55,6 +55,7 @@ NNCASE = Target(
         rewrites.pad_spelled_out,
         rewrites.pool_without_pads,
         rewrites.reciprocal_as_division,
+        rewrites.rectified_image_filled_with_zeros,
         rewrites.reshape_with_plain_sizes,
         rewrites.slice_forwards_on_named_axes,
         rewrites.softplus_without_overflow,

@@ -40,6 +40,7 @@ from graphgear.targets.rewrites.high_ranks import in_fewer_axes, transpose_in_fo
 from graphgear.targets.rewrites.images import (
     odd_resize_as_gathers,
     pool_without_pads,
+    rectified_image_filled_with_zeros,
     transposed_convolution_by_groups,
     transposed_convolution_cut_afterwards,
     volume_convolution_by_planes,
@@ -159,6 +160,7 @@ __all__ = [
     "rare_reduction_as_sum",
     "rare_scatter_by_rows",
     "reciprocal_as_division",
+    "rectified_image_filled_with_zeros",
     "recurrence_only_forwards",
     "recurrence_unrolled",
     "recurrence_with_biases",

@@ -6,6 +6,7 @@ from functools import reduce
 import numpy as np
 
 from graphgear.core.graph import ABSENT, Constant, Node, Value
+from graphgear.core.op import FILL
 from graphgear.core.opsets import FIRST_OPSET_WITH_COORDINATE_MODES
 from graphgear.operators.families.padded_resize import Axis, is_repetition, resampled
 from graphgear.operators.families.resize import given_scales, resized_axes
@@ -38,7 +39,7 @@ def pool_without_pads(b: Rewriter, node: Node) -> Value | None:
         node.kind == "AveragePool",
         auto_pad(node.op) == "NOTSET" and not node.attrs.get("ceil_mode"),
     )
-    may_have_zeros = is_average or (image.producer is not None and image.producer.kind == "Relu")
+    may_have_zeros = is_average or _is_rectified(image)
     if is_stated and (may_have_zeros or not any(node.attrs.get("pads", ()))):
         return None
     if dtype_of(image).kind != "f" or any(indices.is_used for indices in node.outputs[1:]):
@@ -60,6 +61,23 @@ def pool_without_pads(b: Rewriter, node: Node) -> Value | None:
     pooled = b.op(node.kind, image, **{name: node.attrs[name] for name in _PER_AXIS if name in node.attrs})
     exact: Value = b.Div(pooled, b.constant(shares, dtype_of(image))) if is_average else pooled
     return exact
+
+
+def rectified_image_filled_with_zeros(b: Rewriter, node: Node) -> Value | None:
+    """Masks put minus infinity before a MaxPool, which cannot be quantised. After a Relu, zeros do as well."""
+    if node.kind != FILL or not _is_rectified(node.inputs[0]):
+        return None
+    image, is_padding, filler = node.inputs
+    if not isinstance(filler, Constant) or not np.isneginf(filler.numpy()).all():
+        return None
+    if not all(user.kind == "MaxPool" and len(user.outputs) == 1 for user in node.output.users):
+        return None
+    filled: Value = b.op(FILL, image, is_padding, b.constant(0, dtype_of(image)))
+    return filled
+
+
+def _is_rectified(value: Value) -> bool:
+    return value.producer is not None and value.producer.kind == "Relu"
 
 
 def _pads(node: Node, window: Window, size: int, count: int) -> tuple[int, int]:
