@@ -53,6 +53,13 @@ def test_a_mask_gets_the_rank_of_its_data(tmp_path):
     assert node.inputs[0].type.dims == (1, 3, 4)
 
 
+@pytest.mark.parametrize(("index", "dims"), [("largest", (1,)), ("step", ())])
+def test_a_computed_index_has_an_axis(tmp_path, index, dims):
+    nodes = f"largest = ReduceMax<keepdims = 0>(at) y = Gather<axis = -2>(x, {index})"
+    (node,) = rewritten(tmp_path, rewrites.scalar_index_as_vector, nodes).find("Gather")
+    assert node.inputs[1].type.dims == dims
+
+
 def test_a_sum_becomes_additions(tmp_path):
     main = rewritten(tmp_path, rewrites.sum_as_additions, "n = Exp(x) y = Sum(one, x, n)")
     assert [node.kind for node in main.nodes] == ["Exp", "Add", "Add"]

@@ -19,6 +19,7 @@ RKNN = Target(
         rewrites.mask_of_full_rank,
         rewrites.noise_without_an_operand,
         rewrites.recurrence_with_biases,
+        rewrites.scalar_index_as_vector,
         rewrites.softmax_mask_as_bias,
         rewrites.sum_as_additions,
     ],

@@ -51,6 +51,7 @@ from graphgear.targets.rewrites.indices import (
     integer_lookup_from_the_start,
     rare_gather_by_rows,
     rare_scatter_by_rows,
+    scalar_index_as_vector,
 )
 from graphgear.targets.rewrites.integers import (
     integer_clip_as_extremes,
@@ -172,6 +173,7 @@ __all__ = [
     "reshaped_square_product_in_halves",
     "rms_norm_as_kernel",
     "rotary_embedding_spelled_out",
+    "scalar_index_as_vector",
     "scaled_gemm_in_steps",
     "scatter_by_a_list",
     "slice_forwards_on_named_axes",

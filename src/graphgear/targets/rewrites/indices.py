@@ -58,6 +58,14 @@ def gathered_scalar_as_vector(b: Rewriter, node: Node) -> Value | None:
     return reshaped(b, b.Gather(node.inputs[0], reshaped(b, node.inputs[1], [1]), axis=0), ())
 
 
+def scalar_index_as_vector(b: Rewriter, node: Node) -> Value | None:
+    """RKNN gives a fed scalar an axis, and a Gather by it then has one axis too many."""
+    if node.kind != "Gather" or shape_of(node.inputs[1]) or node.inputs[1].graph is None or has_empty_operand(node):
+        return None
+    data, index = node.inputs
+    return reshaped(b, b.apply(node.op, [data, reshaped(b, index, [1])], b.label)[0], shape_of(node.output))
+
+
 def _with_indices_from_the_start(b: Rewriter, node: Node) -> Value | None:
     data, indices, *updates = node.inputs
     if is_own_work(b, node) or has_empty_operand(node) or b.knowledge.opset < FIRST_OPSET_WITH_WHERE:

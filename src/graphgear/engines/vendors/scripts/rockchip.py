@@ -15,7 +15,9 @@ from .server import Block, Log, Report, Runner, Vendor, serve
 # A row of the table of layers in the log: number, operator, element type and where it runs.
 _CPU_LAYER = re.compile(r"^(?:.*\] )?\d+ +(\w+) +\w+ +CPU ", re.MULTILINE)
 _PORTS = ("InputOperator", "OutputOperator")
+_FAILED_RULE = re.compile(r"You can add disable_rules=\['(\w+)'\]")
 _WRONG_RULES = [
+    "fuse_gather_gather_reshape",  # It fails unless the indices are constants.
     "fuse_slice_slice_concat_to_conv",  # It crashes on slices that overlap.
     "remove_parallel_gather",  # It takes two gathers of one tensor for the same, whatever indices they are fed.
     "swap_reshape_branch_elements",  # After it has moved a rotary embedding, the optimiser never ends.
@@ -61,9 +63,21 @@ class Rknn(Vendor):
             toolkit.release()
 
     def _build(self, block: Block) -> Any:
+        """If a rule of the optimiser fails, the toolkit names it, and can do without it."""
+        disabled = [*_WRONG_RULES]
+        while True:
+            log = Log()
+            try:
+                return self._build_without(disabled, block)
+            except Exception:
+                if not (failed := _FAILED_RULE.search(log.read())) or failed[1] in disabled:
+                    raise
+                disabled.append(failed[1])
+
+    def _build_without(self, rules: list[str], block: Block) -> Any:
         toolkit, model = self._new_toolkit(verbose=True), _without_scalar_inputs(block.model)
         shapes = _shapes_by_gear(model)
-        _require(toolkit.config(target_platform=self._chip, dynamic_input=shapes, disable_rules=_WRONG_RULES), "config")
+        _require(toolkit.config(target_platform=self._chip, dynamic_input=shapes, disable_rules=rules), "config")
         _require(toolkit.load_onnx(model), "load_onnx")
         dataset = _dataset(block) if block.is_quantised else None
         _require(toolkit.build(do_quantization=block.is_quantised, dataset=dataset), "build")
