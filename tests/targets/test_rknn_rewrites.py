@@ -99,9 +99,20 @@ def test_a_recurrent_layer_gets_biases(tmp_path, kind, gates):
 
 @pytest.mark.parametrize(
     ("node", "is_refused"),
-    [("Mod(at, at)", True), ("Div(step, at)", True), ("Mod(at, two)", False), ("Div(x, x)", False)],
+    [
+        ("Mod(at, at)", True),
+        ("Div(step, at)", True),
+        ("Mod(at, two)", False),
+        ("Div(x, x)", False),
+        ("ReduceMax<keepdims = 0>(at)", True),
+        ("ReduceMax(at)", False),
+        ("ReduceMax<keepdims = 0>(x)", False),
+        ("Mul(zeros, x)", True),
+        ("Mul(x, one_zero)", False),
+    ],
 )
-def test_a_division_by_computed_integers_is_for_the_host(tmp_path, node, is_refused):
-    model = parse(f"g (float[2] x, int64[1, 1, 2] at) => (y) {{ y = {node} }}", 19, step=7, two=2)
+def test_what_the_toolkit_fails_on_is_for_the_host(tmp_path, node, is_refused):
+    weights = {"step": 7, "two": 2, "zeros": np.float32([0, 0]), "one_zero": np.float32([0, 3])}
+    model = parse(f"g (float[2] x, int64[1, 1, 2] at) => (y) {{ y = {node} }}", 19, **weights)
     made = Outputs(tmp_path, model, {"x": noise(2), "at": np.array([[[3, 5]]])}, tolerance=0, target="rknn")
     assert any(map(TARGETS["rknn"].refuses, made.compiled.programs[0].main.nodes)) == is_refused

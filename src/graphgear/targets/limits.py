@@ -77,3 +77,14 @@ def rare_quantising(node: Node) -> bool:
 def integer_divisions(node: Node) -> bool:
     """Those with a computed divisor. RKNN tries a block on integers that are all 0."""
     return node.kind in ("Div", "Mod") and node.inputs[1].graph is not None and dtype_of(node.output).kind in "iu"
+
+
+def integer_scalars(node: Node) -> bool:
+    """Nodes that give one, such as a size. RKNN takes [] and [1] for one shape, and drops results as copies."""
+    results = [value.type for value in node.outputs if isinstance(value.type, TensorType)]
+    return any(type_.shape == () and type_.dtype in (TensorProto.INT32, TensorProto.INT64) for type_ in results)
+
+
+def products_with_zero(node: Node) -> bool:
+    """As of noise that is turned off. RKNN folds them, and fails if nothing else reads one of the block's inputs."""
+    return node.kind == "Mul" and any(isinstance(each, Constant) and not each.numpy().any() for each in node.inputs)

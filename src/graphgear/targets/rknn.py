@@ -6,7 +6,14 @@ from graphgear.targets.target import Target
 RKNN = Target(
     "rknn",
     opset=19,
-    limits=[limits.empty_tensors, limits.integer_divisions, limits.other_domains, limits.random_numbers],
+    limits=[
+        limits.empty_tensors,
+        limits.integer_divisions,
+        limits.integer_scalars,
+        limits.other_domains,
+        limits.products_with_zero,
+        limits.random_numbers,
+    ],
     rewrites=[
         *rewrites.NORMS_SCALED_FIRST,
         *rewrites.CONTRIBUTED_SPELLED_OUT,
