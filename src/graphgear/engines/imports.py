@@ -25,6 +25,8 @@ def quiet_options(threads: int = 0) -> Any:
     options.log_severity_level = _FATAL_ONLY
     options.intra_op_num_threads = threads
     options.enable_cpu_mem_arena = False
+    # Many such sessions are alive at once and run seldom, so their idle threads must not spin.
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     return options
 
 

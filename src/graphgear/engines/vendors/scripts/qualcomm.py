@@ -110,6 +110,7 @@ class Qnn(Vendor):
     def _session(self, model: Path, settings: dict[str, str]) -> Any:
         options = self._ort.SessionOptions()
         options.log_severity_level = 3
+        options.intra_op_num_threads = 1  # Or each block would keep threads that spin while it is idle.
         for key, value in settings.items():
             options.add_session_config_entry(key, value)
         options.add_provider_for_devices(self._devices, self._options)
