@@ -102,14 +102,36 @@ def test_a_state_is_checked_on_what_the_emulator_has_carried(bundle_of, check):
     assert "steps of a state" in caught.value.where["request"]
 
 
+def test_undecided_probabilities_are_held_strictly_only_on_given_requests(bundle_of, check):
+    model = parse("g (float[4, 8] x) => (y) { p = MatMul(x, w) wave = Sin(p) y = Sigmoid(wave) }", w=EYE * 200)
+    bundle = bundle_of(model)
+    assert check(bundle, {}).blocks[0].largest_error > 0.02
+    with pytest.raises(graphgear.BuildError, match="number 1"):
+        check(bundle, {}, requests=[{"x": noise(4, 8)}])
+
+
 def test_a_wrong_score_is_seen_beside_large_pixels(tmp_path, bundle_of, faulty, check):
     model = parse(HEAD, w=EYE, side=np.float32(640))
     bundle, toolchain = bundle_of(model), faulty({"Tanh": "Softsign"})
     with pytest.raises(graphgear.BuildError, match="scorer"):
         check(bundle, {"Tanh": "Softsign"})
     assert check(bundle, {"Tanh": "Softsign"}, tolerance=0.2).tolerance == 0.2
-    assert not graphgear.verify(model, tmp_path / "out", python=toolchain.python).passed
-    assert graphgear.verify(model, tmp_path / "out", python=toolchain.python, tolerance=0.2).passed
+    assert not graphgear.verify(model, tmp_path / "out", python=toolchain.python, tolerance=0.02).passed
+    assert graphgear.verify(model, tmp_path / "out", python=toolchain.python).passed
+
+
+@pytest.mark.qnn
+@pytest.mark.parametrize("last", ["Sigmoid", "Exp"])
+def test_probabilities_near_zero_set_no_tolerance_but_other_small_numbers_do(tmp_path, bundle_of, last):
+    text = f"g (float[2, 8] x) => (y) {{ p = MatMul(x, w) low = Sub(p, far) tiny = {last}(low) y = Transpose(tiny) }}"
+    model = parse(text, w=EYE, far=np.float32(30))
+    bundle = bundle_of(model, "qnn")
+    if last == "Sigmoid":
+        graphgear.build(bundle, tmp_path / "out", max_repairs=0)
+        assert graphgear.verify(model, tmp_path / "out").passed
+    else:
+        with pytest.raises(graphgear.BuildError, match="Exp"):
+            graphgear.build(bundle, tmp_path / "out", max_repairs=0)
 
 
 def test_only_tokens_that_the_mask_blanks_may_differ(bundle_of, check):

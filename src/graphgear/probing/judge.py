@@ -11,6 +11,7 @@ import numpy as np
 from graphgear.core.types import Array
 from graphgear.errors import RunError, UsageError
 from graphgear.probing.comparison import Difference, compare, least_blocker
+from graphgear.probing.probabilities import LEAST_PROBABILITY, is_faint
 from graphgear.probing.reference import Run
 
 DEFAULT_TOLERANCE = 0.02
@@ -37,15 +38,26 @@ def excess(difference: Difference) -> float:
 class Judge:
     """Holds the reference's answer to one request."""
 
-    def __init__(self, reference: Run, feeds: Mapping[str, Any], wanted: Mapping[str, Any], tolerance: float) -> None:
+    def __init__(
+        self,
+        reference: Run,
+        feeds: Mapping[str, Any],
+        wanted: Mapping[str, Any],
+        tolerance: float,
+        *,
+        has_probabilities: bool,
+    ) -> None:
         self.wanted = wanted
         self._reference = reference
         self._feeds = feeds
         self._tolerance = tolerance
+        self._has_probabilities = has_probabilities
 
     def compare(self, name: str, got: Any, *, wanted: Any = None, least_scale: float = 0.0) -> Difference:
         """`wanted` takes the place of the reference's answer, if that went the other way at a near tie."""
         wanted = self.wanted[name] if wanted is None else wanted
+        if self._has_probabilities and is_faint(wanted):
+            least_scale = max(least_scale, LEAST_PROBABILITY)
         return judge(wanted, got, self._tolerance, self._at_blank_tokens(name, wanted), least_scale)
 
     def compare_with_ties(self, name: str, got: Any, other_answers: Iterable[Mapping[str, Any]]) -> Difference:

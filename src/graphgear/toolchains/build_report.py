@@ -120,6 +120,8 @@ def build_error(check: Check, result: Build, unrepaired: Unrepaired) -> BuildErr
     else:
         cause = f"{result.toolchain} computes {what} wrongly{after}: {outcome.problem}"
         way = "Calibrate on more requests" if check.runners.quantise else "Raise --max-repairs"
+        if culprit is not None and culprit.is_spread_out and not check.runners.quantise:
+            way = f"The error gathers over {len(culprit.stretch.nodes)} nodes, so no one repair helps"
         fix = f"{way}. If such an error does no harm, raise --tolerance."
     error = BuildError(cause, node=node, request=case.name, fix=fix)
     error.build = result

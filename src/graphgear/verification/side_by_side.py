@@ -18,12 +18,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from graphgear.core.program import Program
 from graphgear.errors import RunError
 from graphgear.plan.data import to_array
 from graphgear.plan.schema import Plan, gear_shapes
 from graphgear.probing.choices import NearTies
 from graphgear.probing.comparison import Difference, Expected, compare
 from graphgear.probing.judge import Judge
+from graphgear.probing.probabilities import gives_probabilities
 from graphgear.probing.probes import Probes
 from graphgear.probing.reference import Run
 from graphgear.verification.compiled_runs import NeedsLargerGear
@@ -60,11 +62,12 @@ class SideBySide:
         compiled: Run,
         probes: Probes,
         random_names: set[str],
-        near_ties: NearTies,
+        program: Program,
         tolerance: float | None,
     ) -> None:
-        """With a `tolerance`, the compiled model is judged as an accelerator is."""
-        self._near_ties = near_ties
+        """`program` is the original. With a `tolerance`, the compiled model is judged as an accelerator is."""
+        self._near_ties = NearTies(program)
+        self._has_probabilities = gives_probabilities(program.graphs)
         self._tolerance = tolerance
         self._plan = plan
         self._original = original
@@ -158,7 +161,11 @@ class SideBySide:
             raise
         except RunError as error:
             return dict.fromkeys(expected.outputs, _failure(error.cause))
-        judge = Judge(self._original, feeds, expected.outputs, self._tolerance) if self._tolerance else None
+        judge = None
+        if self._tolerance:
+            judge = Judge(
+                self._original, feeds, expected.outputs, self._tolerance, has_probabilities=self._has_probabilities
+            )
         return {
             name: _as_random([draw[name] for draw in wanted], [draw[name] for draw in got])
             if name in self._random_names

@@ -25,7 +25,6 @@ from graphgear.passes.extraction import choose_outputs
 from graphgear.plan.data import to_array
 from graphgear.plan.reader import changed_files, read_plan
 from graphgear.plan.schema import Plan, gear_shapes, show_shapes
-from graphgear.probing.choices import NearTies
 from graphgear.probing.comparison import Difference
 from graphgear.probing.judge import checked_tolerance
 from graphgear.probing.probes import Probes
@@ -97,7 +96,7 @@ def verify(
     Inputs come from `sample`, cut or repeated to fit each gear. Those that it lacks are made up from `seed`.
     Masked gears are also run at sizes below their own, where they must refuse what the original refuses.
     A build for RKNN or nncase runs on the simulator, under the `python` that has the toolchain.
-    An output of a build may be off by what float16 explains, or by `tolerance`: a share of its largest element.
+    An output of a build may be off by `tolerance` times its largest element. By default it is the build's own.
     """
     plan, program = read_plan(Path(compiled).expanduser()), load(original)
     if changed := changed_files(Path(compiled).expanduser(), plan):
@@ -106,9 +105,11 @@ def verify(
     gears = CompiledRuns(Path(compiled).expanduser(), backend, python)
     probes = Probes(program.main, {name: v for name, v in (sample or {}).items() if name not in plan.pins}, seed)
     tracer, random_names = Interpreter(program), random_outputs(program.main)
+    if tolerance is None and plan.report.checked:
+        tolerance = plan.report.checked.tolerance
     if plan.built_by or tolerance is not None:
         tolerance = checked_tolerance(tolerance)
-    both = SideBySide(plan, reference, gears.run, probes, random_names, NearTies(program), tolerance)
+    both = SideBySide(plan, reference, gears.run, probes, random_names, program, tolerance)
     trials = choose_trials(plan, seed, sample or {})
     outputs: list[OutputCheck] = []
     shapes: list[ShapeCheck] = []

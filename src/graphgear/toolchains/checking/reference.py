@@ -10,6 +10,7 @@ import numpy as np
 
 from graphgear.errors import RunError
 from graphgear.plan.schema import show_shapes
+from graphgear.probing.probabilities import gives_probabilities, is_faint
 from graphgear.toolchains.checking.made_up import RequestMaker, gear_trials
 from graphgear.toolchains.checking.rig import Answer, Case, Rig
 from graphgear.toolchains.recorder import Progress
@@ -24,6 +25,7 @@ class Reference:
         self.rig = rig
         self.peaks: dict[str, float] = {}
         """The largest element of each output, over all cases."""
+        self.has_probabilities = gives_probabilities(block.program.main for block in rig.partition.blocks)
         self._progress = progress
         self._unreached = {number for number, block in enumerate(rig.partition.blocks) if not block.on_host}
 
@@ -73,8 +75,8 @@ class Reference:
                     yield case
 
     def _answered(self, maker: RequestMaker, trial: Trial, *, must_reach_more: bool = False) -> Iterator[Case]:
-        """Those with finite answers come first."""
-        name, others = f"made up, with {show_shapes(trial.shapes)}", []
+        """Those whose answers tell most: finite ones, and from a detector those in which it sees something."""
+        name, faint, not_finite = f"made up, with {show_shapes(trial.shapes)}", [], []
         for feeds in islice(maker.candidates(trial), _TRIES_FOR_BRANCHES if must_reach_more else None):
             case = Case(name, feeds.copy)
             try:
@@ -83,12 +85,16 @@ class Reference:
                 continue
             if must_reach_more and self._unreached.isdisjoint(answer.runs):
                 continue
-            if is_finite(answer.outputs.values()):
+            if not is_finite(answer.outputs.values()):
+                not_finite.append(case)
+            elif self.has_probabilities and not must_reach_more and any(map(is_faint, answer.outputs.values())):
+                faint.append(case)
+            else:
                 self._note(answer)
                 yield case
-            else:
-                others.append(case)
-        yield from others[:1]
+        for case in faint[:1]:
+            self._note(self.rig.answer(case))
+        yield from [*faint, *not_finite][:1]
 
     def _note(self, answer: Answer) -> None:
         self._unreached -= set(answer.runs)

@@ -22,6 +22,8 @@ from graphgear.toolchains.repairing.twins import (
 
 _MAX_SUSPECTS = 6
 _MAX_TRIED_REWRITES = 8
+_MAX_SPREAD_OUT = 2
+"""Rounding that gathers over many nodes is seldom cured by moving one, and each try cuts the blocks up further."""
 _PATTERN_NODES = 24
 """A rewrite of a pattern, such as a norm, is shown the pattern's last node. That is looked for among so many."""
 
@@ -48,6 +50,7 @@ class Repairer:
         self._tried: set[tuple[Hashable, Rewrite]] = set()
         """Each is tried once, since one rewrite may undo another."""
         self._first_nodes: set[str] = set()
+        self._spread_out = 0
 
     def run(self) -> Unrepaired | None:
         """None once the check's partition is right."""
@@ -60,6 +63,9 @@ class Repairer:
                 culprit = find_culprit(check, failure)
                 # What quantising loses is no one node's fault, and would send the whole model to the host.
                 if culprit is None or not may_repair or (check.runners.quantise and not failure.outcome.refusal):
+                    return Unrepaired(failure, culprit)
+                self._spread_out += culprit.is_spread_out and not failure.outcome.refusal
+                if self._spread_out > _MAX_SPREAD_OUT:
                     return Unrepaired(failure, culprit)
                 self._mend(culprit)
             elif not may_repair or not self._bring_heavy_work_back():

@@ -41,6 +41,11 @@ class Culprit(NamedTuple):
     problem: str
     out_of_range: Sequence[Value] = ()
 
+    @property
+    def is_spread_out(self) -> bool:
+        """Whether it takes many nodes to fail, as it does when rounding gathers."""
+        return len(self.stretch.nodes) > 2 * _HINTED_NODES
+
 
 def find_culprit(check: Check, failure: Failure) -> Culprit | None:
     """None if no block does any harm on its own."""
