@@ -10,7 +10,6 @@ from graphgear.targets import TARGETS, rewrites
 WEIGHTS = {
     "low": np.float32(-1e9),
     "lowest": np.finfo(np.float32).min,
-    "large": np.float32(6e4),
     "one": np.float32(1),
     "flat": [6, 4],
     "step": 1,
@@ -40,12 +39,6 @@ def rewritten(tmp_path, rewrite, nodes):
 )
 def test_the_mask_of_a_softmax_is_added(tmp_path, nodes, is_added):
     assert bool(rewritten(tmp_path, rewrites.softmax_mask_as_bias, nodes).find("Add")) == is_added
-
-
-@pytest.mark.parametrize(("factors", "choices"), [("m, low", 1), ("low, m", 1), ("m, large", 0), ("m, lowest", 0)])
-def test_a_factor_beyond_float16_spares_zeros(tmp_path, factors, choices):
-    nodes = f"m = Cast<to = 1>(keep) y = Mul({factors})"
-    assert len(rewritten(tmp_path, rewrites.huge_factor_spares_zeros, nodes).find("Where")) == choices
 
 
 def test_a_mask_gets_the_rank_of_its_data(tmp_path):

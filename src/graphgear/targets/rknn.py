@@ -20,7 +20,6 @@ RKNN = Target(
         *rewrites.HEAVY_WORK_SPELLED_OUT,
         rewrites.defaults_written_out("LayerNormalization", "STFT"),
         rewrites.gather_in_order_as_reshape,
-        rewrites.huge_factor_spares_zeros,
         rewrites.in_fewer_axes,
         rewrites.indices_within_bounds,
         rewrites.mask_of_full_rank,

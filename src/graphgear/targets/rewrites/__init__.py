@@ -83,7 +83,7 @@ from graphgear.targets.rewrites.recurrent import (
     recurrence_with_biases,
     recurrence_without_lengths,
 )
-from graphgear.targets.rewrites.selections import huge_factor_spares_zeros, mask_of_full_rank, softmax_mask_as_bias
+from graphgear.targets.rewrites.selections import mask_of_full_rank, softmax_mask_as_bias
 from graphgear.targets.rewrites.substitutes import (
     defaults_written_out,
     extremes_in_pairs,
@@ -130,7 +130,6 @@ __all__ = [
     "gru_unrolled",
     "hard_gate_as_clip",
     "head_swap_as_gather",
-    "huge_factor_spares_zeros",
     "in_fewer_axes",
     "indices_from_the_start",
     "indices_within_bounds",

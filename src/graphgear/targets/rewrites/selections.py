@@ -2,14 +2,11 @@
 
 from collections.abc import Iterator
 
-import numpy as np
-
 from graphgear.core.graph import Constant, Node, Value
-from graphgear.targets.rewrites.queries import dtype_of, is_own_work, shape_of
+from graphgear.targets.rewrites.queries import dtype_of, shape_of
 from graphgear.targets.rewrites.tensors import has_empty_operand, reshaped
 from graphgear.targets.target import Rewriter
 
-_LARGEST_HALF, _LARGEST_FLOAT = (float(np.finfo(dtype).max) for dtype in (np.float16, np.float32))
 _LAYOUT_CHANGES = ("Cast", "Flatten", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
 
 
@@ -29,21 +26,6 @@ def softmax_mask_as_bias(b: Rewriter, node: Node) -> Value | None:
     bias = b.Where(mask, *(choice if blanks else zero for choice, blanks in zip(choices, is_constant)))
     biased: Value = b.Add(scores, bias)
     return biased
-
-
-def huge_factor_spares_zeros(b: Rewriter, node: Node) -> Value | None:
-    """A mask may be multiplied by 1e9. For RKNN that is infinite, and so each zero would give NaN.
-
-    The lowest float32 is safe, as RKNN puts -10,000 in its place.
-    """
-    if node.kind != "Mul" or dtype_of(node.output) != np.float32 or is_own_work(b, node):
-        return None
-    for x, factor in (node.inputs, node.inputs[::-1]):
-        number = factor.numpy().item() if isinstance(factor, Constant) and factor.tensor.size == 1 else 0
-        if _LARGEST_HALF < abs(number) < _LARGEST_FLOAT:
-            spared: Value = b.Where(b.Equal(x, 0.0), 0.0, b.Mul(x, factor))
-            return spared
-    return None
 
 
 def mask_of_full_rank(b: Rewriter, node: Node) -> Value | None:

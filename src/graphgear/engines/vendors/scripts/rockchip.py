@@ -15,10 +15,13 @@ from .server import Block, Log, Report, Runner, Vendor, serve
 # A row of the table of layers in the log: number, operator, element type and where it runs.
 _CPU_LAYER = re.compile(r"^(?:.*\] )?\d+ +(\w+) +\w+ +CPU ", re.MULTILINE)
 _PORTS = ("InputOperator", "OutputOperator")
+_LARGEST_HALF, _MARK = 65504, 10000
+_MARKING = ("Add", "Mul", "Sub", "Where")
 _FAILED_RULE = re.compile(r"You can add disable_rules=\['(\w+)'\]")
 _WRONG_RULES = [
     "fuse_gather_gather_reshape",  # It fails unless the indices are constants.
     "fuse_slice_slice_concat_to_conv",  # It crashes on slices that overlap.
+    "reduce_reshape_op_around_split",  # It removes results of the block.
     "remove_parallel_gather",  # It takes two gathers of one tensor for the same, whatever indices they are fed.
     "swap_reshape_branch_elements",  # After it has moved a rotary embedding, the optimiser never ends.
 ]
@@ -75,7 +78,7 @@ class Rknn(Vendor):
                 disabled.append(failed[1])
 
     def _build_without(self, rules: list[str], block: Block) -> Any:
-        toolkit, model = self._new_toolkit(verbose=True), _without_scalar_inputs(block.model)
+        toolkit, model = self._new_toolkit(verbose=True), _with_finite_marks(_without_scalar_inputs(block.model))
         shapes = _shapes_by_gear(model)
         _require(toolkit.config(target_platform=self._chip, dynamic_input=shapes, disable_rules=rules), "config")
         _require(toolkit.load_onnx(model), "load_onnx")
@@ -104,6 +107,28 @@ def _without_scalar_inputs(path: Path) -> str:
         graph.node.insert(0, onnx.helper.make_node("Reshape", [port.name, no_axes.name], [inner[port.name]]))
     onnx.save(model, path.name)
     return path.name
+
+
+def _with_finite_marks(path: str) -> str:
+    """The toolkit puts -10,000 for the lowest float32, but a mask's -1e9 becomes infinite, and then gives NaN.
+
+    All other work on a constant beyond float16 is the host's.
+    """
+    import onnx
+
+    model, is_changed = onnx.load(path), False
+    others = {name for node in model.graph.node if node.op_type not in _MARKING for name in node.input}
+    for tensor in model.graph.initializer:
+        if tensor.data_type == onnx.TensorProto.FLOAT and tensor.name not in others:
+            array = onnx.numpy_helper.to_array(tensor)
+            if (is_mark := abs(array) > _LARGEST_HALF).any():
+                finite = np.where(is_mark, np.sign(array) * _MARK, array).astype(np.float32)
+                tensor.CopyFrom(onnx.numpy_helper.from_array(finite, tensor.name))
+                is_changed = True
+    if not is_changed:
+        return path
+    onnx.save(model, Path(path).name)
+    return Path(path).name
 
 
 def _shapes_by_gear(path: str) -> list[list[list[int]]] | None:
