@@ -51,24 +51,20 @@ def _request(tokens: list[int], past: int, length: int) -> Feeds:
     }
 
 
-def build(model: Path, request: Feeds, folder: Path) -> Path:
+def build(model: Path, folder: Path) -> Path:
     carry = {"present.*": "past_key_values.*"}
     graphgear.compile(model, dims=_DIMS, on_miss="mask", carry=carry, target="qnn").save(folder / "smollm.gears")
-    report = graphgear.build(
-        folder / "smollm.gears", folder / "smollm.qnn", separate=True, tolerance=0.05, requests=[request]
-    )
+    report = graphgear.build(folder / "smollm.gears", folder / "smollm.qnn", separate=True, progress=print)
     print(f"Built with {len(report.repairs)} repairs. Left on the CPU: {[block.on_cpu for block in report.blocks]}")
     return folder / "smollm.qnn"
 
 
 def main() -> int:
     source, holds = exported(_MODEL, _TASK), True
-    expected = list(exchanges(source))
-    _, longest, _ = expected[-1]
     with tempfile.TemporaryDirectory() as scratch:
-        built = sys.argv[1] if sys.argv[1:] else build(source / "model.onnx", longest, Path(scratch))
+        built = sys.argv[1] if sys.argv[1:] else build(source / "model.onnx", Path(scratch))
         session = graphgear.Session(built)
-        for start, feeds, wanted in expected:
+        for start, feeds, wanted in exchanges(source):
             (got,) = session.run(["logits"], feeds)
             error, agreeing = abs(got - wanted).max(), (got.argmax(-1) == wanted.argmax(-1)).sum()
             print(f"From position {start}: logits within {error:.2f}, the same best token at {agreeing} of {_LENGTH}")

@@ -1,5 +1,7 @@
 """What the check of `build` and `verify` sees, and what it lets pass. Repairs are off, so that its verdict shows."""
 
+import re
+
 import numpy as np
 import pytest
 from support.models import noise, parse
@@ -108,6 +110,73 @@ def test_undecided_probabilities_are_held_strictly_only_on_given_requests(bundle
     assert check(bundle, {}).blocks[0].largest_error > 0.02
     with pytest.raises(graphgear.BuildError, match="number 1"):
         check(bundle, {}, requests=[{"x": noise(4, 8)}])
+
+
+def waves(gain):
+    """The sine of a large number magnifies that number's rounding."""
+    return parse("g (float[4, 8] x) => (y) { p = MatMul(x, w) [wave] y = Sin(p) }", w=EYE * gain)
+
+
+def test_what_rounding_explains_is_excused_only_on_made_up_requests(bundle_of, check):
+    bundle, requests = bundle_of(waves(100)), [{"x": noise(4, 8)}]
+    assert check(bundle, {}).blocks[0].largest_error > 0.02
+    with pytest.raises(graphgear.BuildError, match="rounding alone explains") as caught:
+        check(bundle, {}, requests=requests)
+    enough = float(re.search(r"--tolerance ([\d.]+)", str(caught.value))[1])
+    assert enough - 0.01 < check(bundle, {}, requests=requests, tolerance=enough).blocks[0].largest_error <= enough
+
+
+def test_a_request_that_is_cut_from_real_numbers_is_not_excused(bundle_of, check):
+    """Its second gear would serve real requests just as badly."""
+    model = parse(
+        "g (float[n, 8] x) => (y) { p = MatMul(x, w) s = ReduceSum(p, rows) y = Sin(s) }", w=EYE, rows=np.int64([0])
+    )
+    with pytest.raises(graphgear.BuildError, match=r"(?s)rounding alone.*x=\[128, 8\]"):
+        check(bundle_of(model, dims={"n": [1, 128]}), {}, requests=[{"x": noise(1, 8)}])
+
+
+@pytest.mark.parametrize(("gain", "faults"), [(100, {"Sin": "Cos"}), (2000, {})], ids=["a fault", "a gross error"])
+def test_rounding_excuses_only_so_much(bundle_of, check, gain, faults):
+    with pytest.raises(graphgear.BuildError):
+        check(bundle_of(waves(gain)), faults)
+
+
+def test_a_small_fault_is_not_taken_for_the_rounding_of_another_output(bundle_of, check):
+    text = "g (float[4, 8] x) => (y, z) { p = MatMul(x, w) y = Sin(p) small = Mul(x, fifth) z = Tanh(small) }"
+    with pytest.raises(graphgear.BuildError, match="wrongly"):
+        check(bundle_of(parse(text, w=EYE * 100, fifth=np.float32(0.2))), {"Tanh": "Identity"})
+
+
+def test_a_made_up_request_that_rounding_spoils_is_replaced(bundle_of, check):
+    """The first holds a number that is all but cancelled before a division."""
+    text = "g (float[1, 8] x) => (y) { p = MatMul(x, w) gap = Sub(p, pole) y = Reciprocal(gap) }"
+    first = np.random.default_rng([0, 0]).standard_normal((1, 8)).astype(np.float32)
+    pole = np.float32([[9, 9, first[0, 2] + 1e-4, *[9] * 5]])
+    bundle, steps = bundle_of(parse(text, w=EYE, pole=pole)), []
+    assert check(bundle, {}, progress=lambda step, *_: steps.append(step)).made_up_requests == 1
+    assert steps.count("checking on the emulator") == 2
+    with pytest.raises(graphgear.BuildError):
+        check(bundle, {"Reciprocal": "Neg"})
+
+
+@pytest.mark.parametrize(("gain", "faults"), [(100, {}), (0.1, {"Tanh": "Erf"})], ids=["rounding", "a slight fault"])
+def test_an_error_from_all_over_a_deep_block_is_not_searched_for(tmp_path, bundle_of, faulty, gain, faults):
+    layers = " ".join(f"d{n} = Mul(x, k{n}) t{n} = Tanh(d{n}) s{n + 1} = Max(s{n}, t{n})" for n in range(170))
+    shares = {f"k{n}": np.float32(1.1 + n / 1000) for n in range(170)}
+    text = f"g (float[4, 8] x) => (y) {{ p = MatMul(x, w) c = Cos(p) s0 = Tanh(x) {layers} y = Mul(c, s170) }}"
+    bundle, toolchain = bundle_of(parse(text, w=EYE * gain, **shares)), faulty(faults)
+    with pytest.raises(graphgear.BuildError, match="gathers over" if faults else "rounding alone"):
+        graphgear.build(bundle, tmp_path / "out", python=toolchain.python, requests=[{"x": noise(4, 8)}])
+    assert len(toolchain.compiles) == (3 if faults else 1)
+
+
+def test_made_up_tokens_reach_all_of_a_table_in_a_later_block(tmp_path, check):
+    """Only rows from the tenth on are negative, and so show the fault."""
+    text = "g (int64[1, n] ids) => (y) { rows = Gather(table, ids) p = MatMul(rows, w) y = Relu(p) }"
+    model = parse(text, table=np.abs(noise(100, 8)) * np.where(np.arange(100)[:, None] < 10, 1, -1).astype("f"), w=EYE)
+    graphgear.compile(model, dims={"n": 8}, on_miss="mask", target="nncase").save(tmp_path / "in.gears")
+    with pytest.raises(graphgear.BuildError):
+        check(tmp_path / "in.gears", {"Relu": "Abs"})
 
 
 def test_a_wrong_score_is_seen_beside_large_pixels(tmp_path, bundle_of, faulty, check):

@@ -1,6 +1,6 @@
 """What an input's values are for, judging by the nodes that read them. A probe must suit that to be fair."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -22,10 +22,14 @@ class Role(NamedTuple):
     """The valid indices, or the constants with which the input is compared."""
 
 
-def role_of(parameter: Parameter) -> Role:
+Handovers = Mapping[Value, Sequence[Parameter]]
+"""For a value that goes on to other blocks, the parameters that take it there."""
+
+
+def role_of(parameter: Parameter, handovers: Handovers | None = None) -> Role:
     if "mask" in parameter.name.casefold():
         return Role("mask")
-    reads = list(_reads(parameter))
+    reads = list(_reads(parameter, handovers or {}))
     tables = [size for node, slot in reads if (size := _table_size(node, slot)) is not None]
     if tables:
         return Role("index", range(max(min(tables), 1)))
@@ -42,11 +46,13 @@ def role_of(parameter: Parameter) -> Role:
     return Role("length" if is_length else "data")
 
 
-def _reads(parameter: Parameter) -> Iterator[tuple[Node, int]]:
+def _reads(parameter: Parameter, handovers: Handovers) -> Iterator[tuple[Node, int]]:
     """The uses of the input's values, wherever they are moved to first."""
     values: list[Value] = [parameter]
     seen = set(values)
     for value in values:
+        values += [taker for taker in handovers.get(value, ()) if taker not in seen]
+        seen.update(handovers.get(value, ()))
         for node, slot in value.uses:
             moved: list[Value] = []
             if node.kind == CALL and slot and (known := resolve_function(node.inputs[0])):
@@ -60,7 +66,7 @@ def _reads(parameter: Parameter) -> Iterator[tuple[Node, int]]:
 
 
 def _passes_on(node: Node, slot: int) -> bool:
-    return node.kind == "Cast" or slot in operator_of(node.op).moves
+    return node.kind == "Cast" or (node.kind == "Where" and slot > 0) or slot in operator_of(node.op).moves
 
 
 def _table_size(node: Node, slot: int) -> int | None:

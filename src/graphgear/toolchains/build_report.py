@@ -1,5 +1,6 @@
 """What `build` tells of a build, whether it is right or not."""
 
+import math
 from collections import Counter
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -107,7 +108,7 @@ def build_error(check: Check, result: Build, unrepaired: Unrepaired) -> BuildErr
     what, node = "the model" if number is None else check.rig.name_of(number), ""
     if culprit is not None:
         program, nodes = culprit.stretch.program, culprit.stretch.nodes
-        node = nodes[-1].describe()
+        node = "" if culprit.is_hopeless else nodes[-1].describe()
         graph = to_text(cut_out(program, program.main, nodes).program.main) if len(nodes) <= _MAX_SHOWN_NODES else ""
         verdict: Literal["refused", "wrong"] = "refused" if outcome.refusal else "wrong"
         result.blocks[culprit.block] = BuiltBlock(
@@ -117,6 +118,10 @@ def build_error(check: Check, result: Build, unrepaired: Unrepaired) -> BuildErr
     if outcome.refusal:
         cause = f"{result.toolchain} refuses {what}{after}: {outcome.problem}"
         fix = "Raise --max-repairs, or compile for a Target that lists the operator in its `lacks`."
+    elif outcome.is_rounding:
+        cause = f"float16 is too coarse for {what}{after}: {outcome.problem}, and rounding alone explains that"
+        enough = math.ceil(100 * outcome.excess * check.tolerance) / 100
+        fix = f"If such an error does no harm, build with --tolerance {enough:g}, which this request passes."
     else:
         cause = f"{result.toolchain} computes {what} wrongly{after}: {outcome.problem}"
         way = "Calibrate on more requests" if check.runners.quantise else "Raise --max-repairs"

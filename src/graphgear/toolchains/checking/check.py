@@ -2,7 +2,7 @@
 
 import math
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import count
 from typing import Any, NamedTuple
@@ -17,6 +17,7 @@ from graphgear.toolchains.checking.made_up import block_inputs
 from graphgear.toolchains.checking.near_ties import with_the_emulators_choices
 from graphgear.toolchains.checking.reference import Reference, is_finite, peak
 from graphgear.toolchains.checking.rig import Answer, Case, Layout, Refused, Rig, RunProgram, Stretch
+from graphgear.toolchains.checking.rounding import with_rounding
 from graphgear.toolchains.recorder import Progress, record_inputs
 from graphgear.toolchains.requests import Feeds
 
@@ -27,6 +28,10 @@ _CANCELLED = 1e-4
 
 _UNDECIDED = 3
 """On noise a detector is undecided, and its Sigmoid is steepest. Probabilities then get so many times the tolerance."""
+MILD_EXCESS = 5
+"""No larger error is excused as rounding. Mostly a few nodes cause it then, and those can be moved."""
+_ROUNDING_MARGIN = 8
+"""A kernel also rounds inside, which the simulation does not. Qualcomm's emulator has lost five times as much."""
 
 
 class Outcome(NamedTuple):
@@ -40,6 +45,9 @@ class Outcome(NamedTuple):
     has_near_tie: bool = False
     blocks: frozenset[Program] = frozenset()
     """Those that ran."""
+    excess_by_output: Mapping[str, float] = {}
+    is_rounding: bool = False
+    """Whether it exceeds the tolerance, but no more than float16 explains."""
 
 
 class Failure(NamedTuple):
@@ -71,7 +79,13 @@ class Check:
         for done, case in enumerate(self._all_cases(layout)):
             if case not in self.passed:
                 self.progress("checking on the emulator", done, max(done + 1, len(self._cases)))
-                if (outcome := self.attempt(case, layout)).excess > 1:
+                outcome = self._tried(case, layout)
+                if outcome.is_rounding and outcome.excess > MILD_EXCESS and (spare := self._calm_spare(case, layout)):
+                    self._cases[done] = spare
+                    return self.first_failure()
+                # On nonsense, a trained model magnifies rounding more than it will in use.
+                is_nonsense = not case.is_given and self._reference.makes_up_nonsense
+                if outcome.excess > (MILD_EXCESS if is_nonsense and outcome.is_rounding else 1):
                     return Failure(case, outcome)
                 self.passed[case] = outcome
         return None
@@ -118,6 +132,37 @@ class Check:
                     fix="Give --requests that reach every gear and every branch.",
                 )
             self.runners.calibration[block.program] = samples[number]
+
+    def _tried(self, case: Case, layout: Layout) -> Outcome:
+        """An attempt. If it fails, the outcome tells whether rounding explains each output that is off."""
+        outcome = self.attempt(case, layout)
+        if self.runners.quantise or not 1 < outcome.excess < math.inf:
+            return outcome
+        simulated = self._simulated(case, layout).excess_by_output
+        explained = {name: _ROUNDING_MARGIN * each for name, each in simulated.items() if each < math.inf}
+        is_rounding = all(each <= max(1, explained.get(name, 0)) for name, each in outcome.excess_by_output.items())
+        return outcome._replace(is_rounding=is_rounding)
+
+    def _calm_spare(self, case: Case, layout: Layout) -> Case | None:
+        """One on which rounding alone leaves room for the toolchain's own."""
+        calm = (
+            each for each in case.spares() if self._simulated(each, layout).excess * _ROUNDING_MARGIN <= MILD_EXCESS
+        )
+        return next(calm, None)
+
+    def _simulated(self, case: Case, layout: Layout) -> Outcome:
+        """How the case goes if onnxruntime, made to round, stands in for the emulator."""
+        expected, runners = self._expected(case), self.runners
+
+        def rounding(program: Program, inputs: Sequence[Any], is_emulated: bool) -> list[Any]:
+            return runners.on_cpu(runners.variant(program, with_rounding) if is_emulated else program, inputs)
+
+        self.progress("measuring what float16 explains", 0, 1)
+        try:
+            got = self.rig.answer(case, layout, rounding, expected.runs + _SPARE_RUNS)
+        except RunError as error:
+            return Outcome(math.inf, error.cause)
+        return self._judged(expected, expected.judge.wanted, got.outputs)
 
     def _all_cases(self, layout: Layout) -> Iterator[Case]:
         """After the requests, a case of its own for each block that none of them has run."""
@@ -171,7 +216,9 @@ class Check:
         problem = f'"{name}" is off by {worst.error:.3g}, where {worst.tolerance:.3g} is allowed'
         if worst.note:
             problem = f'"{name}" is wrong: {worst.note}'
-        return Outcome(excess(worst), problem, max(each.error for each in differences.values()))
+        largest = max(each.error for each in differences.values())
+        by_output = {name: excess(each) for name, each in differences.items()}
+        return Outcome(excess(worst), problem, largest, excess_by_output=by_output)
 
     def _scale_if_made_up(self, name: str, wanted: Any) -> float:
         """A made-up request may hit a spot where the model magnifies rounding. That is no fault of the toolchain."""

@@ -4,6 +4,7 @@ They are the largest of the user's requests, cut or repeated to fit. What that c
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import chain, islice
@@ -12,14 +13,14 @@ from typing import Any
 import numpy as np
 
 from graphgear.compiler.partition.partition import Partition
-from graphgear.core.graph import Graph, Parameter
+from graphgear.core.graph import Graph, Parameter, Value
 from graphgear.core.program import Program
 from graphgear.core.types import TensorType, dtype_code
 from graphgear.errors import RunError
 from graphgear.plan.schema import Plan
 from graphgear.plan.steps import Run
 from graphgear.probing.probes import Probes
-from graphgear.probing.roles import Role, role_of
+from graphgear.probing.roles import Handovers, role_of
 from graphgear.toolchains.requests import Feeds
 from graphgear.verification.trials import Trial, choose_trials
 
@@ -28,7 +29,7 @@ _STEPS = 3
 
 def gear_trials(plan: Plan) -> list[Trial]:
     """For each gear, the largest size that it serves, one between, and the smallest."""
-    served, chosen = [trial for trial in choose_trials(plan, 0, {}) if trial.is_served], []
+    served, chosen = _served_trials(plan), []
     for gear in sorted({trial.gear for trial in served}):
         own = sorted((trial for trial in served if trial.gear == gear), key=_elements)
         own = [trial for trial in own if not trial.is_empty or plan.carry] or own
@@ -42,20 +43,23 @@ class RequestMaker:
         self._plan = plan = partition.plan
         self._run_bundle = run_bundle
         self._graph = Graph("inputs")
-        self._roles: dict[str, Role] = {}
-        for at, port in enumerate(plan.inputs):
-            if port.dtype and not port.overridable:
-                own = self._graph.add_parameter(port.name, TensorType(dtype_code(np.dtype(port.dtype))))
-                roles = map(role_of, chain([own], _readers(partition, at)))
-                self._roles[port.name] = next((role for role in roles if role.kind != "data"), Role("data"))
+        inputs = {
+            at: self._graph.add_parameter(port.name, TensorType(dtype_code(np.dtype(port.dtype))))
+            for at, port in enumerate(plan.inputs)
+            if port.dtype and not port.overridable
+        }
+        handovers = _handovers(partition, inputs)
+        self._roles = {each.name: role_of(each, handovers) for each in inputs.values()}
+        self.has_tokens = any(role.kind == "index" for role in self._roles.values())
         arrays = {name: np.asarray(value) for name, value in sample.items() if name in self._roles}
         self._sample = {name: array for name, array in arrays.items() if array.size}
 
-    def fill_caches(self, trials: Sequence[Trial]) -> None:
+    def fill_caches(self) -> None:
         """Take each carried input that the sample lacks from a first step, so that it holds what a real one does."""
         carried = {each.input: each.output for each in self._plan.carry}
         missing = [name for name in carried if name in self._roles and not np.any(self._sample.get(name, 0))]
-        for feeds in chain.from_iterable(map(self.candidates, self._first_steps(trials) if missing else ())):
+        trials = _served_trials(self._plan) if missing else []
+        for feeds in chain.from_iterable(map(self.candidates, self._first_steps(trials))):
             with suppress(RunError):
                 outputs = self._run_bundle(feeds | {name: np.zeros_like(feeds[name]) for name in missing})
                 self._sample |= {name: outputs[carried[name]] for name in missing if outputs[carried[name]].size}
@@ -92,7 +96,7 @@ class RequestMaker:
 
         return sorted(trials, key=lambda trial: (cached(trial), -_elements(trial)))
 
-    def candidates(self, trial: Trial) -> Iterator[dict[str, Any]]:
+    def candidates(self, trial: Trial, seed: int = 0) -> Iterator[dict[str, Any]]:
         """The most lifelike first. Later ones are tame, since an index may be too large for a small request."""
         ranks = {name: len(shape) for name, shape in trial.shapes.items()}
         sample = {name: array for name, array in self._sample.items() if array.ndim == ranks.get(name)}
@@ -100,7 +104,7 @@ class RequestMaker:
         gear = self._plan.gears[trial.gear % len(self._plan.gears)]
         parts = [sample, floats, {}]
         for taken in (part for at, part in enumerate(parts) if at == 0 or len(part) < len(parts[at - 1])):
-            for feeds in Probes(self._graph, taken, roles=self._roles).at(trial.shapes):
+            for feeds in Probes(self._graph, taken, seed, self._roles).at(trial.shapes):
                 fixed = {name: np.full_like(feeds[name], n) for name, n in (trial.switches or gear.switches).items()}
                 fixed |= {name: _with_a_one(feeds[name]) for name, role in self._roles.items() if role.kind == "mask"}
                 whole = [name for name, array in feeds.items() if array.dtype.kind in "iu"]
@@ -118,12 +122,22 @@ def block_inputs(program: Program) -> Iterator[dict[str, Any]]:
     return Probes(program.main, None).at(shapes)
 
 
-def _readers(partition: Partition, position: int) -> Iterator[Parameter]:
-    """The parameters of the first gear's blocks that are fed one of the model's inputs."""
+def _served_trials(plan: Plan) -> list[Trial]:
+    return [trial for trial in choose_trials(plan, 0, {}) if trial.is_served]
+
+
+def _handovers(partition: Partition, inputs: Mapping[int, Parameter]) -> Handovers:
+    """Those of the first gear. `inputs` stand for the model's, by position."""
     segments = partition.gears[0].segments
+    slots: dict[int, Value] = {segments[0].parameters[at]: each for at, each in inputs.items()}
+    found = defaultdict[Value, list[Parameter]](list)
     for step in (step for segment in segments for step in segment.steps if isinstance(step, Run)):
-        parameters = partition.blocks[step.block].program.main.parameters
-        yield from (each for each, slot in zip(parameters, step.inputs) if slot == segments[0].parameters[position])
+        main = partition.blocks[step.block].program.main
+        for parameter, slot in zip(main.parameters, step.inputs):
+            if slot in slots:
+                found[slots[slot]].append(parameter)
+        slots.update(zip(step.outputs, main.outputs))
+    return found
 
 
 def _with_a_one(mask: Any) -> Any:

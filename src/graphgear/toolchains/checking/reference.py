@@ -3,6 +3,8 @@
 import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -18,6 +20,7 @@ from graphgear.toolchains.requests import Feeds
 from graphgear.verification.trials import Trial
 
 _TRIES_FOR_BRANCHES = 8
+_SPARES = 3
 
 
 class Reference:
@@ -26,6 +29,8 @@ class Reference:
         self.peaks: dict[str, float] = {}
         """The largest element of each output, over all cases."""
         self.has_probabilities = gives_probabilities(block.program.main for block in rig.partition.blocks)
+        self.makes_up_nonsense = True
+        """False if its requests are cut from real pixels or samples. Tokens, cut and repeated, are no real text."""
         self._progress = progress
         self._unreached = {number for number, block in enumerate(rig.partition.blocks) if not block.on_host}
 
@@ -54,17 +59,23 @@ class Reference:
     def _more_cases(self, given: list[Case]) -> Iterator[Case]:
         sample: Feeds = max((case.read() for case in given), key=_elements, default={})
         maker, trials = RequestMaker(self.rig.partition, sample, self._outputs), gear_trials(self.rig.plan)
-        maker.fill_caches(trials)
+        maker.fill_caches()
+        self.makes_up_nonsense = not given or maker.has_tokens
         known = [{name: np.shape(value) for name, value in case.read().items()} for case in given]
         for done, trial in enumerate(trials):
             self._progress("making up requests", done, len(trials))
             if trial.switches or self.rig.plan.gears[0].switches or trial.shapes not in known:
-                yield from islice(self._answered(maker, trial), 1)
+                for case in islice(self._answered(maker, trial), 1):
+                    yield replace(case, spares=partial(self._spares, maker, trial))
         for trial in trials:
             if self._unreached:
                 yield from self._answered(maker, trial, must_reach_more=True)
         if self.rig.plan.carry:
             yield from islice(self._conversations(maker, trials), 1)
+
+    def _spares(self, maker: RequestMaker, trial: Trial) -> Iterator[Case]:
+        for seed in range(1, _SPARES + 1):
+            yield from islice(self._answered(maker, trial, seed), 1)
 
     def _conversations(self, maker: RequestMaker, trials: list[Trial]) -> Iterator[Case]:
         """In these, the emulator is fed what it has itself computed."""
@@ -74,10 +85,12 @@ class Reference:
                 if is_finite(self.rig.answer(case).outputs.values()):
                     yield case
 
-    def _answered(self, maker: RequestMaker, trial: Trial, *, must_reach_more: bool = False) -> Iterator[Case]:
+    def _answered(
+        self, maker: RequestMaker, trial: Trial, seed: int = 0, *, must_reach_more: bool = False
+    ) -> Iterator[Case]:
         """Those whose answers tell most: finite ones, and from a detector those in which it sees something."""
         name, faint, not_finite = f"made up, with {show_shapes(trial.shapes)}", [], []
-        for feeds in islice(maker.candidates(trial), _TRIES_FOR_BRANCHES if must_reach_more else None):
+        for feeds in islice(maker.candidates(trial, seed), _TRIES_FOR_BRANCHES if must_reach_more else None):
             case = Case(name, feeds.copy)
             try:
                 answer = self.rig.answer(case)

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -36,6 +36,8 @@ class Case:
     """If no request reaches a block, it is fed directly."""
     earlier_steps: Sequence[Feeds] = ()
     """If there are any, a state takes them and then the request. None of them has the carried inputs."""
+    spares: Callable[[], Iterable["Case"]] = tuple
+    """Made-up requests like this one, with other random numbers."""
 
     def with_feeds(self, feeds: Feeds) -> "Case":
         return replace(self, read=dict(feeds).copy)

@@ -65,7 +65,7 @@ class Repairer:
                 if culprit is None or not may_repair or (check.runners.quantise and not failure.outcome.refusal):
                     return Unrepaired(failure, culprit)
                 self._spread_out += culprit.is_spread_out and not failure.outcome.refusal
-                if self._spread_out > _MAX_SPREAD_OUT:
+                if culprit.is_hopeless or self._spread_out > _MAX_SPREAD_OUT:
                     return Unrepaired(failure, culprit)
                 self._mend(culprit)
             elif not may_repair or not self._bring_heavy_work_back():

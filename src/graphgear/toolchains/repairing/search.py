@@ -19,7 +19,7 @@ from graphgear.core.types import TensorType, dims_of
 from graphgear.engines.messages import EngineFailed
 from graphgear.engines.vendors.emulator import ToolchainFailed
 from graphgear.probing.judge import judge, unblocked
-from graphgear.toolchains.checking.check import Check, Failure, Outcome
+from graphgear.toolchains.checking.check import MILD_EXCESS, Check, Failure, Outcome
 from graphgear.toolchains.checking.rig import Case, Refused, Stretch
 from graphgear.toolchains.repairing.overflow import out_of_range
 
@@ -29,6 +29,9 @@ _HINTED_NODES = 12
 _MAX_TRACED_BYTES = 1 << 28
 _MAX_TRACED_VALUES = 600
 _MAX_SKIPPED_CUTS = 3
+_DEEP_BLOCK_NODES = 500
+"""A search in such a block takes hours, so it does not start if there is little hope."""
+_LEAST_SHARE_OF_A_HALF = 0.3
 
 
 class Culprit(NamedTuple):
@@ -40,6 +43,8 @@ class Culprit(NamedTuple):
     """The excess above which it counts as failing."""
     problem: str
     out_of_range: Sequence[Value] = ()
+    is_hopeless: bool = False
+    """Whether the error comes from all over a deep block, which was therefore not searched."""
 
     @property
     def is_spread_out(self) -> bool:
@@ -51,7 +56,7 @@ def find_culprit(check: Check, failure: Failure) -> Culprit | None:
     """None if no block does any harm on its own."""
     case, outcome = failure
     inputs = check.rig.inputs_by_block(case)
-    number, outcome = (outcome.refusal.block, outcome) if outcome.refusal else _worst_block(check, case, [*inputs])
+    number, outcome = (outcome.refusal.block, outcome) if outcome.refusal else _worst_block(check, failure, [*inputs])
     if number is None or not outcome.excess:
         return None
     program = check.rig.partition.blocks[number].program
@@ -61,6 +66,9 @@ def find_culprit(check: Check, failure: Failure) -> Culprit | None:
         return None
     if outcome.refusal:
         return _Bisection(check, culprit, outcome.refusal).run(iter(_named_nodes(program, outcome.problem)))
+    is_deep_and_mild = program.main.node_count > _DEEP_BLOCK_NODES and outcome.excess <= MILD_EXCESS
+    if is_deep_and_mild and (failure.outcome.is_rounding or _both_halves_add(check, culprit, outcome.excess)):
+        return culprit._replace(is_hopeless=True)
     unfit = out_of_range(program, inputs[number], check.runners)
 
     def hints() -> Iterator[Node]:
@@ -71,12 +79,23 @@ def find_culprit(check: Check, failure: Failure) -> Culprit | None:
     return _Bisection(check, culprit._replace(out_of_range=unfit), None).run(hints())
 
 
-def _worst_block(check: Check, case: Case, reached: list[int]) -> tuple[int | None, Outcome]:
+def _both_halves_add(check: Check, culprit: Culprit, excess: float) -> bool:
+    """Whether each half of the block causes a good share of the error."""
+    program, stop = culprit.stretch.program, culprit.stretch.stop
+    halves = Stretch(program, 0, stop // 2), Stretch(program, stop // 2, stop)
+    outcomes = (check.attempt(culprit.case, {culprit.block: half}) for half in halves)
+    return all(not each.refusal and each.excess > _LEAST_SHARE_OF_A_HALF * excess for each in outcomes)
+
+
+def _worst_block(check: Check, failure: Failure, reached: list[int]) -> tuple[int | None, Outcome]:
     """The first that fails when no other is emulated, or else the one that comes nearest to it."""
     blocks = check.rig.partition.blocks
+    emulated = [number for number in reached if not blocks[number].on_host]
+    if len(emulated) == 1 and failure.outcome.blocks == {blocks[number].program for number in reached}:
+        return emulated[0], failure.outcome  # It has just run alone.
     found: tuple[int | None, Outcome] = None, Outcome(0)
-    for number in (number for number in reached if not blocks[number].on_host):
-        outcome = check.attempt(case, {number: Stretch.whole(blocks[number].program)})
+    for number in emulated:
+        outcome = check.attempt(failure.case, {number: Stretch.whole(blocks[number].program)})
         found = max(found, (number, outcome), key=lambda each: each[1].excess)
         if outcome.excess > 1:
             break
