@@ -32,7 +32,7 @@ def gear_trials(plan: Plan) -> list[Trial]:
     served, chosen = _served_trials(plan), []
     for gear in sorted({trial.gear for trial in served}):
         own = sorted((trial for trial in served if trial.gear == gear), key=_elements)
-        own = [trial for trial in own if not trial.is_empty or plan.carry] or own
+        own = [trial for trial in own if not _has_empty_input(trial, plan)] or own
         between = max(own, key=lambda trial: (_axes_between(trial, own[0], own[-1]), _elements(trial)))
         chosen += [trial for trial in own if trial in (own[0], between, own[-1])][::-1]
     return chosen
@@ -124,6 +124,12 @@ def block_inputs(program: Program) -> Iterator[dict[str, Any]]:
 
 def _served_trials(plan: Plan) -> list[Trial]:
     return [trial for trial in choose_trials(plan, 0, {}) if trial.is_served]
+
+
+def _has_empty_input(trial: Trial, plan: Plan) -> bool:
+    """An empty cache does not count: each text starts with one."""
+    carried = {each.input for each in plan.carry}
+    return any(0 in shape for name, shape in trial.shapes.items() if name not in carried)
 
 
 def _handovers(partition: Partition, inputs: Mapping[int, Parameter]) -> Handovers:
