@@ -19,6 +19,7 @@ _LARGEST_HALF, _MARK = 65504, 10000
 _MARKING = ("Add", "Mul", "Sub", "Where")
 _FAILED_RULE = re.compile(r"You can add disable_rules=\['(\w+)'\]")
 _WRONG_RULES = [
+    "convert_maxpool_to_maxpool_tile",  # It takes any window that is wider than the image to cover all of it.
     "fuse_gather_gather_reshape",  # It fails unless the indices are constants.
     "fuse_slice_slice_concat_to_conv",  # It crashes on slices that overlap.
     "reduce_reshape_op_around_split",  # It removes results of the block.
