@@ -51,6 +51,11 @@ ON_HOST = {
         {"CumSum", "Add"},
         1,
     ),
+    "durations": (
+        "s = Sigmoid(x) d = Ceil(s) l = Mul(d, thousand) e = CumSum(l, first) b = Sub(e, l) y = Add(b, one)",
+        {"Ceil", "CumSum", "Sub"},
+        1,
+    ),
     "token ids": (
         "i = Unsqueeze(positions, column) same = Equal(i, start) y = Where(same, zero, x)",
         {"Equal"},
@@ -76,6 +81,7 @@ ON_HOST = {
 # Each has the operators that must stay on the NPU.
 ON_NPU = {
     "a periodic activation": (f"z = Sin(x) {RESULT}", {"Sin"}),
+    "rounded activations": (f"s = Sigmoid(x) c = Ceil(s) z = Mul(c, thousand) {RESULT}", {"Ceil", "Mul"}),
     "a threshold": (f"d = Greater(x, zero) z = Where(d, x, one) {RESULT}", {"Greater"}),
     "a mask before a softmax": (f"{MASK} r = Add(x, mask) z = Softmax(r) {RESULT}", {"Mul", "Add", "Softmax"}),
     "the best of chosen scores": (

@@ -99,7 +99,10 @@ class NearTies:
 
 
 def _jitter(edit: Edit, graph: Graph, value: Value, seed: int) -> Value:
-    """Each element moves by a share of its own size and of the mean size, to which a mask's blockers do not count."""
+    """Each element moves by a share of its own size and of the mean size, to which a mask's blockers do not count.
+
+    A tensor of whole numbers holds counts, and stays as it is.
+    """
 
     def add(kind: str, *inputs: Value, **attrs: Any) -> Value:
         return edit.add(graph, Op(kind, attrs), list(inputs)).output
@@ -107,4 +110,6 @@ def _jitter(edit: Edit, graph: Graph, value: Value, seed: int) -> Value:
     dtype, sizes = numpy_dtype(element_type(value)), add("Abs", value)
     sizes = add("Where", add("Less", sizes, constant(LEAST_BLOCKER, dtype)), sizes, constant(0, dtype))
     noise = add("RandomUniformLike", value, low=-_JITTER, high=_JITTER, seed=float(seed))
+    has_fractions = add("Ceil", add("ReduceMax", add("Sub", sizes, add("Floor", sizes)), keepdims=0))
+    noise = add("Mul", noise, add("Relu", has_fractions))  # The largest of no elements is minus infinity.
     return add("Add", value, add("Mul", noise, add("Add", sizes, add("ReduceMean", sizes, keepdims=0))))

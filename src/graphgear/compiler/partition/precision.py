@@ -25,6 +25,8 @@ _INTEGERS = (TensorProto.INT32, TensorProto.INT64)
 _PERIODIC = {"Cos", "Sin", "Tan"}
 _ROUNDINGS = {"Ceil", "Floor", "Mod", "Round"}
 _COMPARISONS = {"Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"}
+_TOTALS = {"CumSum", "ReduceSum"}
+_KEEPING_WHOLE = {"Add", "Cast", "Clip", "Max", "Min", "Mul", "Pad", "ReduceMax", "Sub", "Where", *_TOTALS}
 
 # What operators make of a number beyond float16.
 _SELECTIONS = {"Cast", "GatherElements", "GatherND", "Neg", "Pad", "ScatterElements", "ScatterND", "Trilu", "Where"}
@@ -42,7 +44,7 @@ def beyond_float16(nodes: Sequence[Node]) -> set[Node]:
     light = [node for node in nodes if not (is_heavy(node) or is_builtin(node.op) or has_own_stream(node.op))]
     cheap = [node for node in light if all(map(_is_small, node.inputs))]
     doubles = {node for node in light if TensorProto.DOUBLE in map(element_type, values_of(node))}
-    return doubles | _sizes(cheap) | _positions(cheap) | _angles(cheap) | _huge_numbers(light)
+    return doubles | _sizes(cheap) | _positions(cheap) | _counts(cheap) | _angles(cheap) | _huge_numbers(light)
 
 
 def is_few_integers(value: Value) -> bool:
@@ -73,6 +75,32 @@ def _needs_every_digit(node: Node) -> bool:
     if node.kind == "Cast":
         return _is_integer(node.output) and element_type(node.inputs[0]) in _FLOATS
     return any(map(_is_integer, node.outputs)) and not operator_of(node.op).moves
+
+
+def _counts(nodes: Sequence[Node]) -> set[Node]:
+    """Floats that a rounding makes whole, such as a voice's durations, if they are summed, compared or handed on.
+
+    A total may pass 2,048, and Qualcomm's NPU hands back 1 as 1.0000001.
+    """
+    light, counting, exact = set(nodes), set[Node](), set[Node]()
+    for node in nodes:
+        makers = {value.producer for value in node.inputs if element_type(value) != TensorProto.BOOL}
+        reads_a_count = not counting.isdisjoint(makers)
+        if node.kind in _ROUNDINGS or (reads_a_count and _keeps_counting(node, counting)):
+            counting.add(node)
+            readers = [user for value in node.outputs if element_type(value) in _FLOATS for user in value.users]
+            is_handed_on = any(reader not in light and not is_heavy(reader) for reader in readers)
+            if node.kind in _TOTALS | _COMPARISONS or is_handed_on or not exact.isdisjoint(makers):
+                exact.add(node)
+    return _with_makers(exact, counting)
+
+
+def _keeps_counting(node: Node, counting: Set[Node]) -> bool:
+    if node.kind in _COMPARISONS:
+        return True
+    floats = [value for value in node.inputs if element_type(value) in _FLOATS and not isinstance(value, Constant)]
+    keeps_whole = node.kind in _KEEPING_WHOLE or bool(operator_of(node.op).moves)
+    return keeps_whole and all(value.producer in counting for value in floats)
 
 
 def _angles(nodes: Sequence[Node]) -> set[Node]:

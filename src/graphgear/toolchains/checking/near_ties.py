@@ -61,4 +61,6 @@ def _choosing_by(
 def _close_part(own: Array, emulated: Array, tolerance: float) -> Array:
     if own.shape != emulated.shape:
         raise RunError("the emulator chooses among other elements")
+    if (own == np.round(own)).all():  # Counts must be exact: two that are equal are no near tie.
+        return own
     return np.where(is_close(unblocked(own), unblocked(emulated), tolerance), emulated, own)
