@@ -232,5 +232,5 @@ def test_a_count_that_is_off_by_one_is_no_near_tie(bundle_of, check):
     nodes = "p = MatMul(x, w) count = Min(p, one_more) y = Greater(count, most)"
     model = parse(f"g (float[1, 8] x) => (y) {{ {nodes} }}", w=EYE, most=np.float32(100), one_more=np.float32(101))
     request = {"x": np.full((1, 8), 100, np.float32)}
-    with pytest.raises(graphgear.BuildError, match="node: +Min"):
+    with pytest.raises(graphgear.BuildError, match=r"node: +Min"):
         check(bundle_of(model), {"Min": "Max"}, requests=[request])
