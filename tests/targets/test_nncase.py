@@ -135,11 +135,14 @@ FAULTS = {
         {"Conv": 2},
     ),
     "lstm of two rows": Case(
-        (5, 2, 3), f"s, h, y = LSTM<hidden_size = 4>(x, {LSTM_WEIGHTS}, , {{1x2x4}}, {{1x2x4}})", {"LSTM": 2}
+        (257, 2, 3), f"s, h, y = LSTM<hidden_size = 4>(x, {LSTM_WEIGHTS}, , {{1x2x4}}, {{1x2x4}})", {"LSTM": 2}
     ),
-    "lstm with one result": Case((5, 1, 3), f"y = LSTM<hidden_size = 4>(x, {LSTM_WEIGHTS})", {"LSTM": 1}),
+    "lstm with one result": Case((257, 1, 3), f"y = LSTM<hidden_size = 4>(x, {LSTM_WEIGHTS})", {"LSTM": 1}),
     "lstm both ways": Case(
-        (5, 1, 3), 'y = LSTM<hidden_size = 4, direction = "bidirectional">(x, {2x16x3}, {2x16x4})', {"LSTM": 2}
+        (257, 1, 3), 'y = LSTM<hidden_size = 4, direction = "bidirectional">(x, {2x16x3}, {2x16x4})', {"LSTM": 2}
+    ),
+    "lstm far from zero": Case(
+        (2, 1, 3), f"far = Mul(x, {{1000.0}}) s, h, y = LSTM<hidden_size = 4>(far, {LSTM_WEIGHTS})", {"LSTM": 0}
     ),
     "gru": Case((3, 2, 3), "y = GRU<hidden_size = 4>(x, {1x12x3}, {1x12x4})", {"GRU": 0}),
 }

@@ -48,6 +48,7 @@ NNCASE = Target(
         rewrites.in_fewer_axes,
         rewrites.indices_from_the_start,
         rewrites.layer_norm_spelled_out,
+        rewrites.short_lstm_unrolled,
         rewrites.lstm_row_by_row,
         rewrites.nan_test_as_comparison,
         rewrites.noise_without_an_operand,

@@ -82,6 +82,7 @@ from graphgear.targets.rewrites.recurrent import (
     recurrence_unrolled,
     recurrence_with_biases,
     recurrence_without_lengths,
+    short_lstm_unrolled,
 )
 from graphgear.targets.rewrites.selections import mask_of_full_rank, softmax_mask_as_bias
 from graphgear.targets.rewrites.substitutes import (
@@ -175,6 +176,7 @@ __all__ = [
     "scalar_index_as_vector",
     "scaled_gemm_in_steps",
     "scatter_by_a_list",
+    "short_lstm_unrolled",
     "slice_forwards_on_named_axes",
     "softmax_mask_as_bias",
     "softplus_without_overflow",

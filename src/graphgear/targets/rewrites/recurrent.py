@@ -38,6 +38,8 @@ _ACTIVATION_PARAMETERS = {
     "HardSigmoid": ("alpha", "beta"),
 }
 _BIASES, _LENGTHS, _PEEPHOLES, _LAST_CELL = 3, 4, 7, 2
+_MAX_SHORT_STEPS = 256
+"""Unrolled, these are thousands of nodes, which take nncase about 20 seconds."""
 
 
 @dataclass(frozen=True)
@@ -91,6 +93,12 @@ def rare_recurrence_unrolled(b: Rewriter, node: Node) -> Sequence[Value] | None:
 def gru_unrolled(b: Rewriter, node: Node) -> Sequence[Value] | None:
     """For a toolchain whose only recurrent layer is LSTM."""
     return recurrence_unrolled(b, node) if node.kind == "GRU" else None
+
+
+def short_lstm_unrolled(b: Rewriter, node: Node) -> Sequence[Value] | None:
+    """nncase's LSTM gives NaN once a cell or its candidate is below -355. Its Tanh alone does not."""
+    is_short = node.kind == "LSTM" and shape_of(node.inputs[0])[0] <= _MAX_SHORT_STEPS
+    return recurrence_unrolled(b, node) if is_short else None
 
 
 def lstm_row_by_row(b: Rewriter, node: Node) -> Sequence[Value] | None:
