@@ -1,6 +1,6 @@
 """Builds of trained models on the vendors' emulators against the originals, on real requests that `build` never saw.
 
-    python -m benchmarks.builds [TOOLCHAIN...] [--only MODEL]
+    python -m benchmarks.builds [TOOLCHAIN...] [--only MODEL] [--tolerance SHARE]
 
 It is slow, so `python -m benchmarks` leaves it out. It exits 1 if a build fails. It needs the extras `bench` and `qnn`,
 and `pip install --no-deps 'tokenizers<1'`. RKNN_PYTHON and NNCASE_PYTHON name the Pythons of those toolchains.
@@ -41,11 +41,11 @@ def _middle_request(name: str, text: str) -> Feeds:
     return steps[len(steps) // 2]
 
 
-def measure(name: str, toolchain: str, folder: Path) -> str:
+def measure(name: str, toolchain: str, tolerance: float | None, folder: Path) -> str:
     job, python = JOBS[name], os.environ.get(f"{toolchain.upper()}_PYTHON")
     graphgear.compile(MODELS[name].path(), on_miss="mask", target=toolchain, **job.options).save(folder / "bundle")
     samples = [_middle_request(name, text) for text in job.samples]
-    build = graphgear.build(folder / "bundle", folder / "build", python=python, requests=samples)
+    build = graphgear.build(folder / "bundle", folder / "build", python=python, requests=samples, tolerance=tolerance)
 
     wanted, got = [], []
     with graphgear.Session(folder / "build", python=python) as session:
@@ -60,6 +60,7 @@ def measure(name: str, toolchain: str, folder: Path) -> str:
     hosts = sum(block.verdict == "host" for block in build.blocks)
     return (
         f"{job.agreement(wanted, got)}. Largest error {error:.1e}, of values up to {largest:.1f}. "
+        f"In the check, {max(block.largest_error or 0 for block in build.blocks):.1e}. "
         f"Repairs: {build.repairs}. Host blocks: {hosts} of {len(build.blocks)}. Left on the CPU: {dict(on_cpu)}"
     )
 
@@ -67,13 +68,14 @@ def measure(name: str, toolchain: str, folder: Path) -> str:
 @click.command(help=__doc__)
 @click.argument("toolchains", nargs=-1, type=click.Choice(_TOOLCHAINS))
 @click.option("--only", multiple=True, type=click.Choice(list(JOBS)))
-def main(toolchains: tuple[str, ...], only: tuple[str, ...]) -> None:
+@click.option("--tolerance", type=float)
+def main(toolchains: tuple[str, ...], only: tuple[str, ...], tolerance: float | None) -> None:
     has_failed = False
     for name in only or JOBS:
         for toolchain in toolchains or _TOOLCHAINS:
             with tempfile.TemporaryDirectory() as scratch:
                 try:
-                    result = measure(name, toolchain, Path(scratch))
+                    result = measure(name, toolchain, tolerance, Path(scratch))
                 except graphgear.GraphgearError as error:
                     result, has_failed = f"failed: {error}", True
             print(f"{name} on {toolchain}: {result}", flush=True)
