@@ -1,10 +1,14 @@
 """Small models on which RKNN's toolkit fails unless it is steered. These run with `--toolchain rknn=PYTHON`."""
 
+import json
+
 import numpy as np
 import pytest
 from support.models import assert_same, noise, parse, run
 
 import graphgear
+from graphgear.engines.vendors.scripts.rknn_file import read_ports
+from graphgear.engines.vendors.scripts.server import Port
 
 # The faults share one model, since the toolkit takes seconds to start.
 MODEL = """
@@ -45,3 +49,18 @@ def test_known_faults_need_no_repair(tmp_path, toolchain, python):
     assert {kind for block in report.blocks for kind in block.on_cpu} <= {"Gather", "Reshape"}
     with graphgear.Session(tmp_path / "out", python=python) as session:
         assert_same(session.run(None, feeds), run(model, feeds), 3e-2)
+
+
+@pytest.mark.parametrize("stale", [b"", b'WC"}}', b"\xda\x01}}"])
+def test_stale_memory_after_a_table_of_ports_is_not_read(tmp_path, stale):
+    """The toolkit leaves it there in some runs, and not in others."""
+    graph = {
+        "connection": [],
+        "norm_tensor": [{"tensor_id": 0, "url": "x", "size": [1, 2, 3, 4]}, {"tensor_id": 1, "url": "y", "size": [5]}],
+        "graph": [
+            {"left": side, "left_tensor_id": 0, "right_tensor_id": n} for n, side in enumerate(["input", "output"])
+        ],
+    }
+    tables = [{"x": {"dtype": "float16", "layout": "NHWC"}}, {"y": {"dtype": "int64", "layout": "UNDEFINED"}}]
+    (tmp_path / "a.rknn").write_bytes(b"".join(json.dumps(each).encode() + stale + b"\0" for each in (*tables, graph)))
+    assert read_ports(tmp_path / "a.rknn") == ([Port("x", "float16", [1, 3, 4, 2], "NHWC")], [Port("y", "int64", [5])])

@@ -10,7 +10,8 @@ from typing import Any
 from .server import Port
 
 # The compiled network has a table of JSON for its inputs and one for its outputs. The file ends in a graph of JSON.
-_TABLE = re.compile(rb'\{"\w+": \{"dtype": "\w+", "layout": [^\0]*\}\}')
+# Stale memory may follow a table, so it ends at its first pair of braces.
+_TABLE = re.compile(rb'\{"\w+": \{"dtype": "\w+", "layout": [^\0]*?\}\}')
 _GRAPH = b'{"connection":'
 
 
