@@ -23,6 +23,7 @@ _WRONG_RULES = [
     "fuse_gather_gather_reshape",  # It fails unless the indices are constants.
     "fuse_slice_slice_concat_to_conv",  # It crashes on slices that overlap.
     "reduce_reshape_op_around_split",  # It removes results of the block.
+    "remove_parallel_exnorm",  # It takes two norms of one tensor for the same, whatever gains and biases they have.
     "remove_parallel_gather",  # It takes two gathers of one tensor for the same, whatever indices they are fed.
     "swap_reshape_branch_elements",  # After it has moved a rotary embedding, the optimiser never ends.
 ]
