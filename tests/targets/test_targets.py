@@ -2,7 +2,7 @@ import json
 
 import numpy as np
 import pytest
-from support.models import Outputs, noise, parse
+from support.models import Outputs, noise, operators, parse
 
 import graphgear
 from graphgear import Target
@@ -52,6 +52,25 @@ def test_a_block_has_no_port_that_a_toolchain_would_drop(tmp_path, inputs, outpu
     feeds = {"x": noise(2, 4)} | ({"unread": noise(2)} if inputs else {})
     (block,) = plan_of(Outputs(tmp_path, model, feeds, target="rknn").bundle)["blocks"]
     assert (len(block["inputs"]), len(block["outputs"])) == (1, 1)
+
+
+@pytest.mark.parametrize(
+    ("nodes", "is_on_host"),
+    [
+        ("a = MatMul(x, w)  b = Add(a, ones)  y = MatMul(b, w)", False),
+        ("a = MatMul(x, w)  cut = Sin(a)  b = Add(cut, ones)  y = MatMul(b, w)", False),
+        ("a = MatMul(x, w)  c = Add(a, ones)  cut = Sin(c)  b = Add(cut, ones)  y = MatMul(b, w)", True),
+        ("a = MatMul(x, w)  y = Neg(ones)", True),
+    ],
+)
+def test_a_constant_that_is_too_large_to_store_is_no_output_of_the_accelerator(tmp_path, nodes, is_on_host):
+    ones = "ones = ConstantOfShape<value = float[1] {1}>(large)"
+    model = parse(f"g (float[2000, 4] x) => (a, y) {{ {ones}  {nodes} }}", w=WEIGHT, large=[2000, 4])
+    made = Outputs(tmp_path, model, {"x": noise(2000, 4)}, tolerance=1e-5, target=Target("mine", lacks=["Sin"]))
+    blocks = [(block, operators(made.bundle / block["file"])) for block in plan_of(made.bundle)["blocks"]]
+    ((block, kinds),) = [(block, kinds) for block, kinds in blocks if "ConstantOfShape" in kinds]
+    assert block.get("host", False) == is_on_host
+    assert is_on_host or "Add" in kinds
 
 
 def test_each_gear_of_an_inner_size_is_rewritten(tmp_path):

@@ -1,7 +1,7 @@
 """Where each node of a gear runs, and in what order: on the accelerator, in a host block, or as a step of the plan."""
 
 import math
-from collections.abc import Sequence, Set
+from collections.abc import Iterable, Sequence, Set
 from dataclasses import dataclass
 from enum import IntEnum
 
@@ -13,6 +13,7 @@ from graphgear.core.graph import Graph, Node
 from graphgear.core.types import TensorType, Type
 from graphgear.interpreting.builtin_steps import is_builtin
 from graphgear.operators.table import has_own_stream, is_known
+from graphgear.targets.limits import random_numbers
 from graphgear.targets.target import Target
 
 _MAX_TRIVIAL_ELEMENTS = 4096
@@ -57,7 +58,6 @@ class Placer:
         # For a target the host goes first, so that what it prepares does not cut the accelerator's work in two.
         first_turn = Placement.HOST if self.target or self.on_host else Placement.STEP
         turn_of: dict[Node | None, int] = {}
-        groups: dict[int, list[Node]] = {}
         for node in nodes:
             placement = Placement.HOST if node in too_fine else self._placement_of(node)
             earlier = [*(value.producer for value in node.inputs), *node.after]
@@ -65,8 +65,12 @@ class Placer:
             follows_host = latest % len(Placement) == Placement.HOST
             if follows_host and placement is Placement.ACCELERATOR and _is_bookkeeping(node):
                 placement = Placement.HOST
-            turn_of[node] = turn = latest + (placement - latest) % len(Placement)
-            groups.setdefault(turn, []).append(node)
+            turn_of[node] = latest + (placement - latest) % len(Placement)
+        if self.target:
+            _keep_constant_work_with_its_readers(nodes, turn_of)
+        groups: dict[int, list[Node]] = {}
+        for node in nodes:
+            groups.setdefault(turn_of[node], []).append(node)
         turns: list[tuple[Placement, list[Node]]] = []
         for turn, group in sorted(groups.items()):
             placement = Placement(turn % len(Placement))
@@ -100,8 +104,28 @@ def _has_idle_port(graph: Graph) -> bool:
     RKNN leaves those out of its file, which renumbers the others. The code around a block can do without them.
     """
     outputs = graph.outputs
-    is_passed_on = any(value.producer is None for value in outputs) or len(set(outputs)) < len(outputs)
+    idle_makers = {None, *_constant_work(graph.nodes)}
+    is_passed_on = any(value.producer in idle_makers for value in outputs) or len(set(outputs)) < len(outputs)
     return is_passed_on or not all(parameter.users for parameter in graph.parameters)
+
+
+def _constant_work(nodes: Iterable[Node]) -> list[Node]:
+    """The light nodes that constants alone decide. They were not folded, as their results are too large to store."""
+    found: dict[Node, None] = {}
+    for node in nodes:
+        if all(value.graph is None or value.producer in found for value in node.inputs):
+            is_plain = is_known(node.op) and not (is_builtin(node.op) or is_heavy(node) or random_numbers(node))
+            if is_plain and not (node.before or node.after):
+                found[node] = None
+    return list(found)
+
+
+def _keep_constant_work_with_its_readers(nodes: Sequence[Node], turn_of: dict[Node | None, int]) -> None:
+    """RKNN folds it, and refuses a block that has it as an output. What several turns read, the host makes first."""
+    for node in reversed(_constant_work(nodes)):
+        read_in = {turn_of.get(user, Placement.HOST) for value in node.outputs for user in value.users}
+        is_for_accelerator = all(turn % len(Placement) == Placement.ACCELERATOR for turn in (turn_of[node], *read_in))
+        turn_of[node] = read_in.pop() if is_for_accelerator and len(read_in) == 1 else Placement.HOST
 
 
 def _with_trivial_blocks_on_host(turns: list[tuple[Placement, list[Node]]]) -> list[tuple[Placement, list[Node]]]:
