@@ -2,6 +2,9 @@
 
 from collections.abc import Sequence
 
+import onnx
+
+from graphgear.core.analyses import all_nodes
 from graphgear.core.graph import ABSENT, Node, Value
 from graphgear.core.types import is_static
 from graphgear.ir.copier import ValueMap
@@ -14,9 +17,10 @@ from graphgear.targets.target import Rewriter
 
 
 def spelled_by_definition(b: Rewriter, node: Node) -> Sequence[Value] | None:
-    """Needs: the node is of the standard domain."""
+    if node.op.domain or not onnx.defs.has(node.kind, b.knowledge.opset):
+        return None
     body = definition(node.op, [operand.type for operand in node.inputs], b.knowledge.opset)
-    if body is None:
+    if body is None or any(each.op.bodies for each in all_nodes(body)):
         return None
     walk = Walk(b, WalkState({**functions.HANDLERS, **no_ops.HANDLERS}, b.graph))
     function = Closure(body, ValueMap(lambda value: value), None)
