@@ -1,56 +1,16 @@
 """The forms that nncase refuses or gets wrong. With `--toolchain nncase=PYTHON` each is also built, with no repair."""
 
 import json
-import re
-from functools import reduce
-from typing import NamedTuple
 
 import numpy as np
 import onnx
 import pytest
+from support.forms import IMAGE, LINE, PICKS, TABLE, Case, side_by_side
 from support.models import Outputs, assert_same, noise, operators, parse, run, saved
 
 import graphgear
 
-
-class Case(NamedTuple):
-    """`nodes` make y of x. In them, {1, 2} is a constant of integers, {0.5} one of floats, and {2x3} is noise."""
-
-    shape: tuple[int, ...]
-    nodes: str
-    counts: dict[str, int]
-    """How many nodes of some operators the blocks must have."""
-    opset: int = 19
-
-    def model(self):
-        # A block without heavy work would go to the host.
-        constants = {"square": noise(2, 2)}
-
-        def named(match):
-            name, text = f"constant_{len(constants)}", match[1]
-            if "x" in text:
-                constants[name] = noise(*map(int, filter(None, text.split("x"))), seed=len(constants))
-            else:
-                numbers = np.array(text.rstrip(",").split(","), np.float32 if "." in text else np.int64)
-                constants[name] = numbers if "," in text else numbers[0]
-            return name
-
-        nodes = re.sub(r"\{(.*?)\}", named, self.nodes)
-        ports = f"(float{list(self.shape)} x, float[2, 2] aside) => (y, product)"
-        model = parse(f"g {ports} {{ product = MatMul(aside, square) {nodes} }}", self.opset, **constants)
-        for port, array in zip(model.graph.output, run(model, self.request())):
-            port.type.CopyFrom(
-                onnx.helper.make_tensor_type_proto(onnx.helper.np_dtype_to_tensor_dtype(array.dtype), array.shape)
-            )
-        return model
-
-    def request(self):
-        return {"x": noise(*self.shape), "aside": noise(2, 2)}
-
-
-IMAGE, LINE, TABLE = (2, 4, 7, 6), (2, 4, 9), (5, 3)
 LSTM_WEIGHTS = "{1x16x3}, {1x16x4}, {1x32}"
-PICKS = "far = Mul(x, {9.0}) near = Clip(far, {-2.0}, {2.0}) picks = Cast<to = 7>(near)"
 
 FAULTS = {
     "layer norm far from zero": Case(
@@ -144,6 +104,7 @@ FAULTS = {
     "lstm far from zero": Case(
         (2, 1, 3), f"far = Mul(x, {{1000.0}}) s, h, y = LSTM<hidden_size = 4>(far, {LSTM_WEIGHTS})", {"LSTM": 0}
     ),
+    "product of integers": Case(TABLE, f"{PICKS} y = MatMul(picks, {{16777217, -2, 3}})", {"MatMul": 1}),
     "gru": Case((3, 2, 3), "y = GRU<hidden_size = 4>(x, {1x12x3}, {1x12x4})", {"GRU": 0}),
 }
 NEAR_MISSES = {
@@ -194,17 +155,6 @@ def test_a_masked_pool_of_a_rectified_image_can_be_quantised(tmp_path, activatio
     assert_same(graphgear.Session(tmp_path / "in.gears").run(None, request), run(model, request))
     constants = [each for file in tmp_path.glob("in.gears/*.onnx") for each in onnx.load(file).graph.initializer]
     assert any(np.isinf(onnx.numpy_helper.to_array(each)).any() for each in constants) == needs_infinity
-
-
-def side_by_side(cases):
-    """One model and its request, since nncase takes seconds to start."""
-    models = [onnx.compose.add_prefix(case.model(), f"case_{number}_") for number, case in enumerate(cases)]
-    request = {
-        port.name: array
-        for m, case in zip(models, cases)
-        for port, array in zip(m.graph.input, case.request().values())
-    }
-    return reduce(lambda left, right: onnx.compose.merge_models(left, right, []), models), request
 
 
 @pytest.mark.parametrize("opset", sorted({case.opset for case in FAULTS.values()}))

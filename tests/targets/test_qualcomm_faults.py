@@ -7,7 +7,7 @@ from support.models import Outputs, noise, parse, session
 
 import graphgear
 from graphgear import Target
-from graphgear.targets import rewrites
+from graphgear.targets import TARGETS, rewrites
 
 FEEDS = {
     "x": noise(2, 4, 200),
@@ -142,6 +142,29 @@ def test_a_rewrite_keeps_the_values(tmp_path, rewrite, nodes):
 @pytest.mark.parametrize(("rewrite", "nodes"), NEAR_MISSES, ids=name_of)
 def test_a_near_miss_stays(tmp_path, rewrite, nodes):
     assert not is_rewritten(tmp_path, rewrite, nodes)
+
+
+@pytest.mark.parametrize(("mode", "is_reordered"), [("CRD", True), ("DCR", False)])
+def test_blocks_are_stacked_in_the_usual_order(tmp_path, mode, is_reordered):
+    model = parse(f'g (float[2, 3, 4, 6] x) => (y) {{ y = SpaceToDepth<blocksize = 2, mode = "{mode}">(x) }}', 28)
+    made = Outputs(tmp_path, model, {"x": noise(2, 3, 4, 6)}, target="qnn")
+    assert ("Gather" in made.operators) == is_reordered
+
+
+@pytest.mark.parametrize(
+    ("node", "is_refused"),
+    [
+        ('GridSample<mode = "nearest">(image, grid)', True),
+        ("GridSample(image, grid)", False),
+        ("GridSample(volume, deep)", True),
+        ("Tan(image)", True),
+    ],
+)
+def test_what_it_gets_wrong_is_for_the_host(tmp_path, node, is_refused):
+    ports = "(float[1, 2, 8, 7] image, float[1, 1, 3, 2, 2] volume) => (y)"
+    model = parse(f"g {ports} {{ y = {node} }}", 20, grid=noise(1, 3, 3, 2), deep=noise(1, 2, 2, 2, 3))
+    made = Outputs(tmp_path, model, {"image": FEEDS["image"], "volume": noise(1, 1, 3, 2, 2)}, target="qnn")
+    assert any(map(TARGETS["qnn"].refuses, made.compiled.programs[0].main.nodes)) == is_refused
 
 
 def assert_right_without_repair(folder, model, feeds):

@@ -53,6 +53,24 @@ def test_a_computed_index_has_an_axis(tmp_path, index, dims):
     assert node.inputs[1].type.dims == dims
 
 
+@pytest.mark.parametrize(
+    ("left", "right", "dtype"),
+    [
+        ((3, 4), (4, 2), "int64"),
+        ((4,), (2, 4, 3), "int32"),
+        ((2, 3, 4), (4,), "int64"),
+        ((4,), (4,), "int64"),
+        ((2, 1, 3, 4), (5, 4, 2), "int64"),
+        ((3, 4), (4, 2), "float32"),
+    ],
+)
+def test_a_product_of_integer_matrices_is_a_sum(tmp_path, left, right, dtype):
+    feeds = {"p": (noise(*left) * 9000).astype(dtype), "q": (noise(*right, seed=1) * 9000).astype(dtype)}
+    ports = ", ".join(f"{dtype.replace('float32', 'float')}{list(array.shape)} {name}" for name, array in feeds.items())
+    made = Outputs(tmp_path, parse(f"g ({ports}) => (y) {{ y = MatMul(p, q) }}", 19), feeds, target="rknn")
+    assert ("MatMul" in made.operators) == (dtype == "float32")
+
+
 def test_a_sum_becomes_additions(tmp_path):
     main = rewritten(tmp_path, rewrites.sum_as_additions, "n = Exp(x) y = Sum(one, x, n)")
     assert [node.kind for node in main.nodes] == ["Exp", "Add", "Add"]

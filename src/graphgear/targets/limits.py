@@ -8,7 +8,7 @@ from onnx import TensorProto
 from graphgear.core.graph import ABSENT, Constant, Node
 from graphgear.core.types import TensorType
 from graphgear.operators.table import operator_of
-from graphgear.targets.rewrites.queries import dtype_of
+from graphgear.targets.rewrites.queries import dtype_of, highest_rank
 from graphgear.targets.target import Limit
 
 _WIDE_INTEGERS = (TensorProto.INT32, TensorProto.INT64)
@@ -66,6 +66,11 @@ def rare_pools(node: Node) -> bool:
     return len(node.attrs["kernel_shape"]) > 2 or is_dilated_average or any(v.is_used for v in node.outputs[1:])
 
 
+def rare_samples(node: Node) -> bool:
+    """QNN refuses a GridSample of a volume. Halfway between two pixels, it takes the wrong one for the nearest."""
+    return node.kind == "GridSample" and (node.attrs.get("mode") == "nearest" or highest_rank(node) > 4)
+
+
 def rare_quantising(node: Node) -> bool:
     """Anything but one scale and one stated zero point of 8 bits for the whole tensor."""
     if node.kind not in ("DequantizeLinear", "QuantizeLinear"):
@@ -88,3 +93,19 @@ def integer_scalars(node: Node) -> bool:
 def products_with_zero(node: Node) -> bool:
     """As of noise that is turned off. RKNN folds them, and fails if nothing else reads one of the block's inputs."""
     return node.kind == "Mul" and any(isinstance(each, Constant) and not each.numpy().any() for each in node.inputs)
+
+
+def fixed_picks_of_integers(node: Node) -> bool:
+    """A GatherElements of integers by constant indices. RKNN crashes on it."""
+    return node.kind == "GatherElements" and node.inputs[1].graph is None and dtype_of(node.output).kind in "iu"
+
+
+def training_norms(node: Node) -> bool:
+    """A BatchNormalization by the statistics of the batch itself."""
+    return node.kind == "BatchNormalization" and bool(node.attrs.get("training_mode"))
+
+
+def antialiased_cubic_resizes(node: Node) -> bool:
+    """RKNN crashes on them, unless they leave out the samples beyond the edge."""
+    is_cubic = node.kind == "Resize" and node.attrs.get("mode") == "cubic"
+    return is_cubic and bool(node.attrs.get("antialias")) and not node.attrs.get("exclude_outside")

@@ -47,6 +47,7 @@ NNCASE = Target(
         rewrites.head_swap_as_gather,
         rewrites.in_fewer_axes,
         rewrites.indices_from_the_start,
+        rewrites.integer_matrix_product_as_sum,
         rewrites.layer_norm_spelled_out,
         rewrites.short_lstm_unrolled,
         rewrites.lstm_row_by_row,

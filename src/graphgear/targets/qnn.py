@@ -11,6 +11,7 @@ QNN = Target(
         limits.other_domains,
         limits.quantised_lookups,
         limits.random_numbers,
+        limits.rare_samples,
     ],
     rewrites=[
         rewrites.layer_norm_as_kernel,
@@ -43,6 +44,7 @@ QNN = Target(
         rewrites.reshaped_square_product_in_halves,
         rewrites.scatter_by_a_list,
         # What it would get wrong.
+        rewrites.blocks_stacked_in_the_usual_order,
         rewrites.exponential_with_a_floor,
         rewrites.indices_from_the_start,
         rewrites.integer_lookup_from_the_start,
@@ -62,6 +64,7 @@ QNN = Target(
         *("CumProd", "Det", "Hardmax", "ReduceProd", "ReverseSequence"),
         "DFT",  # One that is too long to be a product.
         "Mod",  # Of floats.
+        "Tan",  # It is 3% off near a pole.
         "TopK",  # Of equal elements it puts the last first. Ties are common in float16, and padding would win them.
     ],
     on_cpu=["DeformConv"],

@@ -38,12 +38,16 @@ from graphgear.targets.rewrites.gathers import (
 from graphgear.targets.rewrites.heavy_work import HEAVY_WORK_SPELLED_OUT
 from graphgear.targets.rewrites.high_ranks import in_fewer_axes, transpose_in_four_axes
 from graphgear.targets.rewrites.images import (
+    blocks_stacked_in_the_usual_order,
+    cubic_resize_as_gathers,
     odd_resize_as_gathers,
     pool_without_pads,
     rectified_image_filled_with_zeros,
+    transposed_auto_pad_as_a_cut,
     transposed_convolution_by_groups,
     transposed_convolution_cut_afterwards,
     volume_convolution_by_planes,
+    volume_pool_in_two_steps,
 )
 from graphgear.targets.rewrites.indices import (
     gathered_scalar_as_vector,
@@ -55,7 +59,9 @@ from graphgear.targets.rewrites.indices import (
 )
 from graphgear.targets.rewrites.integers import (
     integer_clip_as_extremes,
+    integer_matrix_product_as_sum,
     integer_negation_as_difference,
+    integer_pad_in_64_bits,
     integer_product_broadcast_once,
     remainder_by_division,
     truncation_before_cast,
@@ -65,6 +71,7 @@ from graphgear.targets.rewrites.norms import (
     NORMS_SCALED_FIRST,
     layer_norm_as_kernel,
     layer_norm_spelled_out,
+    rare_layer_norm_spelled_out,
     rms_norm_as_kernel,
 )
 from graphgear.targets.rewrites.patterns import replacing
@@ -81,6 +88,7 @@ from graphgear.targets.rewrites.recurrent import (
     recurrence_only_forwards,
     recurrence_unrolled,
     recurrence_with_biases,
+    recurrence_with_every_step,
     recurrence_without_lengths,
     short_lstm_unrolled,
 )
@@ -98,8 +106,10 @@ from graphgear.targets.rewrites.substitutes import (
     scaled_gemm_in_steps,
     sum_as_additions,
     triangle_as_selection,
+    zero_written_out,
 )
 from graphgear.targets.rewrites.windows import (
+    overhang_left_out_of_the_count,
     overhanging_average_without_pads,
     pad_before_dilation_as_concat,
     transposed_dilation_in_the_weight,
@@ -112,8 +122,10 @@ __all__ = [
     "NORMS_SCALED_FIRST",
     "attention_spelled_out",
     "batched_product_in_three_axes",
+    "blocks_stacked_in_the_usual_order",
     "by_definition",
     "column_convolution_in_one_dimension",
+    "cubic_resize_as_gathers",
     "defaults_written_out",
     "einsum_as_products",
     "embedding_spelled_out",
@@ -136,7 +148,9 @@ __all__ = [
     "indices_within_bounds",
     "integer_clip_as_extremes",
     "integer_lookup_from_the_start",
+    "integer_matrix_product_as_sum",
     "integer_negation_as_difference",
+    "integer_pad_in_64_bits",
     "integer_product_broadcast_once",
     "layer_norm_as_kernel",
     "layer_norm_spelled_out",
@@ -148,6 +162,7 @@ __all__ = [
     "normalisation_spelled_out",
     "odd_resize_as_gathers",
     "one_hot_as_comparison",
+    "overhang_left_out_of_the_count",
     "overhanging_average_without_pads",
     "packed_weights_as_floats",
     "pad_before_dilation_as_concat",
@@ -156,6 +171,7 @@ __all__ = [
     "power_by_squares_or_root",
     "projecting_attention_spelled_out",
     "rare_gather_by_rows",
+    "rare_layer_norm_spelled_out",
     "rare_pad_spelled_out",
     "rare_recurrence_unrolled",
     "rare_reduction_as_sum",
@@ -165,6 +181,7 @@ __all__ = [
     "recurrence_only_forwards",
     "recurrence_unrolled",
     "recurrence_with_biases",
+    "recurrence_with_every_step",
     "recurrence_without_lengths",
     "remainder_by_division",
     "replacing",
@@ -183,6 +200,7 @@ __all__ = [
     "sum_as_additions",
     "swish_slope_as_divisor",
     "transpose_in_four_axes",
+    "transposed_auto_pad_as_a_cut",
     "transposed_convolution_by_groups",
     "transposed_convolution_cut_afterwards",
     "transposed_dilation_in_the_weight",
@@ -192,5 +210,7 @@ __all__ = [
     "uneven_split_as_slices",
     "vector_product_as_matrices",
     "volume_convolution_by_planes",
+    "volume_pool_in_two_steps",
     "wide_padding_as_concat",
+    "zero_written_out",
 ]

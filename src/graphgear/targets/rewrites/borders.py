@@ -36,12 +36,12 @@ def slice_forwards_on_named_axes(b: Rewriter, node: Node) -> Value | None:
 
 
 def uneven_split_as_slices(b: Rewriter, node: Node) -> Sequence[Value] | None:
-    """nncase aborts if `num_outputs` does not divide the axis."""
-    if node.kind != "Split" or "num_outputs" not in node.attrs or not all(is_static(v.type) for v in node.outputs):
+    """nncase and RKNN fail if `num_outputs` does not divide the axis. RKNN also does if a part is empty."""
+    if node.kind != "Split" or not all(is_static(v.type) for v in node.outputs):
         return None
     axis = node.attrs.get("axis", 0) % len(shape_of(node.inputs[0]))
     lengths = [shape_of(result)[axis] for result in node.outputs]
-    if len(set(lengths)) == 1:
+    if len(set(lengths)) == 1 or ("num_outputs" not in node.attrs and 0 not in lengths):
         return None
     return [part(b, node.inputs[0], axis, *ends) for ends in pairwise(accumulate(lengths, initial=0))]
 

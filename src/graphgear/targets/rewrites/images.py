@@ -118,11 +118,27 @@ def odd_resize_as_gathers(b: Rewriter, node: Node) -> Value | None:
         return None
 
 
+def cubic_resize_as_gathers(b: Rewriter, node: Node) -> Value | None:
+    """RKNN crashes on a cubic Resize of data, unless it leaves out the samples beyond the edge."""
+    is_cubic = node.kind == "Resize" and node.attrs.get("mode") == "cubic" and not node.attrs.get("exclude_outside")
+    return odd_resize_as_gathers(b, node) if is_cubic and b.is_data(node.inputs[0]) else None
+
+
 def _is_bilinear(node: Node, axis: Axis) -> bool:
     assert isinstance(axis.old, int) and isinstance(axis.new, int)
     is_whole = axis.new % axis.old == 0 and axis.scale in (None, axis.new // axis.old)
     is_known = node.attrs.get("coordinate_transformation_mode") not in ("half_pixel_symmetric", "tf_crop_and_resize")
     return node.attrs.get("mode") == "linear" and is_whole and is_known
+
+
+def blocks_stacked_in_the_usual_order(b: Rewriter, node: Node) -> Value | None:
+    """QNN ignores the `mode` of a SpaceToDepth. So the channels are put in the order of "CRD" afterwards."""
+    if node.kind != "SpaceToDepth" or node.attrs.get("mode") != "CRD" or has_empty_operand(node):
+        return None
+    (stacked,) = b.apply(node.op.with_attrs(mode=None), list(node.inputs), b.label)
+    order = np.arange(shape_of(stacked)[1], dtype=np.int64).reshape(-1, shape_of(node.inputs[0])[1]).T.ravel()
+    ordered: Value = b.Gather(stacked, order, axis=1)
+    return ordered
 
 
 def transposed_convolution_by_groups(b: Rewriter, node: Node) -> Value | None:
@@ -165,6 +181,30 @@ def transposed_convolution_cut_afterwards(b: Rewriter, node: Node) -> Value | No
         result = bordered(b, result, axis, (0, max(stop - whole, 0)), b.constant(0, dtype_of(image)))
         result = part(b, result, axis, start, stop)
     return result if bias is ABSENT else plus(b, result, toolkit(b).along(bias, 1, len(wanted)))
+
+
+def transposed_auto_pad_as_a_cut(b: Rewriter, node: Node) -> Value | None:
+    """RKNN fails on a ConvTranspose whose `auto_pad` sets the size of its result."""
+    is_padded = node.kind == "ConvTranspose" and pads_to_same_size(node.op)
+    return transposed_convolution_cut_afterwards(b, node) if is_padded else None
+
+
+def volume_pool_in_two_steps(b: Rewriter, node: Node) -> Value | None:
+    """RKNN fails on a MaxPool of a volume, and on a dilated average. The planes are pooled, and then the depth."""
+    is_dilated_average = node.kind == "AveragePool" and max(node.attrs.get("dilations", [1])) > 1
+    if not (node.kind == "MaxPool" or is_dilated_average) or len(shape_of(node.inputs[0])) != 5:
+        return None
+    if has_empty_operand(node) or any(indices.is_used for indices in node.outputs[1:]):
+        return None
+    (batch, channels, depth, *plane), wanted = shape_of(node.inputs[0]), shape_of(node.outputs[0])
+    given = {name: node.attrs[name] for name in _PER_AXIS if name in node.attrs}
+    across = {name: sizes[1:] for name, sizes in given.items()}
+    down = {name: [sizes[0], 1] for name, sizes in given.items()}
+    if pads := node.attrs.get("pads"):
+        across["pads"], down["pads"] = [*pads[1:3], *pads[4:]], [pads[0], 0, pads[3], 0]
+    planes = b.op(node.kind, reshaped(b, node.inputs[0], [batch, channels * depth, *plane]), **{**node.attrs, **across})
+    columns = reshaped(b, planes, [batch, channels, depth, wanted[3] * wanted[4]])
+    return reshaped(b, b.op(node.kind, columns, **{**node.attrs, **down}), wanted)
 
 
 def volume_convolution_by_planes(b: Rewriter, node: Node) -> Value | None:

@@ -1,4 +1,4 @@
-"""Arithmetic and casts of integers, in the forms that QNN gets right."""
+"""Arithmetic and casts of integers, in the forms that toolchains get right."""
 
 import numpy as np
 from onnx import TensorProto
@@ -10,10 +10,11 @@ from graphgear.core.opsets import (
     FIRST_OPSET_WITH_WHERE,
 )
 from graphgear.targets.rewrites.queries import dtype_of, is_own_work, shape_of
-from graphgear.targets.rewrites.tensors import has_empty_operand, operands
+from graphgear.targets.rewrites.tensors import has_empty_operand, operands, reshaped, toolkit
 from graphgear.targets.target import Rewriter
 
 _WIDE_INTEGERS = (np.int32, np.int64)
+_MAX_TERMS = 1 << 22
 
 
 def integer_product_broadcast_once(b: Rewriter, node: Node) -> Value | None:
@@ -26,6 +27,21 @@ def integer_product_broadcast_once(b: Rewriter, node: Node) -> Value | None:
     first, second = sorted(node.inputs, key=b.is_data, reverse=True)
     product: Value = b.Mul(b.Expand(first, list(full)), second)
     return product
+
+
+def integer_matrix_product_as_sum(b: Rewriter, node: Node) -> Value | None:
+    """nncase and RKNN multiply only matrices of floats, which would lose digits. All the terms must fit in memory."""
+    if not _is_of_integers(node, "MatMul") or has_empty_operand(node):
+        return None
+    left, right = node.inputs
+    if np.prod(shape_of(node.output)) * shape_of(left)[-1] > _MAX_TERMS:
+        return None
+    if len(shape_of(right)) == 1:
+        right = b.along("Unsqueeze", right, 1)
+    if len(shape_of(right)) > 2:
+        right = b.along("Unsqueeze", right, len(shape_of(right)) - 2)
+    terms = b.Mul(b.along("Unsqueeze", left, len(shape_of(left))), right)
+    return reshaped(b, toolkit(b).reduce("ReduceSum", terms, [len(shape_of(terms)) - 2]), shape_of(node.output))
 
 
 def remainder_by_division(b: Rewriter, node: Node) -> Value | None:
@@ -48,6 +64,16 @@ def integer_clip_as_extremes(b: Rewriter, node: Node) -> Value | None:
     value, low, high = operands(node, 3)
     value = value if low is ABSENT else b.Max(value, low)
     return value if high is ABSENT else b.Min(value, high)
+
+
+def integer_pad_in_64_bits(b: Rewriter, node: Node) -> Value | None:
+    """RKNN widens the filler of a Pad of int32 and not its data, and then refuses the mixture."""
+    if node.kind != "Pad" or dtype_of(node.output) != np.int32 or operands(node, 3)[2] is ABSENT:
+        return None
+    data, amounts, filler, *axes = node.inputs
+    data, filler = (b.Cast(each, to=TensorProto.INT64) for each in (data, filler))
+    padded: Value = b.Cast(b.apply(node.op, [data, amounts, filler, *axes], b.label)[0], to=TensorProto.INT32)
+    return padded
 
 
 def integer_negation_as_difference(b: Rewriter, node: Node) -> Value | None:

@@ -5,8 +5,9 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
+from onnx import TensorProto
 
-from graphgear.core.graph import Constant, Node, Value, element_type
+from graphgear.core.graph import ABSENT, Constant, Node, Value, element_type
 from graphgear.core.op import FILL, REAL_MEAN
 from graphgear.core.opsets import FIRST_OPSET_WITH_WHERE
 from graphgear.operators.masks.toolkit import reduced
@@ -73,16 +74,35 @@ def variance_about_the_mean(b: Rewriter, node: Node) -> Value | None:
     return _in_place_of(b, node, mean_like(b, mean, b.Mul(centred, centred)))
 
 
-def layer_norm_spelled_out(b: Rewriter, node: Node) -> Value | None:
+def layer_norm_spelled_out(b: Rewriter, node: Node) -> list[Value] | None:
     """For a toolchain that lacks it. ONNX's own definition takes no gain that is broadcast."""
-    if node.kind != "LayerNormalization" or is_chosen_kernel(node) or any(each.is_used for each in node.outputs[1:]):
+    if node.kind != "LayerNormalization" or is_chosen_kernel(node):
         return None
     (x, gain, shift), m = operands(node, 3), toolkit(b)
     axes = range(len(shape_of(x)))[node.attrs.get("axis", -1) :]
-    centred = b.Sub(x, m.reduce("ReduceMean", x, axes))
+    centre = m.reduce("ReduceMean", x, axes)
+    centred = b.Sub(x, centre)
     variance = m.reduce("ReduceMean", b.Mul(centred, centred), axes)
-    unit = b.Div(centred, b.Sqrt(b.Add(variance, node.attrs.get("epsilon", 1e-5))))
-    return plus(b, b.Mul(unit, gain), shift)
+    deviation = b.Sqrt(b.Add(variance, node.attrs.get("epsilon", 1e-5)))
+    normalised = plus(b, b.Mul(b.Div(centred, deviation), gain), shift)
+    if not _gives_statistics(node):
+        return [normalised]
+    stashed = node.attrs.get("stash_type", TensorProto.FLOAT)
+    return [normalised, b.Cast(centre, to=stashed), b.Cast(b.Div(1.0, deviation), to=stashed)]
+
+
+def rare_layer_norm_spelled_out(b: Rewriter, node: Node) -> list[Value] | None:
+    """RKNN drops the mean and the deviation, and fails or hangs on a gain that is broadcast along the norm's axes."""
+    if node.kind != "LayerNormalization":
+        return None
+    x, *weights = (each for each in node.inputs if each is not ABSENT)
+    count = math.prod(shape_of(x)[node.attrs.get("axis", -1) :])
+    is_broadcast = any(math.prod(shape_of(each)) != count for each in weights)
+    return layer_norm_spelled_out(b, node) if is_broadcast or _gives_statistics(node) else None
+
+
+def _gives_statistics(node: Node) -> bool:
+    return any(each.is_used for each in node.outputs[1:])
 
 
 def is_chosen_kernel(node: Node) -> bool:

@@ -120,6 +120,22 @@ def recurrence_with_biases(b: Rewriter, node: Node) -> Sequence[Value] | None:
     return b.apply(node.op, [*node.inputs[:_BIASES], zeros, *node.inputs[_LENGTHS:]], b.label)
 
 
+def recurrence_with_every_step(b: Rewriter, node: Node) -> Sequence[Value] | None:
+    """RKNN fails on an LSTM that is asked only for its last states, and on a GRU whose steps nothing reads."""
+    if node.kind == "LSTM" and 0 in node.op.omitted:
+        return b.apply(Op(node.kind, node.attrs, node.op.results), list(node.inputs), b.label)
+    if node.kind != "GRU" or node.outputs[0].is_used or node.attrs.get("layout") or has_empty_operand(node):
+        return None
+    if operands(node, 5)[_LENGTHS] is not ABSENT:
+        return None
+    (steps,) = b.apply(Op(node.kind, node.attrs), list(node.inputs), b.label)
+    count, last = shape_of(steps)[0], []
+    for index in range(shape_of(steps)[1]):
+        at = 0 if index == 1 or node.attrs.get("direction") == "reverse" else count - 1
+        last.append(part(b, part(b, steps, 0, at, at + 1), 1, index, index + 1))
+    return [steps, reshaped(b, b.Concat(*last, axis=1), shape_of(steps)[1:])]
+
+
 def _is_usual(node: Node) -> bool:
     usual = _USUAL_ACTIVATIONS[node.kind] * shape_of(node.inputs[1])[0]
     has_extras = "clip" in node.attrs or node.attrs.get("input_forget") or operands(node, 8)[_PEEPHOLES] is not ABSENT

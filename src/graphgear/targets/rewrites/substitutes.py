@@ -152,3 +152,10 @@ def sum_as_additions(b: Rewriter, node: Node) -> Value | None:
         return None
     total: Value = reduce(b.Add, sorted(node.inputs, key=lambda value: isinstance(value, Constant)))
     return total
+
+
+def zero_written_out(b: Rewriter, node: Node) -> Value | None:
+    """RKNN fails on a ConstantOfShape that states no value. ONNX gives that default only in words."""
+    if node.kind != "ConstantOfShape" or "value" in node.attrs:
+        return None
+    return b.apply(node.op.with_attrs(value=np.zeros(1, np.float32)), list(node.inputs), b.label)[0]

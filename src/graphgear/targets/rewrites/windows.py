@@ -6,7 +6,7 @@ import numpy as np
 
 from graphgear.core.graph import ABSENT, Constant, Node, Value
 from graphgear.core.types import Array
-from graphgear.operators.families.windows import real_pads, windows
+from graphgear.operators.families.windows import pads_to_same_size, real_pads, windows
 from graphgear.targets.rewrites.borders import bordered
 from graphgear.targets.rewrites.images import pool_without_pads
 from graphgear.targets.rewrites.queries import dtype_of, integers, is_quantised, shape_of
@@ -60,6 +60,15 @@ def transposed_dilation_in_the_weight(b: Rewriter, node: Node) -> Value | None:
 def overhanging_average_without_pads(b: Rewriter, node: Node) -> Value | None:
     """With `ceil_mode`, QNN gets the average of a window that hangs over the edge wrong."""
     return pool_without_pads(b, node) if node.kind == "AveragePool" and node.attrs.get("ceil_mode") else None
+
+
+def overhang_left_out_of_the_count(b: Rewriter, node: Node) -> Value | None:
+    """With `ceil_mode` and many channels, RKNN counts what hangs over the edge among an average's pads."""
+    if node.kind != "AveragePool" or not (node.attrs.get("ceil_mode") and node.attrs.get("count_include_pad")):
+        return None
+    if any(node.attrs.get("pads", ())) or pads_to_same_size(node.op):
+        return pool_without_pads(b, node)
+    return b.apply(node.op.with_attrs(count_include_pad=None), list(node.inputs), b.label)[0]
 
 
 def _is_dilated_convolution(node: Node) -> bool:
