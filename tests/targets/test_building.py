@@ -95,11 +95,10 @@ def test_a_build_that_cannot_start_says_why(tmp_path, cli, target, flags, messag
 
 def test_a_node_that_the_accelerator_cannot_run_is_named(tmp_path, toolchain, python):
     model = parse(SINGULAR, w=noise(4, 4), one_matrix=np.int64([1, 4, 4]))
-    bundle = compiled(tmp_path, model, toolchain, dims={"n": 4})
+    bundle = compiled(tmp_path, model, graphgear.Target(toolchain), dims={"n": 4})  # The built-in one knows better.
     if toolchain != "nncase":  # The others leave it to the CPU.
         assert "Det" in graphgear.build(bundle, tmp_path / "out", python=python).blocks[0].on_cpu
         return
-    bundle = compiled(tmp_path, model, graphgear.Target("nncase"), dims={"n": 4})  # The built-in one knows better.
     with pytest.raises(graphgear.BuildError, match="culprit"):
         graphgear.build(bundle, tmp_path / "out", python=python, max_repairs=0)
     assert list(tmp_path.iterdir()) == [bundle]
