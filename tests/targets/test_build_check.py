@@ -104,12 +104,16 @@ def test_a_state_is_checked_on_what_the_emulator_has_carried(bundle_of, check):
     assert "steps of a state" in caught.value.where["request"]
 
 
-def test_undecided_probabilities_are_held_strictly_only_on_given_requests(bundle_of, check):
-    model = parse("g (float[4, 8] x) => (y) { p = MatMul(x, w) wave = Sin(p) y = Sigmoid(wave) }", w=EYE * 200)
-    bundle = bundle_of(model)
-    assert check(bundle, {}).blocks[0].largest_error > 0.02
+@pytest.mark.parametrize("last", ["Sigmoid", "Softmax"])
+def test_probabilities_may_be_off_by_a_share_of_their_largest_logit(tmp_path, bundle_of, faulty, check, last):
+    nodes = f"p = MatMul(x, w) logits = Add(p, bias) y = {last}(logits)"
+    model = parse(f"g (float[1, 8] x) => (y) {{ {nodes} }}", w=EYE, bias=np.float32([0.125, *[0] * 7]))
+    bundle, fault = bundle_of(model), {"Add": "Sub"}
+    # The first logit is off by 0.25, which makes its probability 0.06 too small.
+    decided, undecided = ({"x": np.float32([[0.5, 0.5, *[rest] * 6]])} for rest in (-40, -1))
+    assert check(bundle, fault, requests=[decided]).blocks[0].largest_error > 0.05
     with pytest.raises(graphgear.BuildError, match="number 1"):
-        check(bundle, {}, requests=[{"x": noise(4, 8)}])
+        check(bundle, fault, requests=[undecided])
 
 
 def waves(gain):

@@ -11,7 +11,7 @@ import numpy as np
 from graphgear.core.types import Array
 from graphgear.errors import RunError, UsageError
 from graphgear.probing.comparison import Difference, compare, least_blocker
-from graphgear.probing.probabilities import LEAST_PROBABILITY, is_faint
+from graphgear.probing.probabilities import Probabilities
 from graphgear.probing.reference import Run
 
 DEFAULT_TOLERANCE = 0.02
@@ -44,34 +44,32 @@ class Judge:
         feeds: Mapping[str, Any],
         wanted: Mapping[str, Any],
         tolerance: float,
-        *,
-        has_probabilities: bool,
+        probabilities: Probabilities,
     ) -> None:
         self.wanted = wanted
         self._reference = reference
         self._feeds = feeds
         self._tolerance = tolerance
-        self._has_probabilities = has_probabilities
+        self._probabilities = probabilities
 
     def compare(self, name: str, got: Any, *, wanted: Any = None, least_scale: float = 0.0) -> Difference:
         """`wanted` takes the place of the reference's answer, if that went the other way at a near tie."""
         wanted = self.wanted[name] if wanted is None else wanted
-        if self._has_probabilities and is_faint(wanted):
-            least_scale = max(least_scale, LEAST_PROBABILITY)
-        return judge(wanted, got, self._tolerance, self._at_blank_tokens(name, wanted), least_scale)
+        least = np.maximum(least_scale, self._probabilities.least_scale(wanted))
+        return judge(wanted, got, self._tolerance, self._at_blank_tokens(name, wanted), least)
 
     def compare_with_ties(self, name: str, got: Any, other_answers: Iterable[Mapping[str, Any]]) -> Difference:
         """`other_answers` are the reference's where near ties went other ways. What differs in them is excused."""
         wanted, difference = self.wanted[name], self.compare(name, got)
         if difference.is_rounding or not isinstance(wanted, np.ndarray) or wanted.dtype.kind not in "biuf":
             return difference
-        excused = self._at_blank_tokens(name, wanted)
+        excused, least = self._at_blank_tokens(name, wanted), self._probabilities.least_scale(wanted)
         for other in (answer[name] for answer in other_answers):
             if other.shape == wanted.shape:
                 excused = excused | (_errors(wanted, other) > _allowed(wanted, self._tolerance, 0.0) / 2)
             elif np.shape(got) != wanted.shape:
                 return Difference(0.0, 0.0, True, "a near tie decides its shape")
-            if (rest := judge(wanted, got, self._tolerance, excused)).is_rounding:
+            if (rest := judge(wanted, got, self._tolerance, excused, least)).is_rounding:
                 return rest._replace(note=f"near ties decide {excused.sum():,} of {excused.size:,} elements")
         return difference
 
@@ -109,7 +107,7 @@ class Judge:
 
 
 def judge(
-    wanted: Any, got: Any, tolerance: float, excused: Array | None = None, least_scale: float = 0.0
+    wanted: Any, got: Any, tolerance: float, excused: Array | None = None, least_scale: Array | float = 0.0
 ) -> Difference:
     """Floats may be off by a share of the largest of their kind. An excused element need only be finite."""
     if isinstance(wanted, list) and isinstance(got, list) and len(wanted) == len(got):
@@ -149,16 +147,16 @@ def _errors(wanted: Array, got: Array) -> Array:
     return np.where((wanted == got) | (np.isnan(wanted) & np.isnan(got)), 0, errors)
 
 
-def _allowed(wanted: Array, tolerance: float, least_scale: float) -> Array:
+def _allowed(wanted: Array, tolerance: float, least_scale: Array | float) -> Array:
     if wanted.dtype.kind != "f":
         return np.zeros(wanted.shape)
     sizes = np.where(np.isfinite(wanted), np.abs(wanted.astype(float)), 0)
     ordinary = np.where(sizes < least_blocker(sizes), sizes, 0)
-    scale = np.full(wanted.shape, ordinary.max(initial=least_scale))
+    scale = np.full(wanted.shape, ordinary.max(initial=0))
     for axis in range(wanted.ndim if wanted.size else 0):
         others = tuple(other for other in range(wanted.ndim) if other != axis)
         scale = np.minimum(scale, _HEADROOM * np.expand_dims(_largest_of_kind(ordinary.max(others)), others))
-    return np.asarray(tolerance * np.maximum(scale, sizes))
+    return np.asarray(tolerance * np.maximum(np.maximum(scale, least_scale), sizes))
 
 
 def _largest_of_kind(peaks: Array) -> Array:

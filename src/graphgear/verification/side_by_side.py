@@ -25,7 +25,7 @@ from graphgear.plan.schema import Plan, gear_shapes
 from graphgear.probing.choices import NearTies
 from graphgear.probing.comparison import Difference, Expected, compare
 from graphgear.probing.judge import Judge
-from graphgear.probing.probabilities import gives_probabilities
+from graphgear.probing.probabilities import Probabilities
 from graphgear.probing.probes import Probes
 from graphgear.probing.reference import Run
 from graphgear.verification.compiled_runs import NeedsLargerGear
@@ -67,7 +67,7 @@ class SideBySide:
     ) -> None:
         """`program` is the original. With a `tolerance`, the compiled model is judged as an accelerator is."""
         self._near_ties = NearTies(program)
-        self._has_probabilities = gives_probabilities(program.graphs)
+        self._probabilities = Probabilities(program.graphs)
         self._tolerance = tolerance
         self._plan = plan
         self._original = original
@@ -163,9 +163,7 @@ class SideBySide:
             return dict.fromkeys(expected.outputs, _failure(error.cause))
         judge = None
         if self._tolerance:
-            judge = Judge(
-                self._original, feeds, expected.outputs, self._tolerance, has_probabilities=self._has_probabilities
-            )
+            judge = Judge(self._original, feeds, expected.outputs, self._tolerance, self._probabilities)
         return {
             name: _as_random([draw[name] for draw in wanted], [draw[name] for draw in got])
             if name in self._random_names

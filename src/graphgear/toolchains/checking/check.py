@@ -12,7 +12,6 @@ from graphgear.core.program import Program
 from graphgear.errors import RunError, UsageError
 from graphgear.probing.choices import choice_operands
 from graphgear.probing.judge import Judge, excess
-from graphgear.probing.probabilities import is_within
 from graphgear.toolchains.checking.made_up import block_inputs
 from graphgear.toolchains.checking.near_ties import with_the_emulators_choices
 from graphgear.toolchains.checking.reference import Reference, is_finite, peak
@@ -25,9 +24,6 @@ _SPARE_RUNS = 1000
 """A loop that goes wrong may never end. It is stopped once a block has run this much more than the whole bundle did."""
 _CANCELLED = 1e-4
 """An output that is this much smaller than on other requests is nothing but rounding, as when one row is centred."""
-
-_UNDECIDED = 3
-"""On noise a detector is undecided, and its Sigmoid is steepest. Probabilities then get so many times the tolerance."""
 MILD_EXCESS = 5
 """No larger error is excused as rounding. Mostly a few nodes cause it then, and those can be moved."""
 _ROUNDING_MARGIN = 8
@@ -197,13 +193,7 @@ class Check:
                 return rig.answer(case.with_feeds(feeds)).outputs
 
             answer = rig.answer(case)
-            judge = Judge(
-                outputs_for,
-                case.read(),
-                answer.outputs,
-                self.tolerance,
-                has_probabilities=self._reference.has_probabilities,
-            )
+            judge = Judge(outputs_for, case.read(), answer.outputs, self.tolerance, self._reference.probabilities)
             self._last = _Expected(case, judge, answer.runs.total())
         return self._last
 
@@ -222,6 +212,5 @@ class Check:
 
     def _scale_if_made_up(self, name: str, wanted: Any) -> float:
         """A made-up request may hit a spot where the model magnifies rounding. That is no fault of the toolchain."""
-        if peak(wanted) < _CANCELLED * (usual := self._reference.peaks.get(name, 0.0)):
-            return usual
-        return _UNDECIDED * peak(wanted) if self._reference.has_probabilities and is_within(wanted, 1) else 0.0
+        usual = self._reference.peaks.get(name, 0.0)
+        return usual if peak(wanted) < _CANCELLED * usual else 0.0

@@ -12,7 +12,7 @@ import numpy as np
 
 from graphgear.errors import RunError
 from graphgear.plan.schema import show_shapes
-from graphgear.probing.probabilities import gives_probabilities, is_faint
+from graphgear.probing.probabilities import Probabilities
 from graphgear.toolchains.checking.made_up import RequestMaker, gear_trials
 from graphgear.toolchains.checking.rig import Answer, Case, Rig
 from graphgear.toolchains.recorder import Progress
@@ -28,7 +28,7 @@ class Reference:
         self.rig = rig
         self.peaks: dict[str, float] = {}
         """The largest element of each output, over all cases."""
-        self.has_probabilities = gives_probabilities(block.program.main for block in rig.partition.blocks)
+        self.probabilities = Probabilities(block.program.main for block in rig.partition.blocks)
         self.makes_up_nonsense = True
         """False if its requests are cut from real pixels or samples. Tokens, cut and repeated, are no real text."""
         self._progress = progress
@@ -100,7 +100,7 @@ class Reference:
                 continue
             if not is_finite(answer.outputs.values()):
                 not_finite.append(case)
-            elif self.has_probabilities and not must_reach_more and any(map(is_faint, answer.outputs.values())):
+            elif not must_reach_more and any(map(self.probabilities.are_faint, answer.outputs.values())):
                 faint.append(case)
             else:
                 self._note(answer)
