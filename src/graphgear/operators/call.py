@@ -10,7 +10,7 @@ from onnx import TensorProto
 from graphgear.core.graph import ABSENT, Constant, Value
 from graphgear.core.op import Op
 from graphgear.core.types import Array, Dim, Elements, TensorType, is_static, is_tracked, known_elements, show_dims
-from graphgear.sizes.arithmetic import maximum
+from graphgear.sizes.arithmetic import maximum, minimum
 from graphgear.sizes.conditions import Comparison, Requirement, at_most, equal
 from graphgear.sizes.expressions import INT64_RANGE, Size, bounds
 from graphgear.sizes.ordering import differ
@@ -159,6 +159,11 @@ class OpCall:
             return min(never_one, key=lambda size: getattr(size, "length", 0))  # type: ignore[no-any-return]
         # Against a 1, a 0 wins although it is smaller.
         message = "an empty axis of {0} or {1} is broadcast against a 1"
+        short, long = sorted((one, other), key=lambda size: bounds(size)[1])
+        if bounds(long)[1] <= 1:
+            return minimum(one, other)
+        if bounds(short)[1] <= 1 and self.assume(equal(short, 1), equal(one, other), otherwise=message):
+            return long  # type: ignore[no-any-return]
         if all(self.assume(at_most(1, size), equal(one, other), otherwise=message) for size in (one, other)):
             return maximum(one, other)
         return None
