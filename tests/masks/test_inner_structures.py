@@ -217,3 +217,64 @@ def test_the_plain_driver_chooses_inner_gears(tmp_path):
     for feeds in (spread_request(9, 8), spread_request(0, 0)):
         with pytest.raises(plain_driver.Refused):
             plain_driver.run(tmp_path / "out", feeds)
+
+
+@pytest.mark.parametrize("operands", ["rows, head", "head, rows"])
+@pytest.mark.parametrize("inner_dims", [None, [2, 6]])
+def test_an_empty_selection_is_broadcast_against_one_row(tmp_path, operands, inner_dims):
+    model = parse(
+        f"""g (float[n, 3] x, bool[n] is_routed) => (float[?, 3] y) {{
+            rows = Compress<axis = 0>(x, is_routed)
+            head = Slice(x, start, stop)
+            y = Sub({operands})
+        }}""",
+        start=[0],
+        stop=[1],
+    )
+    masked = MaskedOutputs(tmp_path, model, {"n": 6}, inner_dims=inner_dims, require_static=True)
+    for routed in ([], [0], [1], [0, 0, 0], [0, 1, 0], [1, 0, 1, 1], [1] * 6):
+        masked.assert_answers({"x": noise(len(routed), 3), "is_routed": np.array(routed, bool)})
+
+
+def cascade(stages):
+    """Each stage keeps the positive elements, and centres them."""
+    body = " ".join(
+        f"ok{i} = Greater(x{i}, zero) kept{i} = Compress(x{i}, ok{i}) sum{i} = ReduceSum(kept{i})"
+        f" part{i} = Mul(sum{i}, share) x{i + 1} = Sub(kept{i}, part{i})"
+        for i in range(stages)
+    )
+    text = f"g (float[n] x0) => (float[?] x{stages}, float[?] x1) {{ {body} }}"
+    return parse(text, zero=np.float32(0), share=np.float32(0.03))
+
+
+@pytest.mark.parametrize("gears", [[[4, 8, 16]] * 6, [[2, 16], [5, 16], [3, 7, 16], [16], [1, 6, 16], [4, 16]]])
+def test_a_section_is_chosen_only_by_the_inner_sizes_next_to_it(tmp_path, gears):
+    inner_dims = {f"kept{stage}": sizes for stage, sizes in enumerate(gears)}
+    masked = MaskedOutputs(tmp_path, cascade(6), {"n": [6, 16]}, inner_dims=inner_dims, require_static=True)
+    plan = json.loads((masked.bundle / "plan.json").read_text())
+    steps = [step for gear in plan["gears"] for segment in gear["code"]["segments"] for step in segment["steps"]]
+    assert max(len(step.get("selectors", ())) for step in steps) == 2
+    for length in range(17):
+        for shift in (-1, 0, 1, 3):
+            masked.assert_answers({"x0": noise(length, seed=length) + shift})
+
+
+def test_a_fed_count_of_a_selection_may_have_larger_gears_than_the_selection(tmp_path):
+    model = parse(
+        """g (float[n] x, int64[1] k) => (float[?] y, float[1] total) {
+            ok = Greater(x, zero)
+            kept = Compress(x, ok)
+            best, at = TopK(kept, k)
+            large = Greater(best, one)
+            last = Compress(best, large)
+            y = Softmax(last)
+            total = ReduceSum(best)
+        }""",
+        zero=np.float32(0),
+        one=np.float32(1),
+    )
+    inner_dims = {"kept": [2, 12], "best": [5, 12], "last": [3, 12]}
+    masked = MaskedOutputs(tmp_path, model, {"n": 12}, inner_dims=inner_dims, require_static=True)
+    for length in (1, 2, 4, 7, 12):
+        for count in range(1, length + 1):
+            masked.assert_answers({"x": np.abs(noise(length, seed=count)) * 2, "k": np.array([count])})

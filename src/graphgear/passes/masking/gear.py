@@ -98,6 +98,7 @@ class _GearWriter:
         self._cuts = Cutter(symbolic, self._domain.values.keys(), lambda value: is_formula(value, self._domain)).cut(
             self._reported
         )
+        self._bounding = [self._bounding_gears(index) for index in range(len(self._cuts))]
         pool = NamePool()
         pool.taken.update([value.name for value in source.parameters], [port.name for port in source.ports])
         self._sizes_name = pool.fresh(_SIZES_INPUT)
@@ -128,23 +129,53 @@ class _GearWriter:
 
     def _section(self, index: int) -> Section:
         cut, inner = self._cuts[index], self._symbolic.inner
-        choosers = [atom for earlier in self._cuts[:index] for atom in earlier.finds if atom in self._sizing(cut)]
+        choosers = self._choosers(index)
         variants = {}
         for gears in itertools.product(*(inner[atom].gears for atom in choosers)):
-            self._used.append(self._variant(index, dict(zip(choosers, gears))))
+            self._used.append(self._variant(index, self._reachable(dict(zip(choosers, gears)))))
             variants[gears] = self._used[-1].program
         finds = {self._names[atom]: Found(atom.text, inner[atom].gears) for atom in cut.finds}
         return Section([self._names[atom] for atom in choosers], variants, finds)
 
-    def _sizing(self, cut: Cut) -> set[Atom]:
-        """The symbols whose bounds decide a cut's shapes."""
-        symbols = set(cut.symbols)
+    def _choosers(self, index: int) -> list[Atom]:
+        """The inner sizes whose gears decide a cut's own bounds, or those of a buffer that it takes."""
+        needed = set(self._bounding[index])
+        for passed in self._cuts[index].takes:
+            if isinstance(passed, Value):
+                sizes = self._with_limits(symbols_of(passed.type, with_elements=False))
+                needed |= sizes & self._bounding[self._giver(passed)]
+        return [atom for cut in self._cuts[:index] for atom in cut.finds if atom in needed]
+
+    def _bounding_gears(self, index: int) -> set[Atom]:
+        """A size whose gear is chosen needs no other bound. Else each in a row would depend on all before it."""
+        chosen = {atom for cut in self._cuts[:index] for atom in cut.finds}
+        return chosen & self._with_limits(self._cuts[index].symbols, but_for=chosen)
+
+    def _with_limits(self, symbols: Collection[Atom], but_for: Collection[Atom] = ()) -> set[Atom]:
+        """The symbols, and those that limit them, directly or not."""
+        found = set(symbols)
         for atom, inner in reversed(self._symbolic.inner.items()):
-            symbols |= symbols_in(inner.limit or 0) if atom in symbols else set()
-        return symbols
+            if atom in found and atom not in but_for:
+                found |= symbols_in(inner.limit or 0)
+        return found
+
+    def _giver(self, value: Value) -> int:
+        return next((index for index, cut in enumerate(self._cuts) if value in cut.gives), 0)
+
+    def _reachable(self, chosen: Mapping[Atom, int]) -> dict[Atom, int]:
+        """No request takes a larger gear than a size's limit needs, so such a choice gets no program of its own."""
+        values, inner = at_inner_gears(self._symbolic, self._domain, chosen).values, self._symbolic.inner
+        return {
+            atom: min([gear, *(other for other in inner[atom].gears if other >= values[atom][-1])])
+            for atom, gear in chosen.items()
+        }
+
+    def _domain_of(self, index: int, chosen: Mapping[Atom, int]) -> Domain:
+        own = {atom: gear for atom, gear in chosen.items() if atom in self._bounding[index]}
+        return at_inner_gears(self._symbolic, self._domain, own)
 
     def _variant(self, index: int, chosen: Mapping[Atom, int]) -> _Variant:
-        cut, domain = self._cuts[index], at_inner_gears(self._symbolic, self._domain, chosen)
+        cut, domain = self._cuts[index], self._domain_of(index, chosen)
         taken: Sequence[Passed] = [*cut.takes] if index else self._source.parameters
         types = {passed: self._type_of(passed, chosen) for passed in taken}
         if index == 0:
@@ -163,9 +194,7 @@ class _GearWriter:
             return _SCALAR
         if isinstance(passed, Parameter) and passed.name in self._shapes:
             return TensorType(Buffer(passed, ()).dtype, self._shapes[passed.name])
-        before = itertools.takewhile(lambda cut: passed not in cut.gives, self._cuts)
-        then = {atom: chosen[atom] for cut in before for atom in cut.finds if atom in chosen}
-        return buffer_type(passed.type, at_inner_gears(self._symbolic, self._domain, then))
+        return buffer_type(passed.type, self._domain_of(self._giver(passed), chosen))
 
     def _masked(self, cut: Cut, domain: Domain, types: Mapping[Passed, Type], *, takes_sizes: bool) -> _Variant:
         source, shared, symbols = self._source, self._shared, Symbols(names_elements=False)
