@@ -225,3 +225,21 @@ def test_the_verifier_names_what_is_broken_and_where(program):
     node(program, "Neg").inputs[0] = node(program, "Add").output
     with pytest.raises(graphgear.InvariantError, match='in "g": Neg "a" reads "y" before it is made'):
         ir.verify(program)
+
+
+def test_a_replaced_body_keeps_no_dead_code_alive(program):
+    branch = node(program, "If")
+    ir.Edit().set_input(branch, 1, branch.inputs[2])
+    assert graphgear.passes.remove_dead_code(program)
+    assert not program.main.find("Relu")
+    assert branch.inputs[1].find("Ceil")
+    ir.verify(program)
+
+
+def test_two_bodies_can_be_swapped_one_at_a_time(program):
+    branch = node(program, "If")
+    _, then, otherwise = branch.inputs
+    ir.Edit().set_input(branch, 1, otherwise)
+    ir.Edit().set_input(branch, 2, then)
+    assert not graphgear.passes.remove_dead_code(program)
+    assert then.find("Floor")
