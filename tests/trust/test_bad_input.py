@@ -190,6 +190,13 @@ def test_a_fold_past_the_limit_is_refused_before_it_is_made():
     refuses_in_little_memory(parse(text, size=[10**9]), "--fold-limit", fold_limit=10**12)
 
 
+def test_a_huge_padded_gear_is_refused_before_its_sizes_are_listed():
+    model = parse("g (float[1, N] x) => (float[1, N] y) { y = Softmax(x) }")
+    refuses_in_little_memory(model, "67,108,864", dims={"N": [8, 2**31 - 1]}, on_miss="mask")
+    with pytest.raises(graphgear.PaddingError, match="67,108,864"):
+        graphgear.compile(model, dims={"N": [8, 2**31 - 1]}, on_miss="pad")
+
+
 def test_a_product_of_too_many_gears_is_refused_before_it_is_listed():
     sizes = {name: range(1, 1000) for name in "ABC"}
     refuses_in_little_memory(parse("g (float[A,B,C] x) => (float[A,B,C] y) { y = Neg(x) }"), "1,024", dims=sizes)

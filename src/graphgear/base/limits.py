@@ -5,6 +5,8 @@ MAX_NODES = 1_000_000
 """In one gear, after inlining and unrolling."""
 MAX_TOTAL_NODES = 10_000_000
 """In all gears together."""
+MAX_MASKED_SIZE = 1 << 26
+"""Masks list each size up to a bound, and each position on its axis."""
 MAX_CALL_DEPTH = 500
 MAX_COUNTED_TRIPS = 1 << 24
 MAX_INTERPRETED_DEPTH = 200_000

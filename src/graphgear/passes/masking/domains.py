@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from graphgear.base.limits import MAX_MASKED_SIZE
 from graphgear.errors import LimitError, ShapeError
 from graphgear.passes.masking.symbolic_program import Requirements, Symbolic
 from graphgear.passes.specialiser.symbols import Demand
@@ -11,8 +12,6 @@ from graphgear.passes.specialiser.walk import CANNOT_RUN
 from graphgear.sizes.conditions import Requirement
 from graphgear.sizes.domain import Domain
 from graphgear.sizes.expressions import Atom
-
-_MAX_OWN_BOUND = 1 << 26
 
 
 def gear_domain(symbolic: Symbolic, bounds: Mapping[str, int], *, with_inner: bool) -> tuple[Domain, Requirements]:
@@ -54,9 +53,9 @@ def open_requirements(symbolic: Symbolic, requirements: Requirements, domain: Do
 def _bound(symbolic: Symbolic, atom: Atom, domain: Domain) -> int:
     limit = symbolic.inner[atom].limit
     bound = atom.high if limit is None else min(max(domain.extremes(limit)[1], 0), atom.high)
-    if bound > _MAX_OWN_BOUND:
+    if bound > MAX_MASKED_SIZE:
         raise LimitError(
-            f'the inner size "{atom.text}" may be {bound:,}, and the limit is {_MAX_OWN_BOUND:,}',
+            f'the inner size "{atom.text}" may be {bound:,}, and the limit is {MAX_MASKED_SIZE:,}',
             node=symbolic.inner[atom].node.describe(),
             fix=f'Give it smaller gears, as in --inner-dim "{atom.text}=256,1024".',
         )

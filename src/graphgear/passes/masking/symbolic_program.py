@@ -5,11 +5,12 @@ from functools import cache, partial
 from types import MappingProxyType
 from typing import NamedTuple
 
+from graphgear.base.limits import MAX_MASKED_SIZE
 from graphgear.core.analyses import all_nodes, reachable_graphs
 from graphgear.core.graph import ABSENT, Graph, Node, Value
 from graphgear.core.program import Program
 from graphgear.core.types import TensorType, Type, numpy_dtype
-from graphgear.errors import UsageError
+from graphgear.errors import LimitError, UsageError
 from graphgear.operators.table import operator_of
 from graphgear.passes.masking import float_sizes
 from graphgear.passes.masking.caches import cache_products, give_only_new_rows
@@ -67,6 +68,12 @@ def analyse(
         raise UsageError(
             f"masks need opset {OLDEST_OPSET}, and the model has {opset}", fix=f"Add --opset {OLDEST_OPSET}."
         )
+    for name, size in largest.items():
+        if size > MAX_MASKED_SIZE:
+            raise LimitError(
+                f'a gear has {size:,} for "{name}", and the limit for a masked size is {MAX_MASKED_SIZE:,}',
+                fix="Every request costs as much as its gear, so list the sizes that real requests have.",
+            )
     handlers = size_handlers(program, elementwise) | cache_products(carry.values())
     specialiser = Specialiser(program.opsets, options, may_assume=True)
 
