@@ -88,6 +88,19 @@ def test_equal_input_gives_equal_bytes(tmp_path):
     assert contents("first") == contents("second")
 
 
+def test_the_exporters_notes_on_a_node_are_left_out_and_others_stay(tmp_path):
+    model = layer()
+    for node in model.graph.node:
+        node.doc_string = "/lab/net.py(12): forward\n/lab/export.py(3): <module>\n"
+        for key in ("namespace", "pkg.torch.onnx.stack_trace", "pkg.onnxscript.rewriter.rule_name"):
+            node.metadata_props.add(key=key, value="from /lab/net.py")
+        node.metadata_props.add(key="layer_ann", value="on_the_npu")
+    outputs = Outputs(tmp_path, model, {"x": noise(1, 256)}, {"x": noise(2, 256)})
+    for path in (outputs.file, *outputs.bundle.glob("*.onnx")):
+        assert b"/lab/net.py" not in path.read_bytes()
+        assert b"on_the_npu" in path.read_bytes()
+
+
 def test_metadata_and_the_names_of_untouched_nodes_are_kept(tmp_path):
     model = layer()
     model.doc_string, model.domain, model.model_version = "about", "lab.models", 7

@@ -13,6 +13,7 @@ from graphgear.core.program import DEFAULT_OPSET, Program
 from graphgear.errors import InvariantError, ShapeError
 from graphgear.ir.verifier import verify
 from graphgear.passes.conv_fusion import fuse_into_conv
+from graphgear.passes.exporter_notes import drop_exporter_notes
 from graphgear.passes.opsets import convert_opset
 from graphgear.passes.specialiser import Specialiser
 from graphgear.passes.specialiser.binding import Settled
@@ -42,6 +43,7 @@ def share(source: Source, options: Options, dump: StageDumper) -> SharedProgram:
     if opset is not None:
         convert_opset(program, opset)
     _run_passes(program, options.passes)
+    drop_exporter_notes(program)
     dump("shared", program)
 
     if program.opsets != written_for:
