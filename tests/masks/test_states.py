@@ -294,3 +294,31 @@ def test_messages_group_the_names_of_a_cache(tmp_path):
     assert "past_key_values.0" not in str(refusal.value)
     with pytest.raises(graphgear.RunError, match=re.escape("are: input_ids, attention_mask, past_key_values.*.")):
         compiled.run(None, {})
+
+
+@pytest.mark.parametrize("output", ["m.gears", "m.onnx"])
+def test_a_state_that_the_model_broadcasts_starts_as_one_element_and_a_cache_beside_it_empty(tmp_path, output):
+    model = parse(
+        """g (float[b, 3, h, w] frame, float[rb, rc, rh, rw] memory, float[past] means)
+        => (float[b, 3, h, w] next_memory, float[?] next_means) <int64[1] one = {1}> {
+            shape = Shape(frame)
+            whole = Expand(memory, shape)
+            both = Concat<axis = 1>(frame, whole)
+            next_memory = Conv<pads = [1, 1, 1, 1]>(both, weight)
+            mean = ReduceMean(next_memory)
+            flat = Reshape(mean, one)
+            next_means = Concat<axis = 0>(means, flat)
+        }""",
+        weight=noise(3, 6, 3, 3) / 8,
+    )
+    dims = {"b": 2, "h": 6, "w": 8, "rb": 3, "rc": 3, "rh": 7, "rw": 9, "past": 4}
+    carry = {"next_memory": "memory", "next_means": "means"}
+    graphgear.compile(model, dims=dims, on_miss="mask", carry=carry).save(tmp_path / output)
+    state, original = graphgear.Session(tmp_path / output).new_state(), session(model)
+    for shape in [(2, 3, 6, 8), (1, 3, 4, 5), (1, 3, 1, 2)]:
+        state.reset()
+        wanted = [np.zeros((1, 1, 1, 1), np.float32), np.zeros(0, np.float32)]
+        for step in range(3):
+            frame = noise(*shape, seed=step)
+            wanted = original.run(None, {"frame": frame, "memory": wanted[0], "means": wanted[1]})
+            assert_same(state.run(None, {"frame": frame}), wanted, 1e-5)

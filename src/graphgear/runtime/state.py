@@ -1,6 +1,7 @@
 """`State`, which feeds a step's carried outputs to the next step."""
 
 from collections.abc import Collection, Mapping, Sequence
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -144,7 +145,10 @@ class State:
         return self._copies(defaults | self._first_zeros(known, missing - self._overridable))
 
     def _first_zeros(self, known: dict[str, Any], missing: Collection[str]) -> dict[str, Array]:
-        """A size that the request does not settle is the least that a gear takes, which for a cache is 0."""
+        """A size that the request does not settle is the least that a gear takes, which for a cache is 0.
+
+        If the model cannot run on that, it is 1 on each axis that the model broadcasts.
+        """
         interface, router = self._server.interface, self._server.router
         shapes = zip(router.names, interface.shapes_of(known))
         given = sizes_by_place({name: shape for name, shape in shapes if name not in missing})
@@ -153,16 +157,29 @@ class State:
             for place in given.keys() & dimension.places:
                 settled |= dict.fromkeys(dimension.places, given[place])
 
-        def zeros_for(route: Route) -> dict[str, Array]:
-            sizes, gear = route.least | settled, router.gears[route.gear]
+        def zeros_for(route: Route, ones: Collection[Place] = ()) -> dict[str, Array]:
+            sizes, gear = route.least | dict.fromkeys(ones, 1) | settled, router.gears[route.gear]
             shapes = {name: [sizes[name, axis] for axis in range(len(gear[name]))] for name in missing}
             return {name: _zeros(shape, interface.dtypes[name]) for name, shape in shapes.items()}
 
         def is_served(zeros: dict[str, Array]) -> bool:
-            return router.choose(interface.shapes_of(known | zeros), interface.switches_of(known)) is not None
+            try:
+                return router.choose(interface.shapes_of(known | zeros), interface.switches_of(known)) is not None
+            except NoGearError:
+                return False
 
-        candidates = sorted(map(zeros_for, router.table.routes), key=lambda zeros: sum(z.size for z in zeros.values()))
-        return next((zeros for zeros in candidates if is_served(zeros)), candidates[0])
+        least = sorted(map(zeros_for, router.table.routes), key=lambda zeros: sum(z.size for z in zeros.values()))
+        dummies = (zeros_for(route, self._broadcast_places(route)) for route in router.table.routes)
+        return next(filter(is_served, chain(least, dummies)), least[0])
+
+    def _broadcast_places(self, route: Route) -> list[Place]:
+        """The axes that may be empty by their route, and on which a gear takes a 1 in place of another size."""
+        masking, masks = self._server.plan.masking, self._server.plan.gears[route.gear].masks
+        if masking is None or masks is None:
+            return []
+        ways = [way for requirement in masks.requirements for way in requirement.any_of]
+        broadcast = [dimension for dimension in masking.dimensions if (dimension.name, "==", 1) in ways]
+        return [place for dimension in broadcast for place in dimension.places if route.least[place] == 0]
 
     def _require_room(self, held: Mapping[str, _Held]) -> None:
         router = self._server.router
