@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from support.decoders import genai_decoder, generate
-from support.models import assert_same, noise, operators, session
+from support.models import assert_same, noise, operators, parse, session
 from support.single_nodes import Fed, LengthOf, SingleNode
 
 import graphgear
@@ -72,9 +72,53 @@ def test_a_node_that_is_not_causal(tmp_path):
     grouped(causal=0).check(tmp_path, **GEARS["one prompt"])
 
 
-def test_a_cache_that_slides_is_refused_by_name():
+def sliding(*optional, capacity, **attrs):
+    """Its caches are not outputs, as the rows that they do not use may hold anything."""
+    operands = [Fed("b", "s", heads * 32) for heads in (4, 2, 2)] + [Fed("b", 2, capacity, 32)] * 2
+    node = SingleNode(
+        GROUPED,
+        *(*operands, Fed("b", dtype=np.int32, below=10), LengthOf("t"), *optional),
+        **{"num_heads": 4, "kv_num_heads": 2, "sliding_window_cache": 1, "local_window_size": 3, **attrs},
+        results=3,
+    )
+    del node.model.graph.output[1:]
+    return node
+
+
+@pytest.mark.parametrize("capacity", [3, 5])
+@pytest.mark.parametrize("positions", [None, Fed("b", "s", dtype=np.int64, below=3)], ids=["counted", "fed"])
+def test_a_cache_that_slides_answers_and_refuses_as_the_original_does(tmp_path, capacity, positions):
+    node = sliding(*TABLES, positions, capacity=capacity, do_rotary=1, softcap=1.5)
+    assert node.check(tmp_path, b=[1, 2], s=[1, 2, 6] * 3, t=range(1, 11)) > 15
+
+
+@pytest.mark.recent_runtime
+@pytest.mark.parametrize("capacity", [4, 7])
+def test_a_cache_that_slides_is_static_and_is_carried(tmp_path, capacity):
+    cache = f"float[1, 1, {capacity}, 16]"
+    model = parse(
+        f"""g (float[1, new, 64] x, {cache} old_k, {cache} old_v, int32[1] last, int32 total)
+            => (float[1, new, 32] y, {cache} new_k, {cache} new_v) {{
+            y, new_k, new_v = {GROUPED}<num_heads=2, kv_num_heads=1, local_window_size=4, sliding_window_cache=1,
+                do_rotary=1>(x, , , old_k, old_v, last, total, cosines, sines) }}""",
+        cosines=noise(40, 8),
+        sines=noise(40, 8, seed=1),
+    )
+    model.opset_import.add(domain="com.microsoft", version=1)
+    options = {"on_miss": "mask", "carry": {"new_*": "old_*"}, "require_static": True}
+    graphgear.compile(model, dims={"new": [1, 9]}, **options).save(tmp_path / "sliding.gears")
+    state, original = graphgear.Session(tmp_path / "sliding.gears").new_state(), session(model)
+    total, keys, values = 0, *np.zeros((2, 1, 1, capacity, 16), np.float32)
+    for new in (3, 1, 1, 2, 1, 9, 1, 1, 1, 5, 1, 1, 1, 1):
+        total += new
+        feeds = {"x": noise(1, new, 64, seed=total), "last": np.int32([total - 1]), "total": np.array(total, np.int32)}
+        wanted, keys, values = original.run(None, feeds | {"old_k": keys, "old_v": values})
+        assert_same(state.run(["y"], feeds), [wanted], 1e-4)
+
+
+def test_a_cache_that_slides_is_refused_if_its_capacity_is_padded():
     node = grouped(sliding_window_cache=1, local_window_size=4)
-    with pytest.raises(graphgear.MaskError, match=r"GroupQueryAttention cannot be masked.*a cache that slides"):
+    with pytest.raises(graphgear.MaskError, match=r"GroupQueryAttention cannot be masked.*padding on axis 2"):
         graphgear.compile(node.model, dims={"b": 1, "s": 4, "p": 4, "t": 8}, on_miss="mask")
 
 

@@ -140,6 +140,24 @@ NODES = {
     "UnfoldTensor": node("UnfoldTensor", TOKENS, dim=1, size=2, step=2),
     "WordConvEmbedding": node("WordConvEmbedding", WORDS, noise(3, 1, 2, 4), noise(3), noise(6, 4)),
 }
+POOLS = {
+    "pads": {"pads": [1, 0, 1, 1]},
+    "counted pads": {"pads": [1, 1, 2, 1], "count_include_pad": 1},
+    "ceil_mode": {"pads": [1, 1, 0, 0], "ceil_mode": 1},
+    "ceil_mode and counted pads": {"pads": [1, 1, 1, 0], "ceil_mode": 1, "count_include_pad": 1},
+    "the same size": {"auto_pad": "SAME_LOWER"},
+    "channels last": {"auto_pad": "SAME_UPPER", "count_include_pad": 1, "channels_last": 1},
+}
+for name, attrs in POOLS.items():
+    for opset in (13, 21):
+        NODES[f"QLinearAveragePool with {name} in opset {opset}"] = node(
+            "QLinearAveragePool",
+            *(fed_octets(2, "b + 1", "s + 2", "b + 2"), *IN, np.float32(0.0731), OUT[1]),  # No mean is then a tie.
+            **{"kernel_shape": [3, 2], "strides": [2, 2], "model_opset": opset, **attrs},
+        )
+NODES["NhwcMaxPool with the same size"] = node(
+    "NhwcMaxPool", fed_octets(2, "b + 2", "s + 2", 3), kernel_shape=[3, 3], strides=[2, 2], auto_pad="SAME_UPPER"
+)
 for opset in (11, 13):
     NODES[f"QLinearSoftmax of opset {opset}"] = node(
         "QLinearSoftmax", fed_octets("b", "s", 3), *IN, np.float32(1 / 256), np.uint8(0), axis=1, opset=opset

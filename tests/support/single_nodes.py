@@ -46,8 +46,15 @@ class LengthOf:
         self.input = Fed(size)
 
 
+class ShapeOf:
+    """A shape that the model reads from one more input."""
+
+    def __init__(self, *shape):
+        self.input = Fed(*shape)
+
+
 class SingleNode:
-    """Each operand is `Fed`, `LengthOf`, None if it is absent, or a constant."""
+    """Each operand is `Fed`, `LengthOf`, `ShapeOf`, None if it is absent, or a constant."""
 
     def __init__(self, kind, *operands, results=1, model_opset=21, **attrs):
         self.inputs, nodes, weights = {}, [], []
@@ -59,6 +66,9 @@ class SingleNode:
                 self.inputs[f"{name}_ruler"] = operand.input
                 nodes.append(helper.make_node("Size", [f"{name}_ruler"], [f"{name}_size"]))
                 nodes.append(helper.make_node("Cast", [f"{name}_size"], [name], to=onnx.TensorProto.INT32))
+            elif isinstance(operand, ShapeOf):
+                self.inputs[f"{name}_ruler"] = operand.input
+                nodes.append(helper.make_node("Shape", [f"{name}_ruler"], [name]))
             elif name:
                 weights.append(onnx.numpy_helper.from_array(np.asarray(operand), name))
         domain, _, op_type = kind.rpartition(".")

@@ -215,3 +215,13 @@ def test_a_decoder_of_contributed_operators_has_none_left_on_the_accelerator(tmp
     steps = [3, 1, 1, 2]
     for got, wanted in zip(generate(graphgear.Session(tmp_path / "out"), steps), generate(session(model), steps)):
         assert_same(got, wanted, 1e-3)
+
+
+@pytest.mark.recent_runtime
+def test_attention_with_a_cache_that_slides(tmp_path):
+    """Nine tokens fill a cache of 5 for a window of 4, so that no row of it is unspecified."""
+    caches = {"keys": noise(1, 1, 5, 8, seed=1), "values": noise(1, 1, 5, 8, seed=2)}
+    feeds = {"x": noise(1, 3, 32), **caches, "last": np.int32([8]), "total": np.array(9, np.int32)}
+    attributes = "num_heads = 2, kv_num_heads = 1, local_window_size = 4, sliding_window_cache = 1"
+    nodes = f'y, k, v = com.microsoft.GroupQueryAttention<{attributes}>(x, "", "", keys, values, last, total)'
+    assert is_spelled_out(tmp_path, nodes, feeds, "y, k, v")

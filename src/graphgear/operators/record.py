@@ -97,6 +97,8 @@ class Operator:
 
     mask: MaskRule | None = None
     """Writes the node for operands that are padded, so that the real part of its result is the original's."""
+    ignores_sizing: Callable[[Op], bool] = never
+    """Whether its `sizing` operands set no size after all. Where one is fed, `mask` is asked even without padding."""
     is_pointwise: bool = False
     """Whether each element of its one result comes of the same element of each operand, after broadcasting."""
     prefers_definition: Callable[[OpCall], bool] = never

@@ -34,6 +34,7 @@ from graphgear.operators.families import (
     sequence_windows,
     signals,
     slices,
+    spreading,
     structure,
 )
 from graphgear.operators.record import Operator
@@ -41,7 +42,7 @@ from graphgear.operators.record import Operator
 _FAMILIES = (
     attention, casts, classical, concatenation, convolutions, elementwise, experts, generators, indexing,
     normalisations, padding, pooling, products, quantisation, quantised_reductions, random, recurrent, reductions,
-    reshapes, resize, selections, sequence_windows, signals, slices, structure,
+    reshapes, resize, selections, sequence_windows, signals, slices, spreading, structure,
 )  # fmt: skip
 
 OPERATORS: Mapping[str, Operator] = {kind: record for family in _FAMILIES for kind, record in family.OPERATORS.items()}

@@ -30,7 +30,8 @@ from graphgear.sizes.conditions import at_most, equal
 from graphgear.sizes.expressions import Size, product
 from graphgear.sizes.ordering import is_at_most, is_less
 
-_BIAS_SLOTS = {"Conv": 2, "ConvTranspose": 2, "FusedConv": 2, "QLinearConv": 8}
+_BIAS_SLOTS = {"Conv": 2, "ConvTranspose": 2, "DeformConv": 3, "FusedConv": 2, "QLinearConv": 8}
+_OFFSETS, _FACTORS = 2, 4
 
 
 def conv_windows(call: OpCall, weight_slot: int = 1) -> Sequence[Window]:
@@ -195,6 +196,37 @@ def _reach_of_conv_transpose(call: ReachCall) -> Reaches:
     return reaches
 
 
+def _deformable_conv(call: OpCall) -> TensorType:
+    image, weight = call.dims(), call.dims(1)
+    fits = equal(image[1], weight[1] * call.attrs.get("group", 1))
+    call.require(fits, otherwise="cannot convolve {0} with the weights {1}")
+    _require_fitting_bias(call, weight[0])
+    counts = _window_counts(call, image[2:], conv_windows(call))
+    for slot, sizes in _sizes_by_window(call, counts).items():
+        for pair in zip(call.dims(slot), sizes, strict=True):
+            call.assume(equal(*pair), otherwise=f"{{{slot}}} does not fit the windows of {{0}}")
+    return call.result([image[0], weight[0], *counts])
+
+
+def _sizes_by_window(call: OpCall, counts: Sequence[Size]) -> dict[int, Sizes]:
+    """Those of a DeformConv's offsets and factors, by slot."""
+    taps = call.attrs.get("offset_group", 1) * product(call.dims(1)[2:])
+    channels = {_OFFSETS: taps * len(counts), _FACTORS: taps}
+    return {slot: (call.dims()[0], count, *counts) for slot, count in channels.items() if call.has(slot)}
+
+
+def _mask_deformable_conv(call: MaskCall, m: Masks) -> Masked:
+    """An offset may point anywhere, and finds zeros outside the image."""
+    image = call.buffer()
+    m.require_exact(call.buffer(1))
+    image = m.fill(m.resized(image, 1, call.buffer(1).shape[1] * call.attrs.get("group", 1)), image.axes[2:], 0)
+    counts = [m.bound(each.room(size)) // each.stride + 1 for size, each in zip(image.shape[2:], conv_windows(call))]
+    operands = {0: image, **_bias(call, m)}
+    for slot, sizes in _sizes_by_window(call, counts).items():
+        operands[slot] = m.fitted(m.fill_all(call.buffer(slot), 0), sizes)
+    return call.native(operands)
+
+
 def _causal_conv(call: OpCall) -> None:
     """Runtimes do not agree on what a past of another length means."""
     if call.has(3):
@@ -212,6 +244,7 @@ OPERATORS = {
         mask=_mask_conv_transpose,
         reach=_reach_of_conv_transpose,
     ),
+    "DeformConv": Operator(_deformable_conv, mask=_mask_deformable_conv, reach=by_first_axis),
     "CausalConvWithState": Operator(_causal_conv),
     "com.microsoft.ConvTransposeWithDynamicPads": Operator(sizing=(2,), measurable=True),
 }

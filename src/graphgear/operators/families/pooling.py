@@ -12,6 +12,7 @@ from graphgear.core.op import Op
 from graphgear.core.types import TensorType, Type, numpy_dtype
 from graphgear.operators.call import AskKernel, OpCall
 from graphgear.operators.families.padded_reshape import renumbered
+from graphgear.operators.families.quantised_reductions import dequantised, quantised
 from graphgear.operators.families.windows import (
     Window,
     auto_pad,
@@ -22,10 +23,12 @@ from graphgear.operators.families.windows import (
     windows,
     without_ignored_pads,
 )
+from graphgear.operators.masks.buffers import Buffer
 from graphgear.operators.masks.call import (
     MaskCall,
     Masked,
     MaskRule,
+    StandIn,
 )
 from graphgear.operators.masks.toolkit import Masks
 from graphgear.operators.reach import ReachCall, Reaches, by_first_axis, everything, same_axes
@@ -191,7 +194,8 @@ def _counted(window: Window, first: Size, stop: Size, position: Size) -> Size:
     return maximum(before(stop) - before(first), 1)
 
 
-def _mask_norm_pool(call: MaskCall, m: Masks) -> Masked:
+def _mask_whole_windows(call: MaskCall, m: Masks) -> Masked:
+    """For a pool to which all that a window has beyond the image counts as zeros."""
     image, op = under_windows(call, m, _pool_windows(call), 0)
     return call.native({0: image}, op)
 
@@ -205,13 +209,33 @@ def _mask_global_average(call: MaskCall, m: Masks) -> Masked:
     return m.mean(image, image.axes[2:]) if m.padded_axes(image, image.axes[2:]) else call.native()
 
 
+def _quantised_pool(call: OpCall) -> TensorType | list[Type] | None:
+    return _pool_with_channels_last(call) if call.attrs.get("channels_last") else _pool(call)
+
+
 def _mask_quantised_average(call: MaskCall, m: Masks) -> Masked:
-    """It has no neutral value, so only windows that stay inside the real image are covered."""
-    image, slides = call.buffer(), _pool_windows(call)
-    if call.attrs.get("channels_last") or call.attrs.get("ceil_mode") or pads_to_same_size(call.op):
-        m.require_exact(image, image.axes[1:])
-    m.require_exact(image, [axis for axis, window in enumerate(slides, 2) if window.after])
-    return call.native()
+    """No quantised number is neutral to it. Where a window may pass the real end, it works on floats, as its kernel."""
+    image, is_last = call.buffer(), bool(call.attrs.get("channels_last"))
+    axes = image.axes[1:-1] if is_last else image.axes[2:]
+    if not call.attrs.get("ceil_mode") and not pads_to_same_size(call.op):
+        overhung = [axis for axis, window in zip(axes, _pool_windows(call)) if window.after]
+        if not m.padded_axes(image, overhung):
+            return call.native()
+    rule = _mask_whole_windows if call.attrs.get("count_include_pad") else _mask_average_pool
+    return quantised(call, m, _as_standard_pool(call, m, "AveragePool", rule, dequantised(call, m)))
+
+
+def _as_standard_pool(call: MaskCall, m: Masks, kind: str, rule: MaskRule, image: Buffer) -> Value:
+    """One of onnxruntime's own pools, by a rule for the standard one that has the same attributes."""
+    last, sizes = len(image.sizes) - 1, call.result_sizes()
+    has_channels_last = call.attrs.get("channels_last") or call.op.name == "NhwcMaxPool"
+    order = [0, last, *range(1, last)] if has_channels_last else list(image.axes)
+    image = Buffer(m.b.Transpose(image.value, perm=order), tuple(image.sizes[axis] for axis in order))
+    op = Op(kind).with_attrs(**{name: value for name, value in call.attrs.items() if name != "channels_last"})
+    made = rule(StandIn(call, op, image, tuple(sizes[axis] for axis in order)), m)
+    pooled = made if isinstance(made, Value) else made[0]
+    result: Value = m.b.Transpose(pooled, perm=[order.index(axis) for axis in image.axes])
+    return result
 
 
 def _pool_with_channels_last(call: OpCall) -> TensorType:
@@ -222,8 +246,8 @@ def _pool_with_channels_last(call: OpCall) -> TensorType:
 
 def _mask_with_channels_last(call: MaskCall, m: Masks) -> Masked:
     image = call.buffer()
-    if pads_to_same_size(call.op):
-        m.require_exact(image, image.axes[1:-1])
+    if pads_to_same_size(call.op) and m.padded_axes(image, image.axes[1:-1]):
+        return _as_standard_pool(call, m, "MaxPool", _mask_max_pool, image)
     return call.native({0: m.fill(image, image.axes[1:-1], -math.inf)})
 
 
@@ -245,15 +269,14 @@ def _windowed(mask: MaskRule) -> Operator:
 
 OPERATORS = {
     "AveragePool": _windowed(_mask_average_pool),
-    "LpPool": _windowed(_mask_norm_pool),
+    "LpPool": _windowed(_mask_whole_windows),
     "MaxPool": _windowed(_mask_max_pool),
     "GlobalAveragePool": Operator(_global_pool, measurable=True, mask=_mask_global_average, reach=_reach_of_global),
     "GlobalLpPool": Operator(_global_pool, measurable=True, mask=_global(0), reach=_reach_of_global),
     "GlobalMaxPool": Operator(_global_pool, measurable=True, mask=_global(-math.inf), reach=_reach_of_global),
     "com.microsoft.QLinearAveragePool": Operator(
-        _pool, measurable=True, mask=_mask_quantised_average, reach=_reach_of_pool
+        _quantised_pool, measurable=True, mask=_mask_quantised_average, reach=_reach_of_pool
     ),
-    "MaxUnpool": Operator(sizing=(2,), measurable=True, distrusts_onnx=True),
     "com.microsoft.MaxpoolWithMask": Operator(measurable=True),
     "com.microsoft.NhwcMaxPool": Operator(
         _pool_with_channels_last, measurable=True, mask=_mask_with_channels_last, reach=by_first_axis

@@ -26,12 +26,15 @@ def _scalar(call: MaskCall, m: Masks, slot: int) -> Value:
     return m.reshape(call.buffer(slot).value, []) if call.has(slot) else m.constant(0, call.dtype())
 
 
-def _dequantised(call: MaskCall, m: Masks, scale: float | Value) -> Buffer:
+def dequantised(call: MaskCall, m: Masks, scale: float | Value | None = None) -> Buffer:
+    """The first operand as floats, by default at its own scale."""
+    scale = _scalar(call, m, _SCALE) if scale is None else scale
     floats = m.b.op("com.microsoft.DequantizeLinear", call.buffer().value, scale, _scalar(call, m, _ZERO))
     return Buffer(floats, call.dims())
 
 
-def _quantised(call: MaskCall, m: Masks, floats: Value, scale: float | Value) -> Value:
+def quantised(call: MaskCall, m: Masks, floats: Value, scale: float | Value | None = None) -> Value:
+    scale = _scalar(call, m, _RESULT_SCALE) if scale is None else scale
     result: Value = m.b.op("com.microsoft.QuantizeLinear", floats, scale, _scalar(call, m, _RESULT_ZERO))
     return result
 
@@ -46,12 +49,12 @@ def _mask_softmax(call: MaskCall, m: Masks) -> Masked:
     b, axes = m.b, _softmax_axes(call)
     if not m.padded_axes(call.buffer(), axes):
         return call.native()
-    scores = m.fill(_dequantised(call, m, _scalar(call, m, _SCALE)), axes, -math.inf).value
+    scores = m.fill(dequantised(call, m), axes, -math.inf).value
     powers = b.Exp(b.Sub(scores, m.reduce("ReduceMax", scores, axes)))
     shares = b.Div(powers, m.reduce("ReduceSum", powers, axes))
     # The kernel multiplies by a whole number.
     steps = b.Floor(b.Reciprocal(_scalar(call, m, _RESULT_SCALE)))
-    return _quantised(call, m, b.Mul(shares, steps), 1.0)
+    return quantised(call, m, b.Mul(shares, steps), 1.0)
 
 
 def _image_axes(call: OpCall) -> range:
@@ -71,10 +74,10 @@ def _mask_global_average(call: MaskCall, m: Masks) -> Masked:
     b, axes = m.b, list(_image_axes(call))
     if not m.padded_axes(call.buffer(), axes):
         return call.native()
-    total = m.reduce("ReduceSum", m.fill(_dequantised(call, m, 1.0), axes, 0).value, axes)
+    total = m.reduce("ReduceSum", m.fill(dequantised(call, m, 1.0), axes, 0).value, axes)
     count = m.number(product(call.dims()[axis] for axis in axes), TensorProto.FLOAT)
     factor = b.Div(_scalar(call, m, _SCALE), b.Mul(_scalar(call, m, _RESULT_SCALE), count))
-    return _quantised(call, m, b.Mul(total, factor), 1.0)
+    return quantised(call, m, b.Mul(total, factor), 1.0)
 
 
 OPERATORS = {

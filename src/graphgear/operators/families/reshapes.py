@@ -268,5 +268,4 @@ OPERATORS = {
     ),
     "DepthToSpace": Operator(_depth_to_space, mask=_mask_depth_to_space, reach=_reach_of_blocks),
     "SpaceToDepth": Operator(_space_to_depth, mask=_mask_space_to_depth, reach=_reach_of_blocks),
-    "Col2Im": Operator(sizing=(1, 2)),
 }

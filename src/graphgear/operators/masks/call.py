@@ -56,6 +56,24 @@ class MaskCall(OpCall):
         return results
 
 
+class StandIn(MaskCall):
+    """An op of one operand that does a part of a node's work, for a rule that builds on that op's rule."""
+
+    __slots__ = ("_sizes",)
+
+    def __init__(self, call: MaskCall, op: Op, operand: Buffer, sizes: Sizes) -> None:
+        super().__init__(call.node, call._builder, lambda _: operand)
+        self.op, self.attrs, self._sizes = op, op.attrs, sizes
+        self.inputs, self.types = [operand.value], [TensorType(operand.dtype, operand.sizes)]
+
+    def result_sizes(self, slot: int = 0) -> Sizes:
+        return self._sizes
+
+    def instead(self, op: Op, inputs: list[Value]) -> Sequence[Value]:
+        results: Sequence[Value] = self._builder.apply(op, inputs, self._builder.label)
+        return results
+
+
 def unchanged(call: MaskCall, m: Masks) -> Masked:
     """For an operator that never lets the padding reach a real element."""
     return call.native()

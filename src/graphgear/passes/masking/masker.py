@@ -135,7 +135,8 @@ class Masker(BufferGraph):
         if any(self.is_padded(value.type) for value in (*node.outputs, *node.inputs)):
             return True
         sizing = [value for slot, value in enumerate(node.inputs) if slot in operator.sizing]
-        return any(value.graph is not None and self._is_formula(value) for value in sizing)
+        computed = [value for value in sizing if value.graph is not None]
+        return any(operator.ignores_sizing(node.op) or self._is_formula(value) for value in computed)
 
     def _is_formula(self, value: Value) -> bool:
         return is_formula(value, self.state.domain)

@@ -12,7 +12,7 @@ from graphgear.core.graph import ABSENT, Constant, Node, Value
 from graphgear.core.opsets import FIRST_OPSET_WITH_ERF, FIRST_OPSET_WITH_WHERE
 from graphgear.operators.families.attention.grouped import require_a_covered_form
 from graphgear.operators.families.attention.grouped_decomposition import decomposed
-from graphgear.operators.families.attention.grouped_step import GroupedStep, Slot, head_width
+from graphgear.operators.families.attention.grouped_step import Slot, head_width, step_of
 from graphgear.operators.families.attention.heads import join_heads, split_heads
 from graphgear.operators.families.attention.rotary import angles_at, rotated
 from graphgear.operators.masks.buffers import Buffer, NoMaskRule
@@ -26,9 +26,9 @@ _SKIPPING = ("com.microsoft.SkipLayerNormalization", "com.microsoft.SkipSimplifi
 _GELUS = ("com.microsoft.Gelu", "com.microsoft.BiasGelu", "com.microsoft.FastGelu", "com.microsoft.QuickGelu")
 _ATTENTION_ATTRIBUTES = (
     *("num_heads", "kv_num_heads", "scale", "softcap", "smooth_softmax", "causal", "local_window_size"),
-    *("do_rotary", "rotary_interleaved"),
+    *("do_rotary", "rotary_interleaved", "sliding_window_cache"),
     # These bear only on forms that `require_a_covered_form` turns down.
-    *("sliding_window_cache", "kv_cache_bit_width", "qk_norm_epsilon", "q_norm_epsilon", "k_norm_epsilon"),
+    *("kv_cache_bit_width", "qk_norm_epsilon", "q_norm_epsilon", "k_norm_epsilon"),
 )
 
 
@@ -39,10 +39,9 @@ def grouped_attention_spelled_out(b: Rewriter, node: Node) -> Sequence[Value] | 
     if not has_only(node, _ATTENTION_ATTRIBUTES, qk_output=0, k_quant_type="NONE", v_quant_type="NONE"):
         return None
     call, m = MaskCall(node, b, _whole), toolkit(b)
-    (total,) = call.elements(Slot.TOTAL)
     try:
         require_a_covered_form(call, m)
-        return None if total is None or not _has_a_key_for_each_query(call) else decomposed(GroupedStep(call, m, total))
+        return decomposed(step_of(call, m)) if _has_a_key_for_each_query(call) else None
     except NoMaskRule:
         return None
 

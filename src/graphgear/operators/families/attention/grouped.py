@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto
 
+from graphgear.core.op import Op
 from graphgear.core.types import TensorType, Type
 from graphgear.operators.call import OpCall
 from graphgear.operators.families.attention.grouped_decomposition import decomposed
-from graphgear.operators.families.attention.grouped_step import GroupedStep, Slot, head_width, past_length
+from graphgear.operators.families.attention.grouped_step import GroupedStep, Slot, head_width, past_length, step_of
 from graphgear.operators.families.attention.heads import asks_for, assume_shape, attention_work
 from graphgear.operators.masks.buffers import NoMaskRule
 from graphgear.operators.masks.call import MaskCall, Masked
@@ -27,8 +28,9 @@ def _grouped(call: OpCall) -> list[Type]:
     (batch, length, _), width, (total,) = call.dims(), head_width(call), call.elements(Slot.TOTAL)
     if total is not None:
         call.require(at_most(1, total), otherwise="the total length is not above 0")
-    if call.attrs.get("sliding_window_cache"):
+    if _slides(call.op):
         kept: Size | None = past_length(call)
+        _assume_fitting_operands(call)
     elif total is None:
         kept = None
     else:
@@ -42,9 +44,8 @@ def _grouped(call: OpCall) -> list[Type]:
 
 
 def _assume_what_the_kernel_checks(call: OpCall, total: Size) -> None:
-    (batch, length, _), past, kv_heads = call.dims(), past_length(call), call.attrs["kv_num_heads"]
-    for size in (batch, length):
-        call.assume(at_most(1, size), otherwise="the query {0} is empty")
+    (batch, length, _), past = call.dims(), past_length(call)
+    _assume_fitting_operands(call)
     if _shares_a_cache(call):
         return
     call.assume(at_most(length, total), otherwise="the query {0} is longer than the total length")
@@ -52,16 +53,34 @@ def _assume_what_the_kernel_checks(call: OpCall, total: Size) -> None:
     call.assume(equal(total, past + length), at_most(total, past), otherwise=message)
     message = "several new tokens after a past need a batch of 1, and the query is {0}"
     call.assume(equal(batch, 1), equal(length, 1), equal(length, total), otherwise=message)
+    if call.has(Slot.COSINES):
+        call.assume(at_most(total, call.dims(Slot.COSINES)[0]), otherwise="the total length is beyond the table {7}")
+    assume_shape(call, Slot.BIAS, (batch, call.attrs["num_heads"], length, total), "bias", broadcasts=2)
+
+
+def _assume_fitting_operands(call: OpCall) -> None:
+    (batch, length, _), past, kv_heads = call.dims(), past_length(call), call.attrs["kv_num_heads"]
+    for size in (batch, length):
+        call.assume(at_most(1, size), otherwise="the query {0} is empty")
+    if _shares_a_cache(call):
+        return
     call.assume(equal(product(call.dims(Slot.LAST_KEYS)), batch), otherwise="the lengths {5} do not fit the query {0}")
     for slot in (Slot.KEY, Slot.VALUE):
         assume_shape(call, slot, (batch, length, kv_heads * head_width(call)), "key or value")
     for slot in (Slot.PAST_KEY, Slot.PAST_VALUE):
         if call.has(slot):
             assume_shape(call, slot, (batch, kv_heads, past, call.dims(slot)[3]), "cache")
-    if call.has(Slot.COSINES):
-        call.assume(at_most(total, call.dims(Slot.COSINES)[0]), otherwise="the total length is beyond the table {7}")
     assume_shape(call, Slot.POSITIONS, (batch, length), "table of positions")
-    assume_shape(call, Slot.BIAS, (batch, call.attrs["num_heads"], length, total), "bias", broadcasts=2)
+
+
+def _slides(op: Op) -> bool:
+    return bool(op.attrs.get("sliding_window_cache"))
+
+
+def _holds_its_window(call: MaskCall, m: Masks) -> bool:
+    if call.has(Slot.PAST_KEY):
+        m.require_exact(call.buffer(Slot.PAST_KEY), [2])
+    return bool(0 < call.attrs.get("local_window_size", -1) <= m.bound(past_length(call)))
 
 
 def _shares_a_cache(call: OpCall) -> bool:
@@ -71,19 +90,19 @@ def _shares_a_cache(call: OpCall) -> bool:
 
 def _mask_grouped(call: MaskCall, m: Masks) -> Masked:
     require_a_covered_form(call, m)
-    (total,) = call.elements(Slot.TOTAL)
-    if total is None:
-        raise NoMaskRule("data decides its total length")
-    step = GroupedStep(call, m, total)
+    step = step_of(call, m)
     is_like_a_later_step = m.bound(past_length(call)) > 0 and 1 in m.bounds((step.batch, step.length))
-    results = _by_the_kernel(step) if is_like_a_later_step and call.attrs.get("causal", 1) else decomposed(step)
+    suits_the_kernel = is_like_a_later_step and call.attrs.get("causal", 1) and not _slides(call.op)
+    results = _by_the_kernel(step) if suits_the_kernel else decomposed(step)
     return [*results[:3], results[0]]  # The last stands in for the scores, which nothing reads.
 
 
 def require_a_covered_form(call: MaskCall, m: Masks) -> None:
     uncovered = {
         "a quantised cache": call.has(Slot.PAST_KEY) and call.dtype(Slot.PAST_KEY) != call.dtype(),
-        "a cache that slides": call.attrs.get("sliding_window_cache"),
+        "a sliding cache with a bias": _slides(call.op) and call.has(Slot.BIAS),
+        "a sliding cache that is not causal": _slides(call.op) and not call.attrs.get("causal", 1),
+        "a sliding cache without room for its window": _slides(call.op) and not _holds_its_window(call, m),
         "a layer without keys of its own": _shares_a_cache(call),
         "an empty window": call.attrs.get("local_window_size") == 0,
         "the scores as a result": asks_for(call, _SCORES),
@@ -139,6 +158,7 @@ OPERATORS = {
         multiply_adds=lambda call, result: attention_work(call, result, Slot.KEY, Slot.PAST_KEY),
         updates=lambda op, slot: _CACHES.get(slot),
         mask=_mask_grouped,
+        ignores_sizing=_slides,
         reach=_reach_of_grouped,
     ),
 }

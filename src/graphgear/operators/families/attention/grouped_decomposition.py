@@ -22,7 +22,7 @@ def decomposed(step: GroupedStep) -> list[Value]:
         query, key = (rotated(m, each, cosines, sines, is_interleaved=is_interleaved) for each in (query, key))
     keys, values = _written(step, Slot.PAST_KEY, key), _written(step, Slot.PAST_VALUE, value)
     attended = query._replace(value=_attended(step, query, keys, values))
-    return [step.zero_where_blind(join_heads(m, attended).value), keys, values]
+    return [step.zero_where_blind(join_heads(m, attended).value), step.present(keys), step.present(values)]
 
 
 def _by_head(step: GroupedStep) -> list[Buffer]:
