@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from graphgear.compiler.compiled import Compiled
     from graphgear.compiler.frontend.stage_dumps import DumpOptions
     from graphgear.compiler.pipeline import compile
+    from graphgear.inspection.request_suggestion import gears_for_requests
     from graphgear.interpreting.interpreter import interpret
     from graphgear.onnx_io.loading import load
     from graphgear.onnx_io.saving import dump
@@ -46,8 +47,8 @@ __all__ = [
     "Build", "BuildError", "BundleError", "Compiled", "DumpOptions", "EditError", "GearChoice", "GearError",
     "GraphgearError", "GraphgearWarning", "InvariantError", "LimitError", "MaskError", "ModelError", "NoGearError",
     "NotStaticError", "OutputError", "PaddingError", "RunError", "Session", "ShapeError", "State", "Target",
-    "TrafficError", "UsageError", "Verification", "build", "choose_gears", "compile", "dump", "export", "interpret",
-    "ir", "load", "passes", "save", "targets", "verify",
+    "TrafficError", "UsageError", "Verification", "build", "choose_gears", "compile", "dump", "export",
+    "gears_for_requests", "interpret", "ir", "load", "passes", "save", "targets", "verify",
 ]  # fmt: skip
 
 __version__ = "0.1.0"
@@ -67,6 +68,7 @@ _HOMES = {
     "compile": "compiler.pipeline",
     "dump": "onnx_io.saving",
     "export": "toolchains.export",
+    "gears_for_requests": "inspection.request_suggestion",
     "interpret": "interpreting.interpreter",
     "load": "onnx_io.loading",
     "save": "passes.export",

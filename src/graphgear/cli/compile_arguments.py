@@ -44,7 +44,7 @@ def compile_arguments(flags: SimpleNamespace, model: Path) -> dict[str, Any]:
         "on_miss": flags.on_miss,
         "pad_values": parse_values(flags.pad_value, names.inputs, "--pad-value", "input_ids=1"),
         "pad_anyway": flags.pad_anyway,
-        "inner_dims": _with_planned(_inner_gears(flags.inner_dim), planned, flags.on_miss) or None,
+        "inner_dims": _with_planned(_inner_gears(flags.inner_dim, names), planned, flags.on_miss) or None,
         "on_host": [name for text in flags.on_host for name in shape_flags.split_list(text.replace("::", "."), ",;")],
         "carry": _carry(flags.carry),
         "target": flags.target,
@@ -84,11 +84,11 @@ def _exact_axes(flags: SimpleNamespace, names: ModelNames) -> list[str]:
     return [f"{name}:{axis}" for name, shape in template.items() for axis, size in enumerate(shape) if size != -1]
 
 
-def _inner_gears(texts: Sequence[str]) -> dict[str | None, list[int]]:
+def _inner_gears(texts: Sequence[str], names: ModelNames) -> dict[str | None, list[int]]:
     gears: dict[str | None, list[int]] = {}
     for text in texts:
         typed, _, sizes = text.rpartition("=")
-        name = bare(typed) or None
+        name = names.inner_size(typed) if bare(typed) else None
         if name in gears:
             raise GearError(f"--inner-dim is given twice for {name or 'all inner sizes'}", fix="List its sizes once.")
         gears[name] = shape_flags.parse_sizes(sizes, "--inner-dim", least=1)

@@ -9,6 +9,7 @@ import click
 from graphgear.base.name_groups import grouped, list_names, show_places
 from graphgear.base.wording import counted, show_bytes
 from graphgear.cli.common_flags import PATH, json_option
+from graphgear.cli.request_flags import requests_option
 from graphgear.cli.terminal import print_json, print_named_rows, print_table, progress_bar, say
 from graphgear.errors import UsageError
 
@@ -27,8 +28,9 @@ _MAX_NODES_NAMED = 3
 @click.command("inspect")
 @click.argument("path", metavar="MODEL", type=PATH)
 @click.option("--sample", type=PATH, help="A .npz file of real inputs, from which the suggested sizes are taken.")
+@requests_option
 @json_option
-def inspect_command(path: Path, sample: Path | None, as_json: bool) -> None:
+def inspect_command(path: Path, sample: Path | None, requests: tuple[Path, ...], as_json: bool) -> None:
     """Show what a model needs to compile, or what a bundle, a build or a compiled file holds.
 
     \b
@@ -42,18 +44,22 @@ def inspect_command(path: Path, sample: Path | None, as_json: bool) -> None:
     with progress_bar() as progress:
         progress("inspecting", 0, 1)
         is_compiled = path.is_dir() or (path.is_file() and plan_text(path) is not None)
-        if is_compiled and sample:
-            raise UsageError("--sample has no effect on a compiled model", fix="Give the original, or leave it out.")
-        facts = inspect_compiled(path) if is_compiled else inspect_model(path, read_arrays(sample) if sample else None)
+        if is_compiled and (sample or requests):
+            flag = "--sample" if sample else "--requests"
+            raise UsageError(f"{flag} has no effect on a compiled model", fix="Give the original, or leave it out.")
+        if sample and requests:
+            raise UsageError("--sample and --requests both give sizes", fix="Give the sample to --requests too.")
+        arrays = read_arrays(sample) if sample else None
+        facts = inspect_compiled(path) if is_compiled else inspect_model(path, arrays, requests)
     if as_json:
         print_json(facts)
     elif isinstance(facts, ModelFacts):
-        _print_model(path, facts)
+        _print_model(path, facts, bool(requests))
     else:
         _print_compiled(path, facts)
 
 
-def _print_model(path: Path, facts: "ModelFacts") -> None:
+def _print_model(path: Path, facts: "ModelFacts", has_requests: bool) -> None:
     from graphgear.core.types import show_dims
 
     opsets = ", ".join(f"{domain} {version}" for domain, version in facts.opsets.items())
@@ -71,12 +77,15 @@ def _print_model(path: Path, facts: "ModelFacts") -> None:
     _print_inner_sizes(facts.inner_sizes)
     if facts.cache:
         say(f"The model has a cache, which a state can carry from step to step: {', '.join(facts.cache)}")
+    if facts.guess:
+        advice = "" if has_requests else " To take them from real inputs, add --requests."
+        say(f"The sizes are a guess: {facts.guess}.{advice}")
     if facts.mask_refusal:
         say(f"Sizes between the gears cannot be served with --on-miss mask: {facts.mask_refusal}")
     if facts.command_compiles:
-        say("Compile with this command, and with the sizes that you need in place of these examples:")
+        say("Compile with this command:")
     else:
-        say("Compile with a command like this. It fails with these example sizes, and its message says why:")
+        say("Compile with a command like this. It fails with these sizes, and its message says why:")
     say(f"  {facts.command}")
 
 
@@ -90,7 +99,7 @@ def _print_inner_sizes(sizes: "list[InnerSizeFacts]") -> None:
         )
         for inner in sizes
     ]
-    headers = ["name", "bound", "in the sample" if any(row[2] for row in rows) else "", "node"]
+    headers = ["name", "bound", "largest seen" if any(row[2] for row in rows) else "", "node"]
     print_table("Inner sizes, which data decides, at the gears below", headers, rows)
 
 

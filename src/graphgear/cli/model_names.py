@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 
-from graphgear.cli.name_parser import Names
+from graphgear.cli.name_parser import Names, bare
 from graphgear.cli.shape_flags import Template
 from graphgear.compiler.frontend.dimensions import DimensionIndex, declared_dimensions
 from graphgear.compiler.frontend.subgraph import choose_inputs
 from graphgear.compiler.frontend.switches import switch_inputs
+from graphgear.core.analyses import all_nodes
 from graphgear.core.types import TensorType
 from graphgear.ir.finding import tensors_by_name, tensors_by_node
 from graphgear.onnx_io.loading import load
@@ -38,6 +39,14 @@ class ModelNames:
     @cached_property
     def tensors(self) -> Names:
         return Names([*tensors_by_name(self._graph), *tensors_by_node(self._graph)])
+
+    def inner_size(self, typed: str) -> str:
+        """TENSOR or TENSOR:AXIS as the model spells it. The tensor may be in a branch or a loop."""
+        tensors = Names(value.name for node in all_nodes(self._graph) for value in node.outputs if value.name)
+        if whole := tensors.find(typed):
+            return whole
+        tensor, _, axis = typed.rpartition(":")
+        return f"{found}:{bare(axis)}" if (found := tensors.find(tensor)) else bare(typed)
 
     def derived_places(self) -> set[Place]:
         return {place for dimension in declared_dimensions(self._graph).derived for place in dimension.places}

@@ -9,7 +9,9 @@ import click
 import graphgear
 from graphgear.base.wording import compile_command_line, counted, gear_flags, inner_gear_flags
 from graphgear.cli.common_flags import PATH, json_option
+from graphgear.cli.request_flags import requests_option
 from graphgear.cli.terminal import print_json, print_table, say
+from graphgear.errors import UsageError
 
 if TYPE_CHECKING:
     from graphgear.core.graph import Graph
@@ -17,29 +19,46 @@ if TYPE_CHECKING:
 
 
 @click.command("plan")
-@click.argument("traffic", type=PATH)
+@click.argument("traffic", type=PATH, required=False)
 @click.option("--gears", type=click.IntRange(1), default=4, show_default=True, help="How many gears to choose.")
 @click.option("--model", type=PATH, help="The model, which tells its dimensions and completes the printed command.")
+@requests_option
 @json_option
-def plan_command(traffic: Path, gears: int, model: Path | None, as_json: bool) -> None:
+def plan_command(
+    traffic: Path | None, gears: int, model: Path | None, requests: tuple[Path, ...], as_json: bool
+) -> None:
     """Choose the gears that waste least on the requests in TRAFFIC.
 
-    TRAFFIC is a CSV file with a column for each free dimension, and perhaps one called count.
+    TRAFFIC is a CSV file with a column for each free dimension, and perhaps one called count. In its place, --requests
+    with --model takes the sizes from real inputs, and keeps the last gear as room above them.
 
     \b
     Example:
       graphgear plan traffic.csv --gears 4
+      graphgear plan --model model.onnx --requests requests/
     """
     program = None if model is None else graphgear.load(model)
-    choice = graphgear.choose_gears(traffic, gears, dimensions=_dimension_names(program.main) if program else ())
+    if traffic and not requests:
+        choice = graphgear.choose_gears(traffic, gears, dimensions=_dimension_names(program.main) if program else ())
+    elif requests and model and not traffic:
+        choice = graphgear.gears_for_requests(model, requests, gears)
+    else:
+        raise UsageError(
+            "plan needs either a traffic file, or --requests with --model",
+            fix="Write `graphgear plan traffic.csv`, or `graphgear plan --model model.onnx --requests FOLDER`.",
+        )
     command, mask_refusal = _command(model, program, choice.gears, choice.inner_gears)
     if as_json:
         print_json(asdict(choice) | {"command": command, "mask_refusal": mask_refusal})
         return
     if choice.gears != [{}]:
-        _print_gears(choice, gears)
+        _print_gears(choice, gears - choice.shares.count(0) if requests else gears)
     inner = [
-        (name, ", ".join(map(str, sizes)), f"{choice.inner_waste[name]:.1%}")
+        (
+            name,
+            ", ".join(map(str, sizes)),
+            f"{choice.inner_waste[name]:.1%}" if name in choice.inner_waste else "a guess",
+        )
         for name, sizes in choice.inner_gears.items()
     ]
     print_table("Inner sizes", ["name", "gears", "waste"], inner)
@@ -50,7 +69,9 @@ def plan_command(traffic: Path, gears: int, model: Path | None, as_json: bool) -
 
 
 def _print_gears(choice: "graphgear.GearChoice", gears: int) -> None:
-    rows = [(*gear.values(), f"{share:.1%}") for gear, share in zip(choice.gears, choice.shares)]
+    rows = [
+        (*gear.values(), f"{share:.1%}" if share else "room above") for gear, share in zip(choice.gears, choice.shares)
+    ]
     print_table(
         f"{counted(len(rows), 'gear')} for {counted(choice.requests, 'request')}", [*choice.gears[0], "requests"], rows
     )

@@ -1,4 +1,4 @@
-"""The flags by which `export` and `build` get real requests to record."""
+"""The flags by which commands get real requests."""
 
 from collections.abc import Callable
 
@@ -6,12 +6,13 @@ import click
 
 from graphgear.cli.common_flags import PATH
 
+requests_option = click.option(
+    "--requests", type=PATH, multiple=True, help="A .npz file of real inputs, or a folder of them. Repeat it."
+)
+
 
 def recording_options(command: Callable[..., None]) -> Callable[..., None]:
-    requests = click.option(
-        "--requests", type=PATH, multiple=True, help="A .npz file of real inputs, or a folder of them. Repeat it."
-    )
     most = click.option(
         "--max-samples", type=click.IntRange(1), default=100, show_default=True, help="The most to record for a block."
     )
-    return requests(most(command))
+    return requests_option(most(command))

@@ -11,7 +11,8 @@ from graphgear.compiler.frontend.dimensions import declared_dimensions
 from graphgear.core.graph import Graph
 from graphgear.core.program import Program
 from graphgear.inspection.caches import Cache
-from graphgear.inspection.suggestion import Suggestion, looks_like_batch, sample_sizes, try_compile
+from graphgear.inspection.real_requests import looks_like_batch
+from graphgear.inspection.suggestion import Suggestion, sample_sizes, try_compile
 
 # A prompt's length and the sizes of the cache. The later ones are for models whose tables of positions are short.
 _USUAL_SIZES = ((64, (256, 1024)), (64, (128, 512)), (16, (64, 256)), (4, (8, 32)))
@@ -50,7 +51,7 @@ def suggest_for_decoder(
         if not isinstance(compiled, str):
             carry = [("--carry", f"{output}={name}") for output, name in cache.patterns.items()]
             command = compile_command_line(path, [*gear_flags(rows), ("--on-miss", "mask"), *carry])
-            return Suggestion(command, compiled.dynamic)
+            return Suggestion(command, compiled.dynamic, guess="the model looks like a decoder")
     return None
 
 

@@ -15,12 +15,15 @@ from graphgear.core.analyses import all_nodes
 from graphgear.core.program import Program
 from graphgear.core.types import TensorType, Type, spelled_out
 from graphgear.errors import GraphgearError
+from graphgear.files.request_files import Requests
 from graphgear.inspection.builds import BuildFacts, build_facts
 from graphgear.inspection.caches import find_cache
 from graphgear.inspection.cpu_work import CpuWork, cpu_work
 from graphgear.inspection.decoder_suggestion import suggest_for_decoder
 from graphgear.inspection.inner_sizes import InnerSizeFacts
 from graphgear.inspection.masks import MaskFacts, mask_facts
+from graphgear.inspection.real_requests import RealRequests
+from graphgear.inspection.request_suggestion import suggest_for_requests
 from graphgear.inspection.static_parts import StaticFacts, static_facts
 from graphgear.inspection.suggestion import suggest_command
 from graphgear.onnx_io.loading import load
@@ -33,6 +36,7 @@ from graphgear.plan.reader import read_plan, stored_format
 from graphgear.plan.schema import Block, Dimension, Dynamic, Endpoint, Gear, OnMiss, PaddedAxis, Routing
 from graphgear.sizes.expressions import Expr, symbol
 
+_GEARS_FOR_REQUESTS = 4
 _LARGEST_FOR_FORMULAS = 1 << 20
 """Up to here, a product of three sizes cannot overflow, and a doubled size is exact as a float."""
 
@@ -66,6 +70,8 @@ class ModelFacts:
     command_compiles: bool
     mask_refusal: str | None
     """Why the command has no `--on-miss mask`, though it compiles and has sizes to mask."""
+    guess: str | None
+    """What the command's sizes rest on, unless requests or a sample gave them."""
     kind: Literal["model"] = "model"
 
 
@@ -94,15 +100,19 @@ class CompiledFacts:
     build: BuildFacts | None
 
 
-def inspect_model(path: Path, sample: Mapping[str, Any] | None = None) -> ModelFacts:
+def inspect_model(path: Path, sample: Mapping[str, Any] | None = None, requests: Requests | None = None) -> ModelFacts:
     program = load(path)
     main, operators, weights = program.main, count_operators(program.graphs), weight_bytes(program.graphs)
     inline_calls(program)
     remove_dead_code(program)
     control_flow = BranchConditions(main).control_flow
     cache = find_cache(main)
-    for_cache = cache and suggest_for_decoder(path, program, cache, sample)
-    suggestion = for_cache or suggest_command(path, program, control_flow, sample)
+    if requests:
+        real = RealRequests(program, requests, _GEARS_FOR_REQUESTS)
+        suggestion = suggest_for_requests(path, program, real, cache.patterns if cache else {})
+    else:
+        for_cache = cache and suggest_for_decoder(path, program, cache, sample)
+        suggestion = for_cache or suggest_command(path, program, control_flow, sample)
     certain = {
         node.describe(): "data decides the size" for node in all_nodes(main) if operator_of(node.op).sized_by_data
     }
@@ -122,6 +132,7 @@ def inspect_model(path: Path, sample: Mapping[str, Any] | None = None) -> ModelF
         command=suggestion.command,
         command_compiles=suggestion.dynamic is not None,
         mask_refusal=suggestion.mask_refusal,
+        guess=suggestion.guess,
     )
 
 

@@ -1,8 +1,8 @@
-"""A compile command for a model, with example sizes at which it has been seen to compile."""
+"""A compile command for a model, with sizes at which it has been seen to compile."""
 
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from functools import cache
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,16 +11,20 @@ from graphgear.compiler.analysis.branch_conditions import BranchCondition
 from graphgear.compiler.compiled import Compiled
 from graphgear.compiler.frontend.dimensions import DerivedDimension, declared_dimensions
 from graphgear.compiler.pipeline import compile as compile_model
+from graphgear.core.graph import Graph
 from graphgear.core.program import Program
 from graphgear.core.types import TensorType
 from graphgear.errors import GraphgearError, ShapeError, UsageError
-from graphgear.inspection.inner_sizes import InnerSizeFacts, gears_around, size_in_sample
+from graphgear.inspection.inner_sizes import InnerChooser, InnerSizeFacts
+from graphgear.inspection.input_kinds import input_kinds
+from graphgear.inspection.real_requests import looks_like_batch
 from graphgear.plan.schema import Dimension, OnMiss
 from graphgear.probing.roles import role_of
 
 _LENGTHS = (32, 64, 48, 128, 256, 512, 1024, 16, 8, 4, 2)
 _IMAGE_SIDES = (320, 640, 224, 48, 32, 64)
 _EXAMPLES = 2
+_NO_KIND = "nothing tells what the inputs are"
 
 
 class Suggestion(NamedTuple):
@@ -29,21 +33,27 @@ class Suggestion(NamedTuple):
     """What the command leaves dynamic, and why. None if it does not compile."""
     mask_refusal: str | None = None
     inner_sizes: Sequence[InnerSizeFacts] = ()
+    guess: str | None = None
+    """What the sizes rest on, unless the user gave them."""
+
+
+class _Attempt(NamedTuple):
+    rows: list[dict[str, int]]
+    wanted: int = _EXAMPLES
+    """How many of the rows that compile become gears."""
+    guess: str | None = _NO_KIND
+    inner_gears: Sequence[int] = ()
 
 
 def suggest_command(
-    path: Path, program: Program, control_flow: Sequence[BranchCondition], sample: Mapping[str, Any] | None = None
+    path: Path,
+    program: Program,
+    control_flow: Sequence[BranchCondition],
+    sample: Mapping[str, Any] | None = None,
 ) -> Suggestion:
     main = program.main
-    switches = {name for piece in control_flow if piece.decided_by == "input" for name in piece.inputs}
-    # A pin changes what the model does, so one is offered only where the model itself names a value.
-    roles = {parameter.name: role_of(parameter) for parameter in main.parameters if parameter.name in switches}
-    pins = {name: role.values[-1] for name, role in roles.items() if role.kind == "choice"}
-    rankless = {
-        parameter.name: [1]
-        for parameter in main.parameters
-        if isinstance(parameter.type, TensorType) and parameter.type.dims is None and not parameter.default
-    }
+    pins = _pins(main, control_flow)
+    rankless = {name: [1] for name in rankless_inputs(main)}
     independent, derived = declared_dimensions(main)
     dimensions = [dimension for dimension in independent if any(name not in pins for name, _ in dimension.places)]
 
@@ -52,7 +62,7 @@ def suggest_command(
         pin_flags = [("--pin", f"{name}={value}") for name, value in pins.items()]
         return compile_command_line(path, [*shape_flags, *gear_flags(rows), *pin_flags, *more])
 
-    def masked_if_possible(rows: list[dict[str, int]], dynamic: dict[str, str]) -> Suggestion:
+    def masked_if_possible(rows: list[dict[str, int]], dynamic: dict[str, str], chooser: InnerChooser) -> Suggestion:
         has_bounds = any(size > 1 for row in rows for size in row.values())
         if not has_bounds and not dynamic:
             return Suggestion(command(rows), dynamic)
@@ -62,29 +72,59 @@ def suggest_command(
             return Suggestion(command(rows), dynamic, masked)
         if not has_bounds and not masked.inner_sizes:
             return Suggestion(command(rows), dynamic)
-        inner = _with_inner_gears(program, masked, sample, options)
+        inner = with_inner_gears(program, masked, chooser, options)
         flags = inner_gear_flags({each.name: each.suggested_gears for each in inner if each.suggested_gears})
         return Suggestion(command(rows, ("--on-miss", "mask"), *flags), dynamic, None, inner)
 
-    attempts = [[sample_sizes(sample, dimensions)]] if sample else list(_attempts(dimensions, program))
-    for rows in attempts:
-        found = []
-        for row in rows:
-            if _empties_an_axis(row, derived):
-                continue
-            try:
-                with warnings.catch_warnings(action="ignore"):
-                    dynamic = compile_model(program, [rankless], dims=[row], pin=pins).dynamic
-                found.append(row)
-            except ShapeError:
-                continue
-            except GraphgearError:
-                return Suggestion(command(rows[:_EXAMPLES]), None)
-            if len(found) == _EXAMPLES:
-                break
+    def exactly(rows: list[dict[str, int]]) -> dict[str, str]:
+        with warnings.catch_warnings(action="ignore"):
+            return compile_model(program, [rankless], dims=rows, pin=pins).dynamic
+
+    attempts = [_Attempt([sample_sizes(sample, dimensions)], guess=None)] if sample else _attempts(dimensions, main)
+    for attempt in attempts:
+        rows = [row for row in attempt.rows if not _empties_an_axis(row, derived)]
+        try:
+            found, dynamic = _rows_that_compile(rows, attempt.wanted, exactly)
+        except GraphgearError:
+            return Suggestion(command(rows[:_EXAMPLES]), None)
         if found:
-            return masked_if_possible(sorted(found, key=lambda row: list(row.values())), dynamic)
-    return Suggestion(command(attempts[0][:_EXAMPLES]), None)
+            chooser = InnerChooser(program, [sample] if sample else [], attempt.inner_gears)
+            suggestion = masked_if_possible(sorted(found, key=lambda row: list(row.values())), dynamic, chooser)
+            has_sizes = dimensions or any(each.suggested_gears for each in suggestion.inner_sizes)
+            return suggestion._replace(guess=attempt.guess if has_sizes else None)
+    return Suggestion(command(attempts[0].rows[:_EXAMPLES]), None)
+
+
+def rankless_inputs(main: Graph) -> list[str]:
+    return [
+        parameter.name
+        for parameter in main.parameters
+        if isinstance(parameter.type, TensorType) and parameter.type.dims is None and not parameter.default
+    ]
+
+
+def _pins(main: Graph, control_flow: Sequence[BranchCondition]) -> dict[str, int]:
+    """A pin changes what the model does, so one is offered only where the model itself names a value."""
+    switches = {name for piece in control_flow if piece.decided_by == "input" for name in piece.inputs}
+    roles = {parameter.name: role_of(parameter) for parameter in main.parameters if parameter.name in switches}
+    return {name: role.values[-1] for name, role in roles.items() if role.kind == "choice"}
+
+
+def _rows_that_compile(
+    rows: list[dict[str, int]], wanted: int, compile_rows: Callable[[list[dict[str, int]]], dict[str, str]]
+) -> tuple[list[dict[str, int]], dict[str, str]]:
+    """The first that do, and what they leave dynamic."""
+    if len(rows) == wanted:
+        with suppress(ShapeError):  # All at once is quicker.
+            return rows, compile_rows(rows)
+    found, dynamic = [], {}
+    for row in rows:
+        with suppress(ShapeError):
+            dynamic = compile_rows([row])
+            found.append(row)
+        if len(found) == wanted:
+            break
+    return found, dynamic
 
 
 def suggest_on_miss(
@@ -97,27 +137,28 @@ def suggest_on_miss(
     return "dynamic", refusal
 
 
-def _with_inner_gears(
-    program: Program, compiled: Compiled, sample: Mapping[str, Any] | None, options: Mapping[str, Any]
+def with_inner_gears(
+    program: Program, compiled: Compiled, chooser: InnerChooser, options: Mapping[str, Any]
 ) -> list[InnerSizeFacts]:
     """While heavy work is dynamic, the next size without a bound gets gears. That may give later ones a bound."""
     gears: dict[str, list[int]] = {}
     tried: set[str] = set()
-
-    @cache
-    def in_sample(name: str) -> int | None:
-        return size_in_sample(program, name, sample) if sample else None
-
     while compiled.dynamic:
         name = next((each.name for each in compiled.inner_sizes if each.bound is None and each.name not in tried), None)
         if name is None:
             break
         tried.add(name)
-        more = gears | {name: gears_around(in_sample(name))}
+        more = gears | {name: chooser.gears(name)}
         if not isinstance(geared := try_compile(program, inner_dims=more, **options), str):
             compiled, gears = geared, more
     return [
-        InnerSizeFacts(each.name, each.node, None if each.gears else each.bound, in_sample(each.name), each.gears)
+        InnerSizeFacts(
+            each.name,
+            each.node,
+            None if each.gears else each.bound,
+            max(chooser.sizes(each.name), default=None),
+            each.gears,
+        )
         for each in compiled.inner_sizes
     ]
 
@@ -148,11 +189,23 @@ def _empties_an_axis(row: dict[str, int], derived: Sequence[DerivedDimension]) -
     return any(size is not None and size < 1 for size in sizes)
 
 
-def _attempts(dimensions: Sequence[Dimension], program: Program) -> Iterator[list[dict[str, int]]]:
-    """Lists of gears to try, likeliest first. In each, some dimensions move together and the others are 1."""
+def _attempts(dimensions: Sequence[Dimension], main: Graph) -> list[_Attempt]:
+    """Likeliest first."""
+    ones = {dimension.name: 1 for dimension in dimensions}
+    extents = {dimension.name for dimension in dimensions if not looks_like_batch(dimension)}
+    by_kind = [
+        _Attempt([ones | gear for gear in kind.gears], len(kind.gears), kind.description, kind.inner_gears)
+        for kind in input_kinds(main, dimensions)
+        if extents <= kind.gears[0].keys()
+    ]
+    return by_kind + [_Attempt(rows) for rows in _examples(dimensions, main)]
+
+
+def _examples(dimensions: Sequence[Dimension], main: Graph) -> Iterator[list[dict[str, int]]]:
+    """Lists of gears for inputs of any kind. In each, some dimensions move together and the others are 1."""
     ranks = {
         parameter.name: len(parameter.type.dims or ())
-        for parameter in program.main.parameters
+        for parameter in main.parameters
         if isinstance(parameter.type, TensorType)
     }
     extents = [dimension for dimension in dimensions if not looks_like_batch(dimension)]
@@ -166,7 +219,3 @@ def _attempts(dimensions: Sequence[Dimension], program: Program) -> Iterator[lis
         if moving:
             yield [ones | {dimension.name: size for dimension in moving} for size in sizes]
     yield [dict.fromkeys(ones, size) for size in (1, 4, *_LENGTHS)] if dimensions else [{}]
-
-
-def looks_like_batch(dimension: Dimension) -> bool:
-    return "batch" in dimension.name.casefold() or any(axis == 0 for _, axis in dimension.places)

@@ -15,6 +15,7 @@ from graphgear.compiler.partition.reader import read_partition
 from graphgear.engines.vendors.catalogue import find_chip, find_toolchain
 from graphgear.engines.vendors.emulator import Emulator, ToolchainFailed, VendorBlock
 from graphgear.errors import BuildError, GraphgearWarning, UsageError
+from graphgear.files.request_files import Requests, request_readers
 from graphgear.plan.schema import WEIGHTS_FILE, Plan
 from graphgear.probing.judge import DEFAULT_TOLERANCE, checked_tolerance
 from graphgear.targets.built_in import TARGETS
@@ -28,7 +29,6 @@ from graphgear.toolchains.folders import staged_folder
 from graphgear.toolchains.plain_blocks import built_entry, write_plan
 from graphgear.toolchains.recorder import Progress, silent
 from graphgear.toolchains.repairing.repairer import Repairer, Unrepaired
-from graphgear.toolchains.requests import Requests, request_readers
 from graphgear.toolchains.sharing import share_weights
 
 _QUANTISED_TOLERANCE = 0.25

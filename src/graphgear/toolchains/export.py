@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from graphgear.compiler.partition.reader import read_partition
+from graphgear.files.request_files import Requests, request_readers
 from graphgear.toolchains.folders import staged_folder
 from graphgear.toolchains.plain_blocks import write_plain_bundle
 from graphgear.toolchains.recorder import Progress, record_inputs, silent
-from graphgear.toolchains.requests import Requests, request_readers
 
 _CALIBRATION_FOLDER = "calibration"
 

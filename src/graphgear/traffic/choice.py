@@ -1,7 +1,8 @@
 """`choose_gears`: the gears that waste least, beside the usual choices."""
 
+import math
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -10,8 +11,11 @@ import numpy as np
 from graphgear.base.limits import MAX_GEARS, MAX_TRAFFIC_DIMENSIONS
 from graphgear.errors import LimitError, UsageError
 from graphgear.traffic.one_dimension import Numbers, best_sizes
-from graphgear.traffic.requests import Traffic, read_traffic
+from graphgear.traffic.requests import Traffic, distinct_requests, read_traffic
 from graphgear.traffic.several_dimensions import good_gears, serving_gears, work
+
+_ROOM = 1.25
+_LARGEST_USUAL_STRIDE = 64
 
 
 @dataclass(frozen=True)
@@ -39,10 +43,7 @@ def choose_gears(traffic: str | os.PathLike[str], gears: int = 4, *, dimensions:
 
     `dimensions` names those of the model, for a file whose columns could be taken for something else.
     """
-    if gears < 1:
-        raise UsageError("at least one gear is needed")
-    if gears > MAX_GEARS:
-        raise LimitError(f"{gears:,} gears are past the limit of {MAX_GEARS:,}", fix="Ask for fewer.")
+    _check_count(gears)
     table = read_traffic(Path(traffic), dimensions)
     inner = [_choice(_without_zeros(each), gears, traffic) for each in table.inner]
     names = [each.names[0] for each in table.inner]
@@ -51,6 +52,36 @@ def choose_gears(traffic: str | os.PathLike[str], gears: int = 4, *, dimensions:
         inner_gears={name: [gear[name] for gear in choice.gears] for name, choice in zip(names, inner)},
         inner_waste={name: choice.waste for name, choice in zip(names, inner)},
     )
+
+
+def choose_with_room(requests: Sequence[Mapping[str, int]], gears: int, growing: Collection[str]) -> GearChoice:
+    """A few requests seldom hold the largest that will come. So the last gear exceeds them all in `growing`.
+
+    The figures are those of the other gears. If only one gear is asked for, it has no room.
+    """
+    _check_count(gears)
+    names = list(requests[0])
+    sizes = np.array([list(request.values()) for request in requests], np.int64)
+    table = distinct_requests(names, sizes, np.ones(len(sizes), np.int64))
+    if gears == 1 or not growing:
+        return _choice(table, gears, "the list of requests")
+    choice = _choice(table, gears - 1, "the list of requests")
+    room = {name: _above(seen) if name in growing else max(seen) for name, seen in zip(names, sizes.T.tolist())}
+    return replace(choice, gears=[*choice.gears, room], shares=[*choice.shares, 0.0])
+
+
+def _above(sizes: Sequence[int]) -> int:
+    """A round size. A power of two that divides all sizes divides it too, as the model's strides may ask for that."""
+    least = max(math.ceil(max(sizes) * _ROOM), 1)
+    step = max(1 << max(least.bit_length() - 4, 0), math.gcd(*sizes, _LARGEST_USUAL_STRIDE) if any(sizes) else 1)
+    return math.ceil(least / step) * step
+
+
+def _check_count(gears: int) -> None:
+    if gears < 1:
+        raise UsageError("at least one gear is needed")
+    if gears > MAX_GEARS:
+        raise LimitError(f"{gears:,} gears are past the limit of {MAX_GEARS:,}", fix="Ask for fewer.")
 
 
 def _without_zeros(inner: Traffic) -> Traffic:

@@ -37,7 +37,7 @@ def read_traffic(path: Path, dimensions: Collection[str] = ()) -> Traffic:
         names, table = read_table(path, text, dimensions)
     except csv.Error as error:
         raise TrafficError(f"{path} is not a CSV file: {error}", fix=LAYOUT) from error
-    return _without_derived_columns(_with_inner_sizes_apart(_distinct(names, table[:, :-1], table[:, -1])))
+    return _without_derived_columns(_with_inner_sizes_apart(distinct_requests(names, table[:, :-1], table[:, -1])))
 
 
 def _with_inner_sizes_apart(traffic: Traffic) -> Traffic:
@@ -46,12 +46,12 @@ def _with_inner_sizes_apart(traffic: Traffic) -> Traffic:
     if not marked:
         return traffic
     outer = [column for column in range(len(traffic.names)) if column not in marked]
-    inner = [_distinct([name], traffic.sizes[:, [column]], traffic.counts) for column, name in marked.items()]
+    inner = [distinct_requests([name], traffic.sizes[:, [column]], traffic.counts) for column, name in marked.items()]
     names = [traffic.names[column] for column in outer]
-    return replace(_distinct(names, traffic.sizes[:, outer], traffic.counts), inner=inner)
+    return replace(distinct_requests(names, traffic.sizes[:, outer], traffic.counts), inner=inner)
 
 
-def _distinct(names: list[str], sizes: npt.NDArray[np.int64], counts: npt.NDArray[np.int64]) -> Traffic:
+def distinct_requests(names: list[str], sizes: npt.NDArray[np.int64], counts: npt.NDArray[np.int64]) -> Traffic:
     order = np.lexsort(sizes.T[::-1]) if names else np.arange(len(counts))
     firsts = np.flatnonzero(np.r_[True, np.diff(sizes[order], axis=0).any(axis=1)])
     return Traffic(names, sizes[order][firsts], np.add.reduceat(counts[order], firsts))

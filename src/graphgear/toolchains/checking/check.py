@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from graphgear.compiler.partition.partition import Partition
 from graphgear.core.program import Program
 from graphgear.errors import RunError, UsageError
+from graphgear.files.request_files import Feeds
 from graphgear.probing.choices import choice_operands
 from graphgear.probing.judge import Judge, excess
 from graphgear.toolchains.checking.made_up import block_inputs
@@ -18,7 +19,6 @@ from graphgear.toolchains.checking.reference import Reference, is_finite, peak
 from graphgear.toolchains.checking.rig import Answer, Case, Layout, Refused, Rig, RunProgram, Stretch
 from graphgear.toolchains.checking.rounding import with_rounding
 from graphgear.toolchains.recorder import Progress, record_inputs
-from graphgear.toolchains.requests import Feeds
 
 _SPARE_RUNS = 1000
 """A loop that goes wrong may never end. It is stopped once a block has run this much more than the whole bundle did."""

@@ -17,11 +17,11 @@ from graphgear.core.graph import Graph, Parameter, Value
 from graphgear.core.program import Program
 from graphgear.core.types import TensorType, dtype_code
 from graphgear.errors import RunError
+from graphgear.files.request_files import Feeds
 from graphgear.plan.schema import Plan
 from graphgear.plan.steps import Run
 from graphgear.probing.probes import Probes
 from graphgear.probing.roles import Handovers, role_of
-from graphgear.toolchains.requests import Feeds
 from graphgear.verification.trials import Trial, choose_trials
 
 _STEPS = 3

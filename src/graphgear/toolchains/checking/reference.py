@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 
 from graphgear.errors import RunError
+from graphgear.files.request_files import Feeds
 from graphgear.plan.schema import show_shapes
 from graphgear.probing.probabilities import Probabilities
 from graphgear.toolchains.checking.made_up import RequestMaker, gear_trials
 from graphgear.toolchains.checking.rig import Answer, Case, Rig
 from graphgear.toolchains.recorder import Progress
-from graphgear.toolchains.requests import Feeds
 from graphgear.verification.trials import Trial
 
 _TRIES_FOR_BRANCHES = 8

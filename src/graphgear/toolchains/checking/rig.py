@@ -16,13 +16,13 @@ from graphgear.core.program import Program
 from graphgear.engines.messages import EngineFailed
 from graphgear.engines.vendors.emulator import ToolchainFailed
 from graphgear.errors import GraphgearError, RunError
+from graphgear.files.request_files import Feeds
 from graphgear.plan.schema import Plan
 from graphgear.runtime.backends.contract import Loaded, ModelFile
 from graphgear.runtime.session import Session
 from graphgear.toolchains.checking.runners import Runners
 from graphgear.toolchains.plain_blocks import write_plain_bundle
 from graphgear.toolchains.recorder import silent
-from graphgear.toolchains.requests import Feeds
 
 
 @dataclass(frozen=True, eq=False)

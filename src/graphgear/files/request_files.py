@@ -1,4 +1,4 @@
-"""The requests that a user gives to `export` and `build`."""
+"""The real requests that a user gives to a command."""
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
