@@ -1,7 +1,10 @@
 """Division, remainder, minimum and maximum of sizes, simplified as far as is cheap. Division rounds down."""
 
 import math
+import operator
+from collections import Counter
 from collections.abc import Callable, Mapping
+from functools import reduce
 from typing import NamedTuple
 
 from graphgear.sizes.expressions import (
@@ -28,6 +31,8 @@ def floor_div(dividend: Size, divisor: Size) -> Size:
         return _divided_by_number(-dividend, -divisor) if divisor < 0 else _divided_by_number(dividend, divisor)
     if (exact := _exact_quotient(dividend, divisor)) is not None:
         return exact
+    if cancelled := _cancelled(dividend, divisor):
+        return floor_div(cancelled.dividend, cancelled.divisor)
     low, high = bounds(dividend)
     if low >= 0 and divisor.low >= 0:
         return application("//", dividend, divisor, low // divisor.high, high // max(divisor.low, 1))
@@ -45,6 +50,8 @@ def remainder(dividend: Size, divisor: Size) -> Size:
     if isinstance(divisor, Expr):
         if _exact_quotient(dividend, divisor) is not None:
             return 0
+        if cancelled := _cancelled(dividend, divisor):
+            return cancelled.factor * remainder(cancelled.dividend, cancelled.divisor)
         return application("%", dividend, divisor, min(divisor.low + 1, 0), max(divisor.high - 1, 0))
     if divisor < 0:
         return -remainder(-dividend, -divisor)
@@ -174,6 +181,25 @@ def _divided_by_number(dividend: Size, divisor: int) -> Size:
                 others = left - polynomial({monomial: 1})
                 return whole + floor_div(inner_dividend + inner_divisor * others, inner_divisor * divisor)
     return whole + application("//", left, divisor, left.low // divisor, left.high // divisor)
+
+
+class _Cancelled(NamedTuple):
+    factor: Size
+    dividend: Size
+    divisor: Size
+
+
+def _cancelled(dividend: Size, divisor: Expr) -> _Cancelled | None:
+    """Both without an expression that is a factor of each. So (batch * n) // (2 * batch) becomes n // 2."""
+    number = math.gcd(*divisor.terms.values())
+    without_number = polynomial({monomial: c // number for monomial, c in divisor.terms.items()})
+    shared = reduce(operator.and_, map(Counter, [*divisor.terms, *terms_of(dividend)]))
+    for factor in (without_number, polynomial({tuple(shared.elements()): 1})):
+        if isinstance(factor, Expr):
+            top, bottom = _exact_quotient(dividend, factor), _exact_quotient(divisor, factor)
+            if top is not None and bottom is not None:
+                return _Cancelled(factor, top, bottom)
+    return None
 
 
 def _exact_quotient(dividend: Size, divisor: Expr) -> Size | None:
