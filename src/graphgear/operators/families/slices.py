@@ -22,10 +22,10 @@ from graphgear.operators.reach import (
     same_axes,
 )
 from graphgear.operators.record import FIRST, Operator
-from graphgear.sizes.arithmetic import ceil_div, clamp, maximum, one_if_less
+from graphgear.sizes.arithmetic import ceil_div, clamp, maximum, minimum, one_if_less
 from graphgear.sizes.conditions import at_most, equal
 from graphgear.sizes.expressions import Size
-from graphgear.sizes.ordering import differ
+from graphgear.sizes.ordering import differ, is_at_most
 
 _END_MARKS = (2**31 - 1, 2**63 - 1)
 _BEYOND_ANY_TENSOR = 2**62
@@ -83,6 +83,21 @@ def _slice(call: OpCall) -> TensorType:
     for axis, span in taken.items():
         dims[axis] = None if span is None else span.length
     return call.result(dims)
+
+
+def _longest_slice(call: OpCall, axis: int) -> Size:
+    """x[k:k + n] has at most n elements, wherever k lies."""
+    dims = call.dims()
+    try:
+        starts, ends = call.wrapping_elements(1), call.wrapping_elements(2)
+        axes, steps = call.integers("axes", 3) or range(len(starts)), call.integers("steps", 4) or (1,) * len(starts)
+    except (AskOnnx, IndexError):
+        return dims[axis]
+    for named, start, end, step in zip(axes, starts, ends, steps):
+        is_forwards = named % len(dims) == axis and step > 0
+        if is_forwards and start is not None and end is not None and is_at_most(0, end - start):
+            return minimum(dims[axis], ceil_div(end - start, step))
+    return dims[axis]
 
 
 def _fold_slice(op: Op, arrays: list[Any], shape: tuple[int, ...]) -> Array | None:
@@ -188,7 +203,7 @@ OPERATORS = {
     "Slice": Operator(
         _slice,
         sizing=(1, 2, 3, 4),
-        at_most=no_longer,
+        at_most=_longest_slice,
         fold=_fold_slice,
         moves=FIRST,
         is_identity=_takes_everything,
