@@ -49,7 +49,7 @@ class Emitter(Builder):
             facts = self._op_facts[key] = self.knowledge.facts_of(op, operands, like[0].name if like else "")
         types, needs_symbols, requirements, _, is_pure, is_identity, constants, contents = facts
         if requirements and self.knowledge.may_assume:
-            self._record(requirements, op, inputs, label)
+            self.record(requirements, op, inputs, label)
         if constants:
             return constants
         if is_identity:
@@ -109,7 +109,7 @@ class Emitter(Builder):
         rows = [self.along("Unsqueeze", item, axis) for item in items]
         return self.apply(Op("Concat", {"axis": axis}), rows, self.label, like)[0]
 
-    def _record(self, requirements: Sequence[Requirement], op: Op, inputs: list[Value], label: Label) -> None:
+    def record(self, requirements: Sequence[Requirement], op: Op, inputs: list[Value], label: Label) -> None:
         known = self.symbols.requirements[self.graph]
         for requirement in requirements:
             if requirement not in known:

@@ -26,7 +26,7 @@ from graphgear.passes.specialiser.crossings import (
 )
 from graphgear.passes.specialiser.emitter import Emitter
 from graphgear.passes.specialiser.functions import fail_instead
-from graphgear.passes.specialiser.virtual import UNDEFINED, Closure, known_integer
+from graphgear.passes.specialiser.virtual import UNDEFINED, Closure, Pack, known_integer
 from graphgear.passes.specialiser.walk import Walk
 from graphgear.sizes.expressions import Size
 from graphgear.sizes.ordering import is_at_most
@@ -71,8 +71,13 @@ def add_carried(out: Emitter, crossings: Sequence[Crossing]) -> list[Value]:
     return put_together((out.add_parameter("carried", type_) for type_ in leaf_types(crossings)), crossings)
 
 
-def roll(walk: Walk, node: Node, body: Closure, initial: Sequence[Value], arguments: Arguments) -> Rolled:
-    """Specialise a body for all trips: widen what is carried until a trip no longer changes it."""
+def roll(
+    walk: Walk, node: Node, body: Closure, initial: Sequence[Value], arguments: Arguments, lists: Sequence[int] = ()
+) -> Rolled:
+    """Specialise a body for all trips: widen what is carried until a trip no longer changes it.
+
+    The slots in `lists` are not carried. What a trip appends to each becomes one more item, after the body's own.
+    """
     # A Loop's body takes the trip and the condition before what it carries, and returns the condition first.
     taken, returned = (2, 1) if node.kind == "Loop" else (0, 0)
     label, parameters = walk.label(node), body.body.parameters[len(body.bound) + taken :]
@@ -80,12 +85,18 @@ def roll(walk: Walk, node: Node, body: Closure, initial: Sequence[Value], argume
         Same(value) if parameter is result and value is not UNDEFINED else crossing_of(value)
         for value, parameter, result in zip(initial, parameters, body.body.outputs[returned:])
     ]
+    nothing = Pack(())
+    crossings = [Same(nothing) if slot in lists else crossing for slot, crossing in enumerate(crossings)]
     while True:
         out = walk.out.nested(body.name)
         try:
             results = walk.call(body, arguments(out, crossings), out)
         except ShapeError as error:
             return _failing(walk, node, out, error, body, crossings)
+        for slot in lists:
+            appended, results[returned + slot] = results[returned + slot], nothing
+            assert isinstance(appended, Pack)
+            results += appended.items
         carried = results[returned : returned + len(crossings)]
         wider = [
             old if isinstance(old, Same) and old.value is value else merge(old, crossing_of(value))

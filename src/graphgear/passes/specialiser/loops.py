@@ -10,9 +10,11 @@ from graphgear.core.types import UNKNOWN, loosen, numpy_dtype
 from graphgear.ir.edits import Edit
 from graphgear.operators.bodies import counter_shapes
 from graphgear.operators.call import fitting
+from graphgear.passes.specialiser.appended_lists import appended_slots, can_be_joined
 from graphgear.passes.specialiser.crossings import Crossing
 from graphgear.passes.specialiser.emitter import Emitter
 from graphgear.passes.specialiser.loop_bodies import (
+    Arguments,
     add_carried,
     body_of,
     keep,
@@ -22,10 +24,10 @@ from graphgear.passes.specialiser.loop_bodies import (
     stacked_type,
 )
 from graphgear.passes.specialiser.trip_counts import count_trips, find_going
-from graphgear.passes.specialiser.virtual import Closure, known_integer, only_element
+from graphgear.passes.specialiser.virtual import Closure, Gathered, Pack, known_integer, only_element
 from graphgear.passes.specialiser.walk import Handler, Walk
 from graphgear.sizes.arithmetic import maximum, minimum
-from graphgear.sizes.expressions import Size
+from graphgear.sizes.expressions import Size, symbols_in
 
 
 def _loop(walk: Walk, node: Node, inputs: list[Value]) -> list[Value]:
@@ -52,6 +54,10 @@ def _loop(walk: Walk, node: Node, inputs: list[Value]) -> list[Value]:
         out.add_parameter("going", loosen(leading[1].type) or UNKNOWN)
         return [trip, leading[1], *add_carried(out, crossings)]
 
+    if is_decided or (walk.out.knowledge.may_assume and count != 0):
+        results = _with_lists_as_stacks(walk, node, body, leading, inputs[:-1], arguments, count)
+        if results is not None:
+            return results
     rolled = roll(walk, node, body, initial, arguments)
     if count is None and rolled.item_types and (is_decided or walk.out.knowledge.may_assume):
         count = _counted(walk, node, body, leading, inputs[:-1], rolled.crossings)
@@ -60,6 +66,41 @@ def _loop(walk: Walk, node: Node, inputs: list[Value]) -> list[Value]:
         Edit().discard(rolled.body)
         return initial + [walk.out.constant(np.empty(t.shape or ()), numpy_dtype(t.dtype)) for t in stacked]
     return keep(walk, node, rolled, [limit, condition], initial, [], stacked)
+
+
+def _with_lists_as_stacks(
+    walk: Walk,
+    node: Node,
+    body: Closure,
+    leading: Sequence[Value],
+    given: list[Value],
+    arguments: Arguments,
+    count: Size | None,
+) -> list[Value] | None:
+    """The loop with a scan output for each list that it only appends to. None unless that makes their sizes known."""
+    (limit, condition, *initial), symbols = given, walk.out.symbols
+    lists = appended_slots(node, body, initial)
+    if not lists:
+        return None
+    outside = symbols.names()
+    rolled = roll(walk, node, body, initial, arguments, lists)
+    own = node.op.results - len(initial)
+    appended = rolled.item_types[own:]
+    fits = len(appended) == len(lists) and all(
+        can_be_joined(item, node.outputs[slot], outside) for slot, item in zip(lists, appended)
+    )
+    if fits and count is None:
+        count = _counted(walk, node, body, leading, given, rolled.crossings)
+    if not fits or count is None or count == 0 or not symbols_in(count) <= symbols.input_axes:
+        Edit().discard(rolled.body)
+        return None
+    stacked = [stacked_type(walk, type_, 0, count, makes_a_trip=True) for type_ in rolled.item_types]
+    results = keep(walk, node, rolled, [limit, condition], initial, [], stacked)
+    for slot, rows in zip(lists, results[node.op.results :]):
+        start = initial[slot]
+        assert isinstance(start, Pack)
+        results[slot] = Gathered(start.items, rows, count)
+    return results[: node.op.results]
 
 
 def _plain_count(limit: Value, body: Closure) -> Size | None:

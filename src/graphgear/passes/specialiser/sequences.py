@@ -9,8 +9,9 @@ from graphgear.core.op import Op
 from graphgear.core.opsets import FIRST_OPSET_WITH_SPLIT_INPUT
 from graphgear.core.types import SequenceType, TensorType
 from graphgear.operators.call import Clash, axis_in
+from graphgear.passes.specialiser.appended_lists import join_rows
 from graphgear.passes.specialiser.emitter import Emitter
-from graphgear.passes.specialiser.virtual import Pack, known_integer
+from graphgear.passes.specialiser.virtual import Gathered, Pack, known_integer
 from graphgear.passes.specialiser.walk import Handler, Walk
 
 
@@ -50,6 +51,8 @@ def _position(pack: Pack, given: list[Value], last: int) -> int | None:
 
 def _concat(walk: Walk, node: Node, inputs: list[Value]) -> Sequence[Value] | None:
     pack, axis = inputs[0], node.attrs["axis"]
+    if isinstance(pack, Gathered):
+        return [join_rows(walk.at(node, "specialise"), node, pack)]
     if not isinstance(pack, Pack):
         return None
     if not pack.items:

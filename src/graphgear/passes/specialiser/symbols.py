@@ -39,6 +39,8 @@ class Symbols:
         """What the nodes of each graph ask of the symbols, if the walk may assume. Dropped nodes count too."""
         self.unbounded: set[Atom] = set()
         """The symbols of the axes of which nothing is known, such as those of what a loop makes longer."""
+        self.input_axes: set[Atom] = set()
+        """The symbols of the request's own sizes."""
         self._max_length = max_length
         self._pool = NamePool()
         self._public: set[str] = set()
@@ -66,6 +68,7 @@ class Symbols:
                 if not isinstance(size, int | Expr):
                     size = self.fresh(name if name and name not in self._pool.taken else f"{parameter.name}:{axis}")
                 self._pool.taken.update(atom.text for atom in symbols_in(size))
+                self.input_axes |= symbols_in(size)
                 if name is not None:
                     self._public.update({name} & {str(size)})
                     self._by_name[name] = size if self._by_name.get(name, size) == size else None

@@ -27,6 +27,18 @@ class Pack(Value):
         self.dtype = first.dtype if isinstance(first, TensorType) else dtype
 
 
+class Gathered(Value):
+    """A list that began with the items `first`, and to which a loop appended each of the `count` rows of a tensor."""
+
+    __slots__ = ("count", "first", "rows")
+
+    def __init__(self, first: Sequence[Value], rows: Value, count: Size) -> None:
+        super().__init__("gathered", VIRTUAL)
+        self.first = tuple(first)
+        self.rows = rows
+        self.count = count
+
+
 class Maybe(Value):
     """An optional that is known to hold `content`, or to be empty."""
 
