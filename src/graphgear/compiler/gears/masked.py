@@ -138,7 +138,9 @@ def independent_rows(gear: AnalysedGear, name: str) -> dict[str, int] | None:
 
 def _require_inner_gears_used(gears: Sequence[AnalysedGear], given: InnerGears) -> None:
     inner = {atom.text: each for gear in gears for atom, each in gear.symbolic.inner.items()}
-    listed = f"Its inner sizes are: {', '.join(inner)}." if inner else "It has none, so leave --inner-dim out."
+    if not inner:
+        return  # The flag can do no harm then, and gets only a warning.
+    listed = f"Its inner sizes are: {', '.join(inner)}."
     for name, sizes in given.items():
         if name is None and not any(each.gears == tuple(sizes) for each in inner.values()):
             raise GearError("no inner size of the model lacks a bound, so --inner-dim needs a name", fix=listed)

@@ -15,6 +15,7 @@ from graphgear.passes.masking.sections import Section
 from graphgear.passes.specialiser.knowledge import Knowledge
 from graphgear.plan.schema import OnMiss, Padding
 
+_NO_INNER_SIZE = "--inner-dim has no effect, as data decides no size of the model"
 _NOTHING_TO_MASK = (
     "no axis is masked, so only the gears' own shapes are served: an axis is exact where its size is 1, and where "
     "--input-shape gives it as a number. Give the largest size with --dim, or write -1 there and use --dynamic-dims"
@@ -69,9 +70,9 @@ def _masked(source: Source, shared: SharedProgram, options: Options) -> GearProg
     masks = masked_gears(source, shared, options)
     if not any(gear.symbolic.symbols or gear.symbolic.inner for gear in masks.gears):
         return None
-    return GearPrograms(
-        "mask", [gear.masked.program for gear in masks.gears], shared.specialiser.knowledge, masks=masks
-    )
+    is_idle = options.inner_dims and not any(gear.symbolic.inner for gear in masks.gears)
+    programs, warnings = [gear.masked.program for gear in masks.gears], [_NO_INNER_SIZE] if is_idle else []
+    return GearPrograms("mask", programs, shared.specialiser.knowledge, masks=masks, warnings=warnings)
 
 
 def _padded(source: Source, shared: SharedProgram, options: Options) -> GearPrograms:

@@ -1,4 +1,4 @@
-"""Sizes that a model works out in floating point, as in ceil(n / 2), as integer formulas where that is exact."""
+"""Sizes that a model works out in floating point, as in ceil(n / 2), or reads from a Range, as integer formulas."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -10,16 +10,20 @@ import numpy as np
 from onnx import TensorProto
 
 from graphgear.base.stack import may_nest_deeply
-from graphgear.core.graph import Constant, Node, Value
-from graphgear.core.types import MAX_TRACKED_ELEMENTS, TensorType, is_tracked, known_elements
-from graphgear.operators.call import element_array, fitting
+from graphgear.core.graph import ABSENT, Constant, Node, Value
+from graphgear.core.types import MAX_TRACKED_ELEMENTS, TensorType, dims_of, is_tracked, known_elements
+from graphgear.operators.call import AskOnnx, OpCall, element_array, fitting
+from graphgear.operators.families.integer_arithmetic import choose
+from graphgear.operators.families.resize import resized_axes
+from graphgear.operators.families.slices import spans
 from graphgear.operators.table import operator_of
 from graphgear.passes.specialiser.walk import Handler, Walk
-from graphgear.sizes.arithmetic import ceil_div, floor_div, maximum, minimum, truncated_div
-from graphgear.sizes.expressions import Size, bounds
+from graphgear.sizes.arithmetic import ceil_div, floor_div, maximum, minimum, one_if_less, truncated_div
+from graphgear.sizes.expressions import Expr, Size, bounds
 from graphgear.sizes.ordering import is_at_most
 
 _EXACT_BELOW: dict[int, int] = {TensorProto.FLOAT16: 2**11, TensorProto.FLOAT: 2**24, TensorProto.DOUBLE: 2**53}
+_INTEGERS = (TensorProto.INT64, TensorProto.INT32)
 _ON_NUMERATORS: dict[str, Callable[[Size, Size], Size]] = {"Add": add, "Sub": sub, "Max": maximum, "Min": minimum}
 _KINDS = ("Cast", "Ceil", "Div", "Floor", "Mul", "Neg", *_ON_NUMERATORS)
 
@@ -35,10 +39,37 @@ class _Ratio:
 
 def _cast(walk: Walk, node: Node, inputs: list[Value]) -> Sequence[Value] | None:
     source = inputs[0].type
-    if node.attrs["to"] not in (TensorProto.INT64, TensorProto.INT32) or not isinstance(source, TensorType):
+    if node.attrs["to"] not in _INTEGERS or not isinstance(source, TensorType):
         return None
     if source.dtype not in _EXACT_BELOW or inputs[0].producer is None or (ratios := _Reader().of(inputs[0])) is None:
         return None
+    return _with_elements(walk, node, inputs, ratios)
+
+
+def _gather(walk: Walk, node: Node, inputs: list[Value]) -> Sequence[Value] | None:
+    source = inputs[0].type
+    if not isinstance(source, TensorType) or source.dtype not in _INTEGERS or source.elements is not None:
+        return None
+    ratios = _Reader().picked(*inputs)
+    return None if ratios is None or None in ratios.flat else _with_elements(walk, node, inputs, ratios)
+
+
+def _resize(walk: Walk, node: Node, inputs: list[Value]) -> Sequence[Value] | None:
+    """Where data gives some of the scales, an axis whose scale is the constant 1 still keeps its size."""
+    image, scales = inputs[0], inputs[:3][-1]
+    dims, has_sizes = dims_of(image.type), any(value is not ABSENT for value in inputs[3:])
+    if dims is None or has_sizes or node.attrs.get("coordinate_transformation_mode") == "tf_crop_and_resize":
+        return None
+    ratios = _Reader().of(scales) if scales is not image and walk.out.is_data(scales) else None
+    call = OpCall(node.op, inputs)
+    if ratios is None or ratios.shape != (len(axes := resized_axes(call)),):
+        return None
+    changed = {axis for axis, ratio in zip(axes, ratios) if ratio != _Ratio(1)}
+    result = call.result([None if axis in changed else size for axis, size in enumerate(dims)])
+    return walk.out.append(node.op, inputs, walk.label(node), node.outputs, [result])
+
+
+def _with_elements(walk: Walk, node: Node, inputs: list[Value], ratios: Any) -> Sequence[Value]:
     (result,) = walk.out.apply(node.op, inputs, walk.label(node), node.outputs)
     if isinstance(result.type, TensorType) and result.producer is not None and is_tracked(result.type):
         found = [ratio and truncated_div(ratio.top, ratio.bottom) for ratio in ratios.flat]
@@ -65,6 +96,7 @@ def _range(walk: Walk, node: Node, inputs: list[Value]) -> Sequence[Value] | Non
 class _Reader:
     def __init__(self) -> None:
         self._known: dict[Value, Any] = {}
+        self._at: dict[tuple[Value, Size], _Ratio | None] = {}
 
     @may_nest_deeply
     def of(self, value: Value) -> Any:
@@ -74,6 +106,65 @@ class _Reader:
             is_short = shape is not None and np.prod(shape) <= MAX_TRACKED_ELEMENTS
             self._known[value] = self._read(value, value.type) if is_short else None
         return self._known[value]
+
+    def picked(self, vector: Value, indices: Value) -> Any:
+        """The same for a Gather from a vector of any length. It holds where the indices are in range."""
+        dims: Any = dims_of(vector.type)
+        numbers = _integers(indices)
+        if dims is None or len(dims) != 1 or not isinstance(dims[0], int | Expr) or numbers is None:
+            return None
+        ratios: list[Any] = [self.at(vector, index + dims[0] * (index < 0)) for index in numbers.ravel().tolist()]
+        return element_array(tuple(ratios), numbers.shape)
+
+    @may_nest_deeply
+    def at(self, vector: Value, index: Size) -> _Ratio | None:
+        """One element of a vector, or the only one of a value that is broadcast."""
+        if (vector, index) not in self._at:
+            self._at[vector, index] = self._read_at(vector, index)
+        return self._at[vector, index]
+
+    def _read_at(self, vector: Value, index: Size) -> _Ratio | None:
+        type_, node = vector.type, vector.producer
+        if not isinstance(type_, TensorType) or type_.dims is None or len(type_.dims) > 1:
+            return None
+        if type_.dims in ((), (1,)) and (known := self.of(vector)) is not None and known.item() is not None:
+            return known.item()  # type: ignore[no-any-return]
+        if node is None or type_.dtype not in (*_INTEGERS, *_EXACT_BELOW):
+            return None
+        if node.kind == "Range":
+            start, step = (self.at(node.inputs[slot], 0) for slot in (0, 2))
+            if start is None or step is None or start.bottom != 1 or step.bottom != 1:
+                return None
+            is_exact = _computed("Cast", [start], type_.dtype) is not None
+            return _computed("Cast", [_Ratio(start.top + index * step.top)], type_.dtype) if is_exact else None
+        if node.kind == "Slice":
+            try:
+                span = spans(OpCall(node.op, node.inputs)).get(0)
+            except AskOnnx:
+                return None
+            return None if span is None else self.at(node.inputs[0], span.start + span.step * index)
+        if node.kind == "Concat":
+            return self._in_parts(node.inputs, index)
+        # A size that may or may not be 1 leaves open whether its operand is broadcast.
+        are_aligned = all(dims_of(source.type) in ((), (1,), type_.dims) for source in node.inputs)
+        if node.kind not in _KINDS or not are_aligned or (node.kind == "Div" and type_.dtype in _INTEGERS):
+            return None
+        row: list[Any] = [self.at(source, index if dims_of(source.type) == type_.dims else 0) for source in node.inputs]
+        result = None if None in row else _computed(node.kind, row, type_.dtype)
+        return None if result is not None and type_.dtype in _INTEGERS and result.bottom != 1 else result
+
+    def _in_parts(self, parts: Sequence[Value], index: Size) -> _Ratio | None:
+        first, *rest = parts
+        length = (dims_of(first.type) or (None,))[0]
+        if not isinstance(length, int | Expr):
+            return None
+        is_in_first = one_if_less(index, length) if rest else 1
+        if isinstance(is_in_first, int):
+            return self.at(first, index) if is_in_first else self._in_parts(rest, index - length)
+        one, other = self.at(first, index), self._in_parts(rest, index - length)
+        if one is None or other is None or one.bottom != 1 or other.bottom != 1:
+            return None
+        return _Ratio(choose(is_in_first, one.top, other.top))
 
     def _read(self, value: Value, type_: Any) -> Any:
         if is_tracked(type_):
@@ -87,6 +178,14 @@ class _Reader:
         node = value.producer
         if node is None or node.op.results != 1:
             return None
+        if node.kind == "Gather" and self.of(node.inputs[0]) is None:
+            return self.picked(*node.inputs)
+        if node.kind == "Concat":  # One part may be known although another is not.
+            parts = [self.of(part) for part in node.inputs]
+            shapes: list[Any] = [dims_of(part.type) for part in node.inputs]
+            if all(shape is not None and all(isinstance(size, int) for size in shape) for shape in shapes):
+                parts = [np.full(shape, None) if part is None else part for part, shape in zip(parts, shapes)]
+                return np.concatenate(parts, node.attrs["axis"])
         operator = operator_of(node.op)
         if operator.moves:
             arrays = [self.of(v) if slot in operator.moves else _integers(v) for slot, v in enumerate(node.inputs)]
@@ -123,6 +222,8 @@ def _computed(kind: str, operands: Sequence[_Ratio], dtype: int) -> _Ratio | Non
         result = one
     else:
         result = _Ratio(_ON_NUMERATORS[kind](left, right), bottom)
+    if dtype in _INTEGERS:
+        return result if fitting(result.top, dtype) is not None else None
     return result if max(map(abs, bounds(result.top))) < _EXACT_BELOW[dtype] else None
 
 
@@ -135,4 +236,10 @@ def _integers(value: Value) -> Any:
     return None if numbers is None else np.array(numbers).reshape(value.type.dims)  # type: ignore[union-attr]
 
 
-HANDLERS: dict[str, Handler] = {"Cast": _cast, "Range": _range}
+HANDLERS: dict[str, Handler] = {
+    "Cast": _cast,
+    "Gather": _gather,
+    "Range": _range,
+    "Resize": _resize,
+    "Upsample": _resize,
+}

@@ -15,7 +15,7 @@ from graphgear.operators.table import operator_of
 from graphgear.passes.specialiser.symbols import Demand, Symbols
 from graphgear.passes.specialiser.virtual import only_element
 from graphgear.sizes.arithmetic import maximum, minimum, substitute
-from graphgear.sizes.conditions import Requirement, at_most
+from graphgear.sizes.conditions import Comparison, Requirement, at_most
 from graphgear.sizes.expressions import LARGEST_SIZE, Atom, Expr, Size, bounds, polynomial, symbol, symbols_in
 
 InnerGears = Mapping[str | None, Sequence[int]]
@@ -41,12 +41,14 @@ class InnerSize(NamedTuple):
 class InnerSymbols(Symbols):
     """After: each size of a node's result is a formula of the request's dimensions and of inner sizes alone."""
 
-    def __init__(self, dimensions: Collection[Atom], gears: InnerGears) -> None:
+    def __init__(self, dimensions: Collection[Atom], gears: InnerGears, implied: Mapping[str, Size]) -> None:
+        """`implied` has the limits that `implied_limits` found in an earlier walk."""
         super().__init__(MAX_DEEP_FORMULA_LENGTH)
         self.inner: dict[Atom, InnerSize] = {}
         """In the order in which they were met. Some belong to nodes that were dropped."""
         self._dimensions = set(dimensions)
         self._gears = gears
+        self._implied = implied
 
     def of_results(self, node: Node, types: Sequence[Type]) -> Sequence[Type]:
         counts: list[Size] = []  # An operator that selects makes one selection for all its results.
@@ -75,6 +77,19 @@ class InnerSymbols(Symbols):
                 dims = tuple(settled(size, name, slot, axis) for axis, size in enumerate(type_.dims))
                 results[slot] = type_._replace(dims=dims)
         return results
+
+    def implied_limits(self, main: Graph) -> dict[str, Size]:
+        """By name, a limit for each size that has no bound, but past which some node is certain to fail."""
+        limits = {}
+        for atom, each in self.inner.items():
+            if not each.is_bounded and each.formula is not None and each.node.graph is main:
+                asked = [requirement for requirement in self.requirements[main] if atom in requirement.symbols]
+                sides = [side for one in asked for left, _, right in one.any_of for side in (left, right)]
+                known = [maximum(side, 1) for side in sides if symbols_in(side) <= self._dimensions]
+                found = [limit for limit in dict.fromkeys(known) if any(_fails_past(r, atom, limit) for r in asked)]
+                if found:
+                    limits[atom.text] = reduce(minimum, found)
+        return limits
 
     def _is_visible(self, atom: Atom, graph: Graph) -> bool:
         return atom not in self.inner or self.inner[atom].node.graph in ancestors(graph)
@@ -112,6 +127,13 @@ class InnerSymbols(Symbols):
         name = self._pool.fresh(hint)
         tensor = name.rpartition(":")[0]
         gears = self._gears.get(name) or self._gears.get(tensor) or (self._gears.get(None, ()) if limit is None else ())
+        if limit is None and formula is not None and name in self._implied:
+            # The nodes' own requirements are checked only on a size that is within its bound.
+            limit, demand = (
+                self._implied[name],
+                Demand(node.describe(), f'the size "{name}" is more than later nodes take'),
+            )
+            self.requirements[node.graph].setdefault(Requirement((at_most(formula, limit),), demand.message), demand)
         high = min(LARGEST_SIZE if limit is None else bounds(limit)[1], *gears[-1:], LARGEST_SIZE)
         (atom,) = symbols_in(symbol(name, 0, max(high, 1)))
         self.inner[atom] = InnerSize(node, formula, limit, tuple(gears))
@@ -144,6 +166,14 @@ def _operator_limit(node: Node, slot: int, axis: int) -> Size | None:
         return rule(OpCall(node.op, node.inputs), axis)
     except AskOnnx:
         return None
+
+
+def _fails_past(requirement: Requirement, atom: Atom, limit: Size) -> bool:
+    past = {atom: limit + symbol("excess over a limit", 1)}
+    return all(
+        Comparison(substitute(left, past), relation, substitute(right, past)).never_holds
+        for left, relation, right in requirement.any_of
+    )
 
 
 def _before_clamping(formula: Size) -> Size:

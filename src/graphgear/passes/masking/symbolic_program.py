@@ -77,11 +77,13 @@ def analyse(
     handlers = size_handlers(program, elementwise) | cache_products(carry.values())
     specialiser = Specialiser(program.opsets, options, may_assume=True)
 
-    def walk(least: Mapping[str, int], gears: InnerGears) -> Symbolic:
+    def walk(least: Mapping[str, int], gears: InnerGears, implied: Mapping[str, Size] | None = None) -> Symbolic:
         sizes = {name: symbol(name, least[name], largest[name]) for name in largest}
         atoms = {name: atom for name in sizes for atom in symbols_in(sizes[name])}
-        symbols = InnerSymbols(atoms.values(), gears)
+        symbols = InnerSymbols(atoms.values(), gears, implied or {})
         result = specialiser.run_symbolically(program, inputs_for(sizes), symbols, handlers)
+        if implied is None and (limits := symbols.implied_limits(result.main)):
+            return walk(least, gears, limits)
         appended = give_only_new_rows(result, carry, Emitter(result.main, specialiser.knowledge, symbols))
         inner, elements = _in_use(result, symbols)
         pointwise = set(filter(_is_pointwise, all_nodes(result.main)))
