@@ -168,6 +168,29 @@ def test_a_mean_of_more_elements_than_float16_can_count_is_right(tmp_path, node)
         made.assert_answers({"x": noise(1, 2, *shape) + 3})
 
 
+def test_an_image_that_is_made_even_unshuffled_and_resized(tmp_path):
+    """Each -1 is a quotient of products, whose common factors must cancel for the Resize to know its size."""
+    model = model_of(
+        "float[b, 1, h, w] x",
+        "shape = Shape(x) odd = Mod(shape, units) pads = Concat<axis=0>(none, odd) even = Pad(x, pads) "
+        "wide = Unsqueeze(even, third) rows = Reshape(wide, by_rows) cells = Reshape(rows, by_columns) "
+        "moved = Transpose<perm=[0, 1, 3, 5, 2, 4]>(cells) deep = Reshape(moved, by_channels) "
+        "image = Squeeze(deep, spare) y = Resize(image, , scales)",
+        units=ints(1, 1, 2, 2),
+        none=ints(0, 0, 0, 0),
+        third=ints(3),
+        by_rows=ints(0, 0, -1, 2, 0),
+        by_columns=ints(0, 0, 0, 0, -1, 2),
+        by_channels=ints(0, -1, 1, 1, 0, 0),
+        spare=ints(2, 3),
+        scales=floats(1, 1, 3, 2),
+    )
+    made = MaskedOutputs(tmp_path, model, {"b": 4, "h": 96, "w": 96})
+    for shape in (4, 1, 96, 96), (1, 1, 1, 1), (3, 1, 7, 10):
+        made.assert_answers({"x": noise(*shape)})
+    assert not obstacles(made.bundle)
+
+
 def test_an_old_node_that_has_no_newer_form_is_named(tmp_path):
     with pytest.raises(UsageError, match=r"(?s)masks need opset 10.*Dropout"):
         MaskedOutputs(tmp_path, model_of("float[n] x", "kept, y = Dropout(x)", 7), {"n": 3})
