@@ -169,3 +169,15 @@ def test_a_suggested_inner_name_is_found_whatever_it_holds(cli, name):
     command = cli("inspect", saved(model, "m.onnx")).out.splitlines()[-1]
     assert "--inner-dim" in command
     cli(*shlex.split(command)[1:], "--require-static")
+
+
+@pytest.mark.public
+@pytest.mark.dynamic
+def test_a_model_that_masks_leave_dynamic_gets_the_sizes_of_its_requests(cli, public):
+    feeds = {"input": noise(1, 576), "state": noise(2, 1, 128), "sr": np.array(16000)}
+    np.savez("in.npz", **feeds)
+    facts = json.loads(cli("inspect", public("silero_vad"), "--requests", "in.npz", "--json").out)
+    assert "--inner-dim" not in facts["command"]
+    cli(*shlex.split(facts["command"])[1:])
+    assert [gear["input"] for gear in graphgear.Session("silero_vad.gears").gears] == [(1, 576)]
+    cli("run", "silero_vad.gears", "in.npz")

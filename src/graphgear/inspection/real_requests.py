@@ -47,6 +47,7 @@ class RealRequests:
         """The room is for the sizes that vary. If none does but a batch, it is for all others too."""
         varying = {name for name in self.sizes[0] if len({sizes[name] for sizes in self.sizes}) > 1}
         extents = {each.name for each in self._dimensions if not looks_like_batch(each)}
+        extents -= {name for name in extents - varying if self.sizes[0][name] == 1}  # As the batch of a state is.
         growing = varying if varying & extents else varying | extents
         return choose_with_room(self.sizes, self.gears, growing if room else ())
 

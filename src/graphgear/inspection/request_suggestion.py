@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from graphgear.base.name_groups import list_names
 from graphgear.base.wording import compile_command_line, gear_flags, inner_gear_flags
 from graphgear.core.program import Program
 from graphgear.files.request_files import Requests
@@ -52,18 +53,25 @@ def suggest_for_requests(path: Path, program: Program, real: RealRequests, carry
     if isinstance(plain, str):
         return Suggestion(command, None) if refusal else Suggestion(command, {}, None, inner)
     unmeasured = [each.name for each in inner if each.suggested_gears and each.in_sample is None]
-    guess = f"requests do not show {', '.join(unmeasured)}, inside a branch or loop" if unmeasured else None
+    guess = f"requests do not show {list_names(unmeasured)}, inside a branch or loop" if unmeasured else None
     return Suggestion(command, plain.dynamic, refusal, inner, guess)
 
 
 def _plan(program: Program, real: RealRequests, options: Mapping[str, Any]) -> _Planned:
     choice = real.choice()
-    options = {**options, "dims": choice.gears, "on_miss": "mask"}
-    masked = try_compile(program, **options)
+    masking = {**options, "dims": choice.gears, "on_miss": "mask"}
+    masked = try_compile(program, **masking)
+    chooser = InnerChooser(program, real)
+    if not isinstance(masked, str) and masked.dynamic:
+        # A size that only masks leave open, and that no request shows, would get gears at random.
+        unbounded = next((each.name for each in masked.inner_sizes if each.bound is None), None)
+        if unbounded and not chooser.sizes(unbounded):
+            plain = try_compile(program, dims=real.sizes[:1], **options)
+            if not isinstance(plain, str) and not plain.dynamic:
+                masked = f"it would leave the size {unbounded} open, which the shapes of a request decide"
     if isinstance(masked, str):
         return _Planned(real.choice(room=False), [], masked)  # Without masks, room serves nothing.
-    chooser = InnerChooser(program, real)
-    inner = with_inner_gears(program, masked, chooser, options)
+    inner = with_inner_gears(program, masked, chooser, masking)
     gears = {each.name: each.suggested_gears for each in inner if each.suggested_gears}
     waste = {name: chooser.waste[name] for name in gears if name in chooser.waste}
     return _Planned(replace(choice, inner_gears=gears, inner_waste=waste), inner)
