@@ -12,7 +12,7 @@ from graphgear.core.program import Program
 from graphgear.core.types import TensorType, Type, numpy_dtype
 from graphgear.errors import LimitError, UsageError
 from graphgear.operators.table import operator_of
-from graphgear.passes.masking import float_sizes
+from graphgear.passes.masking import traced_sizes
 from graphgear.passes.masking.caches import cache_products, give_only_new_rows
 from graphgear.passes.masking.decompositions import ElementwiseAxes, by_definition, declared_elementwise
 from graphgear.passes.masking.inner_sizes import InnerGears, InnerSize, InnerSymbols
@@ -105,7 +105,7 @@ def size_handlers(program: Program, elementwise: ElementwiseAxes) -> dict[str, H
     kinds = {node.kind for node in all_nodes(program.main)}
     return {
         **by_definition(kinds, program.opsets.get("", 0)),
-        **float_sizes.HANDLERS,
+        **traced_sizes.HANDLERS,
         **declared_elementwise(elementwise),
     }
 

@@ -1,4 +1,7 @@
-"""Sizes that a model works out in floating point, as in ceil(n / 2), or reads from a Range, as integer formulas."""
+"""Sizes that shape inference loses, traced back to integer formulas.
+
+A model may work them out in floating point, as in ceil(n / 2), read them from a Range, or scale them by a constant 1.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
