@@ -87,6 +87,7 @@ def test_compile_writes_the_opset_that_is_asked_for(cli, tmp_path):
         ("TensorScatter<axis = 1>(cache, new, at)", [0, 0]),
     ],
 )
+@pytest.mark.recent_runtime
 def test_a_static_cache_is_written_in_an_older_opset(tmp_path, node, starts):
     steps = 5 if "axis" in node else 2
     model = parse(f"g (float[2, 3, 5, 4] cache, float[2, 3, n, 4] new, int64[2] at) => (y) {{ y = {node} }}", 24)

@@ -84,6 +84,7 @@ def test_a_usual_layer_without_lengths_stays_whole_unless_it_must_run_forwards(t
         ),
     ],
 )
+@pytest.mark.recent_runtime
 def test_a_rare_layer_is_unrolled(tmp_path, kind, attributes, operands):
     assert not layers_of(rewritten(tmp_path, **layer(kind, attributes, operands, steps=4)))
 
@@ -121,6 +122,7 @@ def test_an_einsum(tmp_path, equation, shapes):
     assert "Einsum" not in rewritten(tmp_path, nodes, feeds).operators
 
 
+@pytest.mark.recent_runtime
 def test_an_einsum_of_nothing_stays(tmp_path):
     assert "Einsum" in rewritten(tmp_path, 'y = Einsum<equation = "ij->i">(x)', tensors(x=(2, 0))).operators
 
@@ -138,6 +140,7 @@ def test_an_einsum_of_nothing_stays(tmp_path):
         (25, 3, "is_causal = 1, left_window_size = 1", ", bias, past_key, past_value"),
     ],
 )
+@pytest.mark.recent_runtime
 def test_the_standard_attention(tmp_path, opset, length, attributes, operands):
     feeds = tensors(q=(2, length, 8), k=(2, 4, 4), v=(2, 4, 6), past_key=(2, 2, 2, 2), past_value=(2, 2, 2, 3))
     feeds |= {"bias": noise(2, 1, length, 6), "seen": noise(length, 6) > 0, "counts": np.array([2, 4])}

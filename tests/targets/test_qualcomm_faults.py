@@ -145,6 +145,7 @@ def test_a_near_miss_stays(tmp_path, rewrite, nodes):
 
 
 @pytest.mark.parametrize(("mode", "is_reordered"), [("CRD", True), ("DCR", False)])
+@pytest.mark.recent_runtime
 def test_blocks_are_stacked_in_the_usual_order(tmp_path, mode, is_reordered):
     model = parse(f'g (float[2, 3, 4, 6] x) => (y) {{ y = SpaceToDepth<blocksize = 2, mode = "{mode}">(x) }}', 28)
     made = Outputs(tmp_path, model, {"x": noise(2, 3, 4, 6)}, target="qnn")

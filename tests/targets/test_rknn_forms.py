@@ -73,6 +73,7 @@ def refused_kinds(made):
 
 
 @pytest.mark.parametrize("name", FAULTS | NEAR_MISSES)
+@pytest.mark.recent_runtime
 def test_the_target_keeps_the_values(tmp_path, name):
     case = (FAULTS | NEAR_MISSES)[name]
     made = Outputs(tmp_path, case.model(), case.request(), tolerance=1e-4, full_check=False, target="rknn")
