@@ -6,6 +6,7 @@ from graphgear.targets.target import Target
 RKNN = Target(
     "rknn",
     opset=19,
+    activation_bits=(8,),
     limits=[
         limits.antialiased_cubic_resizes,
         limits.empty_tensors,

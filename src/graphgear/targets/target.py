@@ -31,6 +31,8 @@ class Target:
     """They are shown each node whose shapes are static. The first to take it wins, and its nodes are shown in turn."""
     on_cpu: Collection[str] = ()
     """Operators that it takes, but runs on the CPU. This changes no block, and is only for the summary."""
+    activation_bits: Collection[int] = (8, 16)
+    """The integer widths in which it takes activations. What a quantised model needs wider stays in floats."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not self.name:
@@ -40,8 +42,14 @@ class Target:
                 f'the limits and rewrites of the target "{self.name}" must be functions',
                 fix="Take them from graphgear.targets.limits and graphgear.targets.rewrites, or write your own.",
             )
+        if not isinstance(self.activation_bits, Collection) or not set(self.activation_bits) <= {8, 16}:
+            raise UsageError(
+                f'the activation_bits of the target "{self.name}" are {self.activation_bits!r}',
+                fix="Give (8,), (16,) or (8, 16).",
+            )
         for field, kinds in (("lacks", self.lacks), ("on_cpu", self.on_cpu)):
             object.__setattr__(self, field, frozenset([kinds] if isinstance(kinds, str) else kinds))
+        object.__setattr__(self, "activation_bits", tuple(sorted(self.activation_bits)))
         object.__setattr__(self, "limits", tuple(self.limits))
         object.__setattr__(self, "rewrites", tuple(self.rewrites))
 
