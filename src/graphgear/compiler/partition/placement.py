@@ -1,7 +1,7 @@
 """Where each node of a gear runs, and in what order: on the accelerator, in a host block, or as a step of the plan."""
 
 import math
-from collections.abc import Iterable, Sequence, Set
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
 from enum import IntEnum
 
@@ -13,6 +13,7 @@ from graphgear.core.graph import Graph, Node
 from graphgear.core.types import TensorType, Type
 from graphgear.interpreting.builtin_steps import is_builtin
 from graphgear.operators.table import has_own_stream, is_known
+from graphgear.passes.qdq.grids import DEQUANTISE, QUANTISE, is_dequantised
 from graphgear.targets.limits import random_numbers
 from graphgear.targets.target import Target
 
@@ -58,16 +59,19 @@ class Placer:
         # For a target the host goes first, so that what it prepares does not cut the accelerator's work in two.
         first_turn = Placement.HOST if self.target or self.on_host else Placement.STEP
         turn_of: dict[Node | None, int] = {}
-        for node in nodes:
-            placement = Placement.HOST if node in too_fine else self._placement_of(node)
+        placements = {node: Placement.HOST if node in too_fine else self._placement_of(node) for node in nodes}
+        leaders = _group_leaders(placements)
+        for node, placement in placements.items():
             earlier = [*(value.producer for value in node.inputs), *node.after]
             latest = max([first_turn, *(turn_of.get(first, 0) for first in earlier)])
             follows_host = latest % len(Placement) == Placement.HOST
             if follows_host and placement is Placement.ACCELERATOR and _is_bookkeeping(node):
                 placement = Placement.HOST
-            turn_of[node] = latest + (placement - latest) % len(Placement)
+            turn_of[node] = latest if node in leaders else latest + (placement - latest) % len(Placement)
+        for node, leader in leaders.items():
+            turn_of[node] = max(turn_of[node], turn_of[leader])
         if self.target:
-            _keep_constant_work_with_its_readers(nodes, turn_of)
+            _keep_constant_work_with_its_readers(nodes, turn_of, leaders.keys())
         groups: dict[int, list[Node]] = {}
         for node in nodes:
             groups.setdefault(turn_of[node], []).append(node)
@@ -120,9 +124,35 @@ def _constant_work(nodes: Iterable[Node]) -> list[Node]:
     return list(found)
 
 
-def _keep_constant_work_with_its_readers(nodes: Sequence[Node], turn_of: dict[Node | None, int]) -> None:
+def _group_leaders(placements: Mapping[Node, Placement]) -> dict[Node, Node]:
+    """For each node that shares the turn of its Q/DQ group, the group's operator. Integers then pass between blocks."""
+    leaders: dict[Node, Node] = {}
+    for node, placement in placements.items():
+        if node.kind == DEQUANTISE and len(node.output.users) == 1:
+            leader = node.output.users[0]
+        elif (
+            node.kind == QUANTISE
+            and (maker := node.inputs[0].producer)
+            and all(v.graph is None for v in node.inputs[1:])
+        ):
+            if not any(map(is_dequantised, maker.inputs)) or maker.kind == DEQUANTISE:
+                continue
+            leader = maker
+        else:
+            continue
+        is_free = placement is Placement.ACCELERATOR and not (node.before or node.after)
+        if is_free and placements.get(leader) in (Placement.ACCELERATOR, Placement.HOST):
+            leaders[node] = leader
+    return leaders
+
+
+def _keep_constant_work_with_its_readers(
+    nodes: Sequence[Node], turn_of: dict[Node | None, int], settled: Set[Node]
+) -> None:
     """RKNN folds it, and refuses a block that has it as an output. What several turns read, the host makes first."""
     for node in reversed(_constant_work(nodes)):
+        if node in settled and node.kind == DEQUANTISE:
+            continue
         read_in = {turn_of.get(user, Placement.HOST) for value in node.outputs for user in value.users}
         is_for_accelerator = all(turn % len(Placement) == Placement.ACCELERATOR for turn in (turn_of[node], *read_in))
         turn_of[node] = read_in.pop() if is_for_accelerator and len(read_in) == 1 else Placement.HOST

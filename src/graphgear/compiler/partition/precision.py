@@ -42,7 +42,8 @@ _SATURATING = {
 def beyond_float16(nodes: Sequence[Node]) -> set[Node]:
     """None of them is heavy. Most need nothing from the accelerator, and so share one host block before it starts."""
     light = [node for node in nodes if not (is_heavy(node) or is_builtin(node.op) or has_own_stream(node.op))]
-    cheap = [node for node in light if all(map(_is_small, node.inputs))]
+    # What has been quantised has no more digits to lose.
+    cheap = [node for node in light if all(map(_is_small, node.inputs)) and not operator_of(node.op).quantises]
     doubles = {node for node in light if TensorProto.DOUBLE in map(element_type, values_of(node))}
     return doubles | _sizes(cheap) | _positions(cheap) | _counts(cheap) | _angles(cheap) | _huge_numbers(light)
 

@@ -156,8 +156,13 @@ def _mask_average_pool(call: MaskCall, m: Masks) -> Masked:
     image, op = under_windows(call, m, slides, 0)
     if not (counts := _counts_of_cut_windows(call, m)):
         return call.native({0: image}, op.with_attrs(count_include_pad=1))
-    # A convolution adds up the windows. Its weight is a power of two, which rounds nothing and keeps the sum small.
     kernel, channels = op.attrs["kernel_shape"], image.shape[1]
+    if call.buffer().is_dequantised:  # A convolution would be heavy work in floats.
+        (diluted,) = call.native({0: image}, op.with_attrs(count_include_pad=1))
+        shares = m.b.Div(reduce(m.b.Mul, counts.values()), float(math.prod(kernel[axis - 2] for axis in counts)))
+        undiluted: Value = m.b.Div(diluted, m.b.Cast(shares, to=image.dtype))
+        return undiluted
+    # A convolution adds up the windows. Its weight is a power of two, which rounds nothing and keeps the sum small.
     weight = 2.0 ** -math.ceil(math.log2(math.prod(kernel)))
     weights = np.full((channels, 1, *kernel), weight, numpy_dtype(image.dtype))
     placing = {name: op.attrs[name] for name in ("dilations", "kernel_shape", "pads", "strides") if name in op.attrs}

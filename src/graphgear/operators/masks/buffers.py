@@ -40,6 +40,10 @@ class Buffer(NamedTuple):
         return range(len(self.sizes))
 
     @property
+    def is_dequantised(self) -> bool:
+        return self.value.producer is not None and self.value.producer.kind == "DequantizeLinear"
+
+    @property
     def is_finite(self) -> bool:
         """Whether that is proved. A request may hold an infinity and any sum may overflow, so it seldom is."""
         if numpy_dtype(self.dtype).kind in "biu":
