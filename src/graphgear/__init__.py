@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from graphgear.onnx_io.loading import load
     from graphgear.onnx_io.saving import dump
     from graphgear.passes.export import save
+    from graphgear.quantisation.options import Quantisation
     from graphgear.runtime.session import Session
     from graphgear.runtime.state import State
     from graphgear.targets.target import Target
@@ -46,8 +47,8 @@ if TYPE_CHECKING:
 __all__ = [
     "Build", "BuildError", "BundleError", "Compiled", "DumpOptions", "EditError", "GearChoice", "GearError",
     "GraphgearError", "GraphgearWarning", "InvariantError", "LimitError", "MaskError", "ModelError", "NoGearError",
-    "NotStaticError", "OutputError", "PaddingError", "RunError", "Session", "ShapeError", "State", "Target",
-    "TrafficError", "UsageError", "Verification", "build", "choose_gears", "compile", "dump", "export",
+    "NotStaticError", "OutputError", "PaddingError", "Quantisation", "RunError", "Session", "ShapeError", "State",
+    "Target", "TrafficError", "UsageError", "Verification", "build", "choose_gears", "compile", "dump", "export",
     "gears_for_requests", "interpret", "ir", "load", "passes", "save", "targets", "verify",
 ]  # fmt: skip
 
@@ -59,6 +60,7 @@ _HOMES = {
     "Compiled": "compiler.compiled",
     "DumpOptions": "compiler.frontend.stage_dumps",
     "GearChoice": "traffic.choice",
+    "Quantisation": "quantisation.options",
     "Session": "runtime.session",
     "State": "runtime.state",
     "Target": "targets.target",

@@ -13,6 +13,7 @@ import click
 import graphgear
 from graphgear.base.limits import DEFAULT_FOLD_LIMIT, DEFAULT_UNROLL_LIMIT
 from graphgear.cli.common_flags import PATH, json_option
+from graphgear.cli.request_flags import requests_option
 from graphgear.cli.shape_flags import INPUT_FORMATS
 from graphgear.cli.terminal import print_json, progress_bar, say, warn
 from graphgear.cli.verify import DIFFERENT, print_verification
@@ -65,6 +66,10 @@ def _collecting_rarely() -> Iterator[None]:
               help="For masks: an operator of your own treats each position alone, on these axes or on all.")
 @click.option("--target", type=click.Choice(["qnn", "rknn", "nncase"], False),
               help="Rewrite and cut the blocks for this vendor's toolchain.")
+@click.option("--quantise", "--quantize", "quantise", type=click.Choice(["8", "16", "auto"], False),
+              help="Make the weights 8-bit integers, and the heavy operators' activations this wide.")
+@requests_option
+@click.option("--goal", type=float, metavar="ERROR", help="For --quantise auto: the outputs' largest relative error.")
 @click.option("--require-static", is_flag=True, help="Write nothing unless all outside the host blocks is static.")
 @click.option("--pad-value", multiple=True, metavar="NAME=VALUE", help="Pad this input with a value other than 0.")
 @click.option("--pad-anyway", is_flag=True, help="Pad without masks even where that is not proved right.")
@@ -80,7 +85,8 @@ def _collecting_rarely() -> Iterator[None]:
               help="Write a report as one HTML page, by default report.html.")
 @click.option("--dump", type=PATH, metavar="DIR", help="Write numbered stages of the compile here.")
 @click.option("--dump-stages", default="main", show_default=True, metavar="NAMES",
-              help="all, main, first, final, or any of imported, prepared, simplified, shared, gear and lowered.")
+              help="all, main, first, final, or any of imported, prepared, simplified, shared, quantised, gear "
+                   "and lowered.")
 @click.option("--dump-detail", type=click.Choice(["weights", "no-weights", "structure"], False), default="weights",
               show_default=True, help="What the dumps hold.")
 @click.option("--dump-max-files", type=click.IntRange(0), default=100, show_default=True, help="Dump no more files.")
@@ -110,7 +116,7 @@ def compile_command(**given: Any) -> None:
     if flags.soc_version:
         warn("--soc_version means nothing here, and is ignored: gears are standard ONNX, for any device")
     model, output = flags.source or flags.model, flags.output
-    inputs = [path for path in (model, flags.traffic, flags.sample) if path]
+    inputs = [path for path in (model, flags.traffic, flags.sample, *flags.requests) if path]
     require_apart(output, inputs)
     sample = read_arrays(flags.sample) if flags.sample else None
     with progress_bar() as progress:

@@ -48,10 +48,25 @@ def compile_arguments(flags: SimpleNamespace, model: Path) -> dict[str, Any]:
         "on_host": [name for text in flags.on_host for name in shape_flags.split_list(text.replace("::", "."), ",;")],
         "carry": _carry(flags.carry),
         "target": flags.target,
+        "quantise": _quantisation(flags),
         "exact": _exact_axes(flags, names) if flags.on_miss == "mask" else [],
         "elementwise": dict(map(_elementwise, flags.elementwise)),
         "dump": flags.dump and graphgear.DumpOptions(flags.dump, stages, *dump_limits),
     }
+
+
+def _quantisation(flags: SimpleNamespace) -> graphgear.Quantisation | None:
+    if flags.quantise is None:
+        if flags.requests or flags.goal is not None:
+            raise UsageError("--requests and --goal have no effect without --quantise", fix="Add --quantise auto.")
+        return None
+    if not flags.requests:
+        raise UsageError(
+            "--quantise needs real requests, to learn the range of each activation",
+            fix="Save 32 or more with numpy.savez(path, NAME=array), and give their folder with --requests.",
+        )
+    bits: Any = flags.quantise if flags.quantise == "auto" else int(flags.quantise)
+    return graphgear.Quantisation(flags.requests, bits, flags.goal)
 
 
 def _tensors(texts: Sequence[str], names: ModelNames) -> list[str]:

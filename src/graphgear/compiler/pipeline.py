@@ -20,6 +20,7 @@ from graphgear.compiler.frontend.options import (
     inner_gears,
     no_progress,
 )
+from graphgear.compiler.frontend.quantised_program import quantise_shared
 from graphgear.compiler.frontend.shared_program import share
 from graphgear.compiler.frontend.source import Model, read_source
 from graphgear.compiler.frontend.stage_dumps import DumpOptions, StageDumper
@@ -28,6 +29,7 @@ from graphgear.compiler.gears.policies import GearPrograms, make_gears
 from graphgear.errors import GraphgearWarning
 from graphgear.passes.masking.decompositions import elementwise_axes
 from graphgear.plan.schema import OnMiss, Plan
+from graphgear.quantisation.options import Quantisation
 from graphgear.targets.built_in import find_target
 from graphgear.targets.target import Target
 
@@ -55,6 +57,7 @@ def compile(
     elementwise: Mapping[str, Collection[int] | None] | Collection[str] = (),
     carry: Mapping[str, str] | None = None,
     target: str | Target | None = None,
+    quantise: Quantisation | None = None,
     require_static: bool = False,
     sample: Mapping[str, Any] | None = None,
     passes: Sequence[Pass] = (),
@@ -86,6 +89,7 @@ def compile(
         on_host=as_names(on_host),
         elementwise=elementwise_axes(elementwise),
         target=None if target is None else find_target(target),
+        quantise=quantise,
         require_static=require_static,
         progress=progress or no_progress,
     )
@@ -99,6 +103,7 @@ def _run_stages(model: Model, options: Options, dump: StageDumper) -> tuple[Plan
     """The stages that depend on the form of the output, partition and emit, run in `Compiled.save`."""
     source = read_source(model, options, dump)
     shared = share(source, options, dump)
+    shared = quantise_shared(source, shared, options, dump)
     gears = make_gears(source, shared, options)
     finish_gears(source, gears, options, dump)
     return describe_plan(source, gears, options), gears

@@ -5,6 +5,7 @@ Each activation is a generator that yields the calls it wants made. One loop mak
 
 from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -26,6 +27,8 @@ from graphgear.plan.data import GrowingList
 from graphgear.plan.steps import stack
 
 KernelSource = Literal["onnxruntime", "reference"]
+Apply: TypeAlias = Callable[[Node, list[Any]], list[Any]]
+"""From a node that has no body and its inputs to its results."""
 
 
 class _Frame(NamedTuple):
@@ -60,20 +63,30 @@ def interpret(program: Program, feeds: Mapping[str, Any], *, kernels: KernelSour
 
 
 class Interpreter:
-    def __init__(self, program: Program, kernels: KernelSource = "onnxruntime") -> None:
+    def __init__(self, program: Program, kernels: KernelSource = "onnxruntime", *, is_safe: bool = False) -> None:
         if kernels not in ("onnxruntime", "reference"):
             raise UsageError(f'there are no kernels "{kernels}"', fix="Choose onnxruntime or reference.")
         self.entered: set[Graph] = set()
         """The graphs that have run."""
         self._program = program
         self._uses_reference = kernels == "reference"
-        self._kernels = Kernels(program.opsets)
+        self._kernels = Kernels(program.opsets, is_safe=is_safe)
         self._arrays: dict[Constant, Any] = {}
         self._observe: Callable[[Node, list[Any]], None] | None = None
+        self._intercept: Callable[[Node, list[Any], Apply], list[Any]] | None = None
+        self._last_reads = cache(_last_reads)
 
-    def run(self, feeds: Mapping[str, Any], observe: Callable[[Node, list[Any]], None] | None = None) -> list[Any]:
-        """`observe` is given each node that has run, with its results."""
-        main, self._observe = self._program.main, observe
+    def run(
+        self,
+        feeds: Mapping[str, Any],
+        observe: Callable[[Node, list[Any]], None] | None = None,
+        intercept: Callable[[Node, list[Any], Apply], list[Any]] | None = None,
+    ) -> list[Any]:
+        """`observe` is given each node that has run, with its results.
+
+        `intercept` gives the results of each node that has no body. It is handed the inputs and the usual way.
+        """
+        main, self._observe, self._intercept = self._program.main, observe, intercept
         stack = [self._activate(_Frame(main, _bind_feeds(main, feeds), None))]
         results: Any = None
         while stack:
@@ -95,7 +108,7 @@ class Interpreter:
     def _activate(self, frame: _Frame) -> _Activation:
         graph = frame.graph
         self.entered.add(graph)
-        nodes = graph.nodes
+        nodes, last_reads = graph.nodes, self._last_reads(graph)
         for node in nodes:
             inputs = [self._look_up(value, frame) for value in node.inputs]
             if node.kind in (CALL, "If"):
@@ -105,6 +118,8 @@ class Interpreter:
                 results = yield call
             elif node.op.bodies:
                 results = yield from self._repeat(node, inputs)
+            elif self._intercept is not None:
+                results = self._intercept(node, inputs, self._apply)
             else:
                 results = self._apply(node, inputs)
             if len(results) != len(node.outputs):
@@ -112,6 +127,8 @@ class Interpreter:
             frame.values.update(zip(node.outputs, results))
             if self._observe is not None:
                 self._observe(node, results)
+            for value in last_reads.get(node, ()):
+                del frame.values[value]
         return [self._look_up(value, frame) for value in graph.outputs]
 
     def _look_up(self, value: Value, frame: _Frame) -> Any:
@@ -159,6 +176,17 @@ class Interpreter:
         if node.kind in ("Loop", "SequenceMap"):
             return _loop(node, inputs) if node.kind == "Loop" else _map(node, inputs)
         raise RunError(f"the interpreter does not know how {node.op.name} runs its body", node=node.describe())
+
+
+def _last_reads(graph: Graph) -> dict[Node, list[Value]]:
+    """By node, the results that are not needed once it has run. A closure may read what it captures at any time."""
+    nodes = graph.nodes
+    last = {value: node for node in nodes for value in node.inputs if value.producer and value.graph is graph}
+    found: dict[Node, list[Value]] = {}
+    for value, node in last.items():
+        if all(map(graph.holds, value.users)):
+            found.setdefault(node, []).append(value)
+    return found
 
 
 def _loop(node: Node, inputs: list[Any]) -> _Steps:

@@ -32,8 +32,10 @@ class NoKernel(Exception):
 class Kernels:
     """Inputs and results are arrays, or lists of arrays for sequences. An absent input is None."""
 
-    def __init__(self, opsets: Mapping[str, int]) -> None:
+    def __init__(self, opsets: Mapping[str, int], *, is_safe: bool = False) -> None:
+        """With `is_safe` they run in this process, which is for inputs that the worker has survived."""
         self._opsets = opsets
+        self._is_safe = is_safe
         self._sessions: dict[object, IsolatedSession] = {}
 
     def run(self, op: Op, inputs: Sequence[Any], owner: object = None) -> list[Any]:
@@ -49,7 +51,7 @@ class Kernels:
             if session is None:
                 model = self._model(op, types).SerializeToString()
                 session = self._sessions[op, types, owner] = IsolatedSession(
-                    model, threads=1, is_safe=operator_of(op).cannot_crash
+                    model, threads=1, is_safe=self._is_safe or operator_of(op).cannot_crash
                 )
             if any(map(_TYPES_NUMPY_LACKS.search, session.output_types)):
                 raise NoKernel("onnxruntime returns only numpy's own element types to Python")

@@ -320,6 +320,41 @@ class Checked(Struct):
     repairs: list[Repair]
 
 
+class QuantisedLayer(Struct):
+    """A heavy node."""
+
+    name: str
+    operator: str
+    bits: Count
+    """The width of its activations. 32 stands for floats."""
+    multiply_adds: Count
+    """For the mean request."""
+    error: float
+    """The relative error of its result, with what it inherits from the nodes before it."""
+
+
+class Quantised(Struct, omit_defaults=True):
+    """What --quantise did. A relative error is the norm of a difference over the norm of the float model's values."""
+
+    mode: Literal["8", "16", "auto"]
+    calibration_requests: Count
+    held_out_requests: Count
+    error: float
+    """The relative error of the worst output, on the held-out requests."""
+    multiply_adds_in_8_bits: float
+    elements_in_8_bits: float
+    """These two are shares, from 0 to 1. The elements are those of activations."""
+    weight_bytes_before: Count
+    weight_bytes_after: Count
+    steps: list[str]
+    """The optional steps that lowered the error, and so were kept."""
+    layers: list[QuantisedLayer]
+    goal: float | None = None
+    """Under "auto", the largest error, or the least score if there is one."""
+    score: float | None = None
+    """The mean of the user's score on the held-out requests."""
+
+
 class Report(Struct, omit_defaults=True):
     """Facts for people. Running needs none of them."""
 
@@ -341,6 +376,7 @@ class Report(Struct, omit_defaults=True):
     new_inputs: list[str] = []
     """The tensors that --in-nodes made inputs."""
     checked: Checked | None = None
+    quantised: Quantised | None = None
 
 
 class Plan(Struct, omit_defaults=True):

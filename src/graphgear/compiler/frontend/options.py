@@ -13,6 +13,7 @@ from graphgear.passes.masking.decompositions import ElementwiseAxes
 from graphgear.passes.masking.inner_sizes import InnerGears
 from graphgear.passes.specialiser import FoldOptions
 from graphgear.plan.schema import OnMiss
+from graphgear.quantisation.options import Quantisation
 from graphgear.targets.target import Target
 
 Pass = Callable[[Program], object]
@@ -50,6 +51,7 @@ class Options:
     elementwise: ElementwiseAxes = field(default_factory=dict)
 
     target: Target | None = None
+    quantise: Quantisation | None = None
     require_static: bool = False
     progress: OnProgress = no_progress
 
@@ -62,6 +64,10 @@ class Options:
         if self.on_miss != "mask" and (self.exact or self.on_host or self.inner_dims):
             raise UsageError(
                 "--inner-dim, --on-host and exact dimensions have no effect without masks", fix="Add --on-miss mask."
+            )
+        if not isinstance(self.quantise, Quantisation | None):
+            raise UsageError(
+                f"quantise cannot be {self.quantise!r}", fix="Give graphgear.Quantisation(requests, bits)."
             )
         if self.on_miss == "dynamic" and self.require_static:
             raise UsageError("--require-static rules out the fallback of --on-miss dynamic", fix="Use --on-miss mask.")

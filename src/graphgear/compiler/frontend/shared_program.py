@@ -56,11 +56,15 @@ def share(source: Source, options: Options, dump: StageDumper) -> SharedProgram:
 def _simplified(
     source: Program, gears: list[GearShapes], specialiser: Specialiser, options: Options, dump: StageDumper
 ) -> tuple[Program, Settled | None]:
-    """If only the gears' own shapes are served, the result need not be right at any other."""
+    """If only the gears' own shapes are served, the result need not be right at any other.
+
+    But the quantiser runs it on real requests, which may have any size.
+    """
     if any(graph.is_used and is_recursive(graph) for graph in source.graphs if graph.parent is None):
         return source, None  # Only a gear's shapes may end the recursion.
     try:
-        inputs = input_types(source, _over_all(source, gears)) if options.on_miss == "error" else {}
+        is_for_gears_only = options.on_miss == "error" and options.quantise is None
+        inputs = input_types(source, _over_all(source, gears)) if is_for_gears_only else {}
         shared, settled = specialiser.run_for_gears(source, inputs)
     except ShapeError as error:
         raise _at_first_gear(error, source, gears, specialiser) from None

@@ -13,8 +13,13 @@ from graphgear.ir.arguments import require_choice
 from graphgear.ir.printer import Detail
 from graphgear.onnx_io.saving import dump
 
-STAGES = ("imported", "prepared", "simplified", "shared", "gear", "lowered")
-_GROUPS = {"all": STAGES, "main": ("imported", "shared", "gear"), "first": ("imported",), "final": ("gear",)}
+STAGES = ("imported", "prepared", "simplified", "shared", "quantised", "gear", "lowered")
+_GROUPS = {
+    "all": STAGES,
+    "main": ("imported", "shared", "quantised", "gear"),
+    "first": ("imported",),
+    "final": ("gear",),
+}
 
 
 @dataclass(frozen=True)

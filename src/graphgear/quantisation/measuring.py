@@ -1,0 +1,149 @@
+"""How far a program's answers lie from the float model's.
+
+A small error can tip a decision, such as which token comes next or how long a sound lasts, and then all that follows
+differs without being wrong. So the float model's decisions and noise are played back. The error is measured on the
+float outputs, and on the numbers from which each decision is made.
+"""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Collection, Hashable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from graphgear.core.graph import Constant, Node, element_type
+from graphgear.core.program import Program
+from graphgear.core.types import Array, numpy_dtype
+from graphgear.files.request_files import Feeds
+from graphgear.interpreting.interpreter import Apply
+from graphgear.operators.table import operator_of
+from graphgear.quantisation.roles import ROUNDINGS, is_float
+from graphgear.quantisation.running import Hook, Runner, is_random, plainly
+
+_LARGEST_MEASURED = 1e8
+"""Beyond it lie masks, which would hide any error."""
+
+
+@dataclass(frozen=True)
+class Answer:
+    """The float model's, for one request."""
+
+    feeds: Feeds
+    outputs: dict[str, Any]
+    choices: dict[Hashable, list[tuple[list[Any], list[Any]]]]
+    """The inputs and the results of each decision and each random node, for every time that it ran."""
+
+
+class Errors:
+    """Sums of squares, by what was measured."""
+
+    def __init__(self) -> None:
+        self._noise: defaultdict[Hashable, float] = defaultdict(float)
+        self._power: defaultdict[Hashable, float] = defaultdict(float)
+
+    def add(self, key: Hashable, wanted: Any, got: Any) -> None:
+        if isinstance(wanted, list):
+            for items in zip(wanted, got):
+                self.add(key, *items)
+        elif isinstance(wanted, np.ndarray) and wanted.dtype.kind == "f":
+            if wanted.shape != got.shape:
+                got = np.full_like(wanted, np.inf)
+            if max(wanted.max(initial=0), -wanted.min(initial=0)) > _LARGEST_MEASURED:
+                is_real = np.abs(wanted) <= _LARGEST_MEASURED
+                wanted, got = wanted[is_real], got[is_real]
+            self._noise[key] += _sum_of_squares(got - wanted)
+            self._power[key] += _sum_of_squares(wanted)
+
+    def of(self, key: Hashable) -> float:
+        """The norm of the difference over the norm of the float model's values."""
+        error = math.sqrt(self._noise[key] / self._power[key]) if self._power[key] else 0.0
+        return math.inf if math.isnan(error) else error
+
+    @property
+    def worst(self) -> float:
+        return max(map(self.of, self._power), default=0.0)
+
+
+class Reference:
+    """The float model, as it was before any step."""
+
+    def __init__(self, program: Program, carried: Collection[str]) -> None:
+        self._runner = Runner(program)
+        names = [port.name for port in program.main.ports]
+        self._outputs = [name for name in names if name not in carried] or names
+        nodes = [node for graph in program.graphs for node in graph.nodes]
+        counts = Counter(map(_key, nodes))
+        self._choices = {_key(n) for n in nodes if (_is_decision(n) or is_random(n)) and counts[_key(n)] == 1}
+        self._choosing_kinds = {kind for kind, *_ in self._choices}
+
+    def answer(self, feeds: Feeds) -> Answer:
+        choices: dict[Hashable, list[tuple[list[Any], list[Any]]]] = defaultdict(list)
+
+        def record(node: Node, inputs: list[Any], apply: Apply) -> list[Any]:
+            results = apply(node, inputs)
+            if self._is_choice(node):
+                choices[_key(node)].append((inputs, results))
+            return results
+
+        return Answer(feeds, self._runner.run(feeds, record), choices)
+
+    def error(self, runner: Runner, answers: Iterable[Answer], hook: Hook = plainly) -> float:
+        """The relative error over all the requests, of the output or the decision where it is largest."""
+        errors = Errors()
+        for answer in answers:
+            self.replay(runner, answer, errors, hook)
+        return errors.worst
+
+    def replay(self, runner: Runner, answer: Answer, errors: Errors, hook: Hook = plainly) -> None:
+        """Run another version of the program with the answer's choices, and add its errors."""
+        waiting = {key: iter(runs) for key, runs in answer.choices.items()}
+
+        def play(node: Node, inputs: list[Any], apply: Apply) -> list[Any]:
+            recorded = next(waiting.get(_key(node), iter(())), None) if self._is_choice(node) else None
+            if recorded is None:
+                return hook(node, inputs, apply)
+            if is_random(node):
+                return recorded[1]
+            for slot, pair in enumerate(zip(recorded[0], inputs)):
+                errors.add((_key(node), slot), *pair)
+            return recorded[1]
+
+        outputs = runner.run(answer.feeds, play)
+        for name in self._outputs:
+            errors.add(name, answer.outputs[name], outputs[name])
+
+    def outputs_with_the_same_noise(self, runner: Runner, answer: Answer) -> dict[str, Any]:
+        """What a user would get: the program makes its own decisions."""
+        waiting = {key: iter(runs) for key, runs in answer.choices.items()}
+
+        def play(node: Node, inputs: list[Any], apply: Apply) -> list[Any]:
+            results = apply(node, inputs)
+            recorded = next(waiting.get(_key(node), iter(())), None) if self._is_choice(node) else None
+            fits = recorded is not None and is_random(node) and recorded[1][0].shape == results[0].shape
+            return recorded[1] if recorded and fits else results
+
+        return runner.run(answer.feeds, play)
+
+    def _is_choice(self, node: Node) -> bool:
+        return node.kind in self._choosing_kinds and _key(node) in self._choices
+
+
+def _key(node: Node) -> tuple[Hashable, ...]:
+    """What a node has in common with its copies in other versions of the program."""
+    return node.kind, node.label, *(value.name for value in node.outputs)
+
+
+def _is_decision(node: Node) -> bool:
+    """Whether it makes whole numbers or truths of floats."""
+    if node.bodies or operator_of(node.op).reads_only_shape or node.kind in ("IsInf", "IsNaN", "MaxPool"):
+        return False
+    is_discrete = any(element_type(each) and numpy_dtype(element_type(each)).kind in "biu" for each in node.outputs)
+    reads_floats = any(is_float(each) and not isinstance(each, Constant) for each in node.inputs)
+    return reads_floats and (is_discrete or node.kind in ROUNDINGS)
+
+
+def _sum_of_squares(array: Array) -> float:
+    flat = array.ravel().astype(np.promote_types(array.dtype, np.float32), copy=False)
+    return float(np.einsum("i,i", flat, flat))
