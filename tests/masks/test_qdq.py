@@ -28,6 +28,12 @@ def products(n, x):
     return n.rounded(n.node("MatMul", n.rounded(n.node("MatMul", x, turned), -16, 16), x), -64, 64)
 
 
+def linear(n, x):
+    rows = moving("Transpose<perm=[0,2,3,1]>")(n, x)
+    product = n.node("MatMul", rows, n.node("Transpose", n.weight(4, 4, axis=0)))
+    return n.rounded(n.node("Transpose<perm=[0,3,1,2]>", product))
+
+
 def softmax(n, x):
     return n.rounded(n.node("Softmax", n.rounded(x, -20, 12)), 0, 1)
 
@@ -46,6 +52,7 @@ EXACT_LAYERS = {
     "dilated": conv("pads=[0,2,0,2], dilations=[1,2]", 1, 3),
     "transposed": transposed_conv,
     "products": products,
+    "linear": linear,
     "softmax": softmax,
     "max_pool": moving("MaxPool<kernel_shape=[3,3], pads=[1,1,1,1]>"),
     "same_max_pool": moving('MaxPool<kernel_shape=[3,3], strides=[2,2], auto_pad="SAME_LOWER">'),
@@ -55,6 +62,8 @@ EXACT_LAYERS = {
     "resized": moving('Resize<mode="nearest">', '""', np.array([1, 1, 1, 1.5], np.float32)),
 }
 MEANS = {"excitation": excitation, "average": average}
+POINTWISE = conv("group=1", 1, 1)
+"""It keeps a small block from going to the host."""
 
 
 def stacked(layers, dtype=np.uint8, seed=0):
@@ -94,14 +103,14 @@ def test_random_networks_keep_their_answer_and_their_groups(tmp_path, seed):
 @pytest.mark.parametrize("dtype", [np.uint8, np.int8, np.uint16])
 @pytest.mark.parametrize("name", MEANS)
 def test_a_mean_is_done_in_16_bits(tmp_path, name, dtype):
-    masked = MaskedOutputs(tmp_path, stacked([MEANS[name]], dtype), {"h": 12, "w": 16}, target="qnn")
+    masked = MaskedOutputs(tmp_path, stacked([POINTWISE, MEANS[name]], dtype), {"h": 12, "w": 16}, target="qnn")
     for size in ((12, 16), (7, 9), (1, 2)):
         assert steps_apart(masked, {"x": noise(1, 4, *size)}, 8 / 255) <= (0.2 if dtype == np.uint16 else 1.01)
     assert not {"Div", "AveragePool", "ReduceMean"}.intersection(float_work(masked.bundle))
 
 
 def test_a_mean_that_padding_could_drown_stays_in_floats(tmp_path):
-    masked = MaskedOutputs(tmp_path, stacked([excitation]), {"h": 64, "w": 64}, target="qnn")
+    masked = MaskedOutputs(tmp_path, stacked([POINTWISE, excitation]), {"h": 64, "w": 64}, target="qnn")
     masked.assert_answers({"x": noise(1, 4, 1, 1)})
     assert "ReduceMean" in float_work(masked.bundle)
 

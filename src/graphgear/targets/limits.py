@@ -8,6 +8,7 @@ from onnx import TensorProto
 from graphgear.core.graph import ABSENT, Constant, Node
 from graphgear.core.types import TensorType
 from graphgear.operators.table import operator_of
+from graphgear.passes.qdq.grids import is_group
 from graphgear.targets.rewrites.queries import dtype_of, highest_rank
 from graphgear.targets.target import Limit
 
@@ -31,7 +32,9 @@ def high_ranks(node: Node) -> bool:
 
 
 def quantised_lookups(node: Node) -> bool:
-    """Rows that are picked from a table of bytes, and their dequantising."""
+    """Rows that are picked from a table of bytes, and their dequantising unless it is part of a group."""
+    if node.kind == "DequantizeLinear" and all(map(is_group, node.output.users)):
+        return False
     picker = node.inputs[0].producer if node.kind == "DequantizeLinear" else node
     if picker is None or picker.kind != "Gather" or not isinstance(table := picker.inputs[0], Constant):
         return False

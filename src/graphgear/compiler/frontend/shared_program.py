@@ -15,6 +15,7 @@ from graphgear.ir.verifier import verify
 from graphgear.passes.conv_fusion import fuse_into_conv
 from graphgear.passes.exporter_notes import drop_exporter_notes
 from graphgear.passes.opsets import convert_opset
+from graphgear.passes.qdq.formats.conversion import convert_to_qdq, opset_for_qdq
 from graphgear.passes.specialiser import Specialiser
 from graphgear.passes.specialiser.binding import Settled
 from graphgear.passes.weight_folding import fold_weights
@@ -38,17 +39,22 @@ def share(source: Source, options: Options, dump: StageDumper) -> SharedProgram:
     program, settled = _simplified(source.program, source.gears.shapes, specialiser, options, dump)
 
     written_for, opset = dict(program.opsets), options.opset
+    for_qdq = None if options.target is None else opset_for_qdq(program)
     if opset is None and options.target is not None:
-        opset = options.target.opset_for(written_for.get("", DEFAULT_OPSET))
+        own = written_for.get("", DEFAULT_OPSET)
+        needed = max(own, for_qdq or own)
+        opset = options.target.opset_for(needed) or (needed if needed > own else None)
     if opset is not None:
         convert_opset(program, opset)
+    if for_qdq:
+        convert_to_qdq(program)
     _run_passes(program, options.passes)
     drop_exporter_notes(program)
     dump("shared", program)
 
     if program.opsets != written_for:
         specialiser = Specialiser(program.opsets, options.folding)
-    if options.passes or opset is not None:
+    if options.passes or opset is not None or for_qdq:
         settled = None
     return SharedProgram(program, specialiser, settled, keeps_opset=opset is not None)
 

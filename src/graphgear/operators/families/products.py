@@ -302,6 +302,7 @@ OPERATORS = {
     "com.microsoft.QGemm": Operator(
         _quantised_gemm,
         measurable=True,
+        multiply_adds=_product_work,
         mask=_mask_quantised_gemm,
         reach=partial(_reach_of_product, right_slot=3, bias_slot=6),
     ),

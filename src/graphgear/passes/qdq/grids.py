@@ -1,5 +1,6 @@
 """The floats that a tensor of integers can stand for, and the nodes that keep a value among them."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,10 +9,11 @@ from onnx import TensorProto
 from graphgear.core.graph import ABSENT, Constant, Node, Value, element_type
 from graphgear.core.op import FILL
 from graphgear.core.types import numpy_dtype
+from graphgear.ir.builder import Builder
 from graphgear.operators.table import operator_of
-from graphgear.passes.specialiser.emitter import Emitter
 
 QUANTISE, DEQUANTISE = "QuantizeLinear", "DequantizeLinear"
+FIRST_OPSET_WITH_16_BITS = 21
 
 _INTEGERS = (TensorProto.INT8, TensorProto.UINT8, TensorProto.INT16, TensorProto.UINT16)
 # Their records do not say that they move, as they are not folded that way.
@@ -41,15 +43,22 @@ class Grid(NamedTuple):
     def span(self) -> float:
         return self.highest - self.lowest
 
-    def quantised(self, b: Emitter, floats: Value) -> Value:
+    def nearest(self, number: float) -> int:
+        """The integer that stands for a number, or for the end of the grid that it lies beyond."""
+        return round(min(max(number / self.scale + self.zero, self.limits.min), self.limits.max))
+
+    def holds(self, number: float) -> bool:
+        return math.isfinite(number) and bool(np.float32((self.nearest(number) - self.zero) * self.scale) == number)
+
+    def quantised(self, b: Builder, floats: Value) -> Value:
         integers: Value = b.op(QUANTISE, floats, np.float32(self.scale), self.dtype.type(self.zero))
         return integers
 
-    def dequantised(self, b: Emitter, integers: Value) -> Value:
+    def dequantised(self, b: Builder, integers: Value) -> Value:
         floats: Value = b.op(DEQUANTISE, integers, np.float32(self.scale), self.dtype.type(self.zero))
         return floats
 
-    def rounded(self, b: Emitter, floats: Value) -> Value:
+    def rounded(self, b: Builder, floats: Value) -> Value:
         return self.dequantised(b, self.quantised(b, floats))
 
 
@@ -74,6 +83,14 @@ def is_dequantised(value: Value) -> bool:
 
 def is_only_quantised(value: Value) -> bool:
     return all(user.kind == QUANTISE for user in value.users)
+
+
+def is_group(node: Node) -> bool:
+    """Whether a runtime can do a node in integers. A Relu or a Clip before the QuantizeLinear is part of it."""
+    floats = [value for value in node.inputs if element_type(value) == TensorProto.FLOAT and value.graph is not None]
+    uses = [(value, user) for value in node.outputs for user in value.users]
+    results = [user.output if user.kind in ("Clip", "Relu") else value for value, user in uses]
+    return bool(floats and results) and all(map(is_dequantised, floats)) and all(map(is_only_quantised, results))
 
 
 def moved_slots(node: Node) -> list[int]:

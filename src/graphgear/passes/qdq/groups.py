@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from onnx import TensorProto
 
-from graphgear.core.graph import ABSENT, Graph, Node, Value
+from graphgear.core.graph import ABSENT, Graph, Node, Value, element_type
 from graphgear.core.op import FILL, REAL_MEAN
 from graphgear.core.program import Program
 from graphgear.core.types import dims_of, is_static
@@ -15,6 +16,7 @@ from graphgear.passes.node_rewrites import rewrite_nodes
 from graphgear.passes.qdq import masks
 from graphgear.passes.qdq.grids import (
     DEQUANTISE,
+    FIRST_OPSET_WITH_16_BITS,
     QUANTISE,
     Grid,
     filler_of,
@@ -26,7 +28,6 @@ from graphgear.passes.qdq.grids import (
 from graphgear.passes.specialiser.emitter import Emitter
 from graphgear.passes.specialiser.knowledge import Knowledge
 
-_FIRST_OPSET_WITH_16_BITS = 21
 _IGNORING = {-math.inf: ("GlobalMaxPool", "MaxPool", "ReduceMax"), math.inf: ("ReduceMin",)}
 """For each infinity, the operators to which it is neutral."""
 
@@ -49,7 +50,7 @@ def restore_groups(program: Program, knowledge: Knowledge, forms: IntegerForms) 
     After: a node that only moves and fills kept from being a group is one, and so are those.
     """
     for graph in program.graphs:
-        if forms.means and knowledge.opset >= _FIRST_OPSET_WITH_16_BITS:
+        if forms.means and knowledge.opset >= FIRST_OPSET_WITH_16_BITS:
             rewrite_nodes(graph, [_Carrier(graph, forms).integer_mean], knowledge, _is_plain)
             remove_dead_code(program)
         rewrite_nodes(graph, [_Carrier(graph, forms).group], knowledge, _is_plain)
@@ -89,6 +90,10 @@ class _Carrier:
     def group(self, b: Emitter, node: Node) -> Sequence[Value] | None:
         if node.kind == FILL and (filled := self._fill(b, node)) is not None:
             return [filled]
+        if node.kind == "Transpose" and (weight := _transposed_weight(b, node)) is not None:
+            if grid := grid_of(weight.producer, DEQUANTISE):
+                self._given[node.output] = grid
+            return [weight]
         if (grid := self._kept_by(node)) is not None:
             return self._moved(b, node, grid)
         # A Relu may stand between a node and its QuantizeLinear.
@@ -131,9 +136,12 @@ class _Carrier:
             has_filler = len(node.inputs) > 2 and node.inputs[2] is not ABSENT
             filler = filler_of(node.inputs[2]) if has_filler else node.attrs.get("value", 0)
             added.append(filler if node.kind == FILL or filler == 0 else None)
-        return grid if all(number == 0 or self._may_saturate(node.output, number, grid) for number in added) else None
+        for number in added:
+            if number is None or not (grid.holds(number) or self._may_saturate(node.output, number, grid)):
+                return None
+        return grid
 
-    def _may_saturate(self, value: Value, filler: float | None, grid: Grid) -> bool:
+    def _may_saturate(self, value: Value, filler: float, grid: Grid) -> bool:
         """Whether no reader can tell an infinity in a value from the end of its grid."""
         if filler not in _IGNORING:
             return False
@@ -177,8 +185,21 @@ class _Carrier:
         return [new if is_only_quantised(old) else grid.rounded(b, new) for old, new in zip(node.outputs, results)]
 
 
+def _transposed_weight(b: Emitter, transpose: Node) -> Value | None:
+    """PyTorch writes a linear layer so. The integers are transposed instead, whatever axis their scales follow."""
+    node = transpose.inputs[0].producer
+    if node is None or node.kind != DEQUANTISE or node.attrs.get("block_size") or any(map(b.is_data, node.inputs)):
+        return None
+    axes = range(len(dims_of(node.output.type) or ()))
+    order, axis = transpose.attrs.get("perm") or axes[::-1], node.attrs.get("axis", 1)
+    if element_type(node.inputs[0]) not in (TensorProto.INT8, TensorProto.UINT8) or not -len(axes) <= axis < len(axes):
+        return None
+    op = node.op if dims_of(node.inputs[1].type) in ((), (1,)) else node.op.with_attrs(axis=order.index(axes[axis]))
+    return b.apply(op, [*b.apply(transpose.op, node.inputs[:1], b.label), *node.inputs[1:]], node.label)[0]
+
+
 def _filler_on(b: Emitter, block: Value, grid: Grid) -> Value:
-    number = np.clip((filler_of(block) or 0) / grid.scale + grid.zero, grid.limits.min, grid.limits.max)
+    number = grid.nearest(filler_of(block) or 0)
     return grid.dequantised(b, b.Expand(b.constant(number, grid.dtype), np.array(dims_of(block.type), np.int64)))
 
 

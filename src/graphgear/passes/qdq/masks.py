@@ -29,10 +29,13 @@ class IntegerMasks:
         self._marks: dict[object, Value] = {}
 
     def filled(self, b: Emitter, buffer: Value, is_padding: Value, filler: float, grid: Grid) -> Value:
-        """With 0, or with the end of the grid for an infinity. No integer is a NaN, so a product with 0 will do."""
-        if filler == 0:
+        """With a number of the grid, or with its end for an infinity. No integer is a NaN, so a product will do."""
+        if math.isfinite(filler):
             marks = self._quantised(b, buffer, is_padding, 0, 1, Grid(1.0, 0, grid.dtype))
-            return grid.rounded(b, b.Mul(buffer, marks))
+            zeroed = grid.rounded(b, b.Mul(buffer, marks))
+            if filler == 0:
+                return zeroed
+            return grid.rounded(b, b.Add(zeroed, self._quantised(b, buffer, is_padding, filler, 0, grid)))
         # A whole span takes any element past the end of the grid, where it stays.
         shifts = grid._replace(zero=grid.limits.max if filler < 0 else grid.limits.min)
         marks = self._quantised(b, buffer, is_padding, math.copysign(grid.span, filler), 0, shifts)

@@ -76,6 +76,7 @@ from graphgear.targets.rewrites.norms import (
 )
 from graphgear.targets.rewrites.patterns import replacing
 from graphgear.targets.rewrites.powers import exponent_as_float, exponential_with_a_floor, power_by_squares_or_root
+from graphgear.targets.rewrites.quantised import gemm_factors_in_the_scales, lone_weight_with_one_scale
 from graphgear.targets.rewrites.ranks import (
     column_convolution_in_one_dimension,
     scatter_by_a_list,
@@ -139,6 +140,7 @@ __all__ = [
     "gather_of_the_only_item_as_reshape",
     "gathered_scalar_as_vector",
     "gelu_spelled_out",
+    "gemm_factors_in_the_scales",
     "grouped_attention_spelled_out",
     "gru_unrolled",
     "hard_gate_as_clip",
@@ -154,6 +156,7 @@ __all__ = [
     "integer_product_broadcast_once",
     "layer_norm_as_kernel",
     "layer_norm_spelled_out",
+    "lone_weight_with_one_scale",
     "lstm_row_by_row",
     "mask_of_full_rank",
     "multi_head_attention_spelled_out",

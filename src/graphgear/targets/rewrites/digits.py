@@ -6,6 +6,7 @@ import numpy as np
 
 from graphgear.core.graph import ABSENT, Constant, Node, Value
 from graphgear.core.opsets import FIRST_OPSET_WITH_EQUAL_FLOATS
+from graphgear.passes.qdq.grids import is_group
 from graphgear.targets.rewrites.queries import dtype_of, shape_of
 from graphgear.targets.rewrites.tensors import reshaped
 from graphgear.targets.target import Rewriter
@@ -19,7 +20,7 @@ def outer_product_as_mul(b: Rewriter, node: Node) -> Value | None:
     if node.kind != "MatMul" or dtype_of(node.output).kind != "f":
         return None
     left, right = node.inputs
-    if shape_of(left)[-1] != 1:
+    if shape_of(left)[-1] != 1 or is_group(node):
         return None
     return reshaped(b, b.Mul(left, right), shape_of(node.output))
 

@@ -11,6 +11,7 @@ from graphgear.core.graph import ABSENT, Constant, Node, Value, element_type
 from graphgear.core.op import FILL, REAL_MEAN
 from graphgear.core.opsets import FIRST_OPSET_WITH_WHERE
 from graphgear.operators.masks.toolkit import reduced
+from graphgear.passes.qdq.grids import is_group
 from graphgear.targets.rewrites.norm_spellings import Mean, Root, centred_by, moments_in, norm_made_by, root_made_by
 from graphgear.targets.rewrites.queries import dtype_of, shape_of
 from graphgear.targets.rewrites.tensors import operands, plus, toolkit
@@ -111,7 +112,8 @@ def is_chosen_kernel(node: Node) -> bool:
 
 
 def _is_safe(node: Node) -> bool:
-    return node.origin.made_by in (norm_scaled_first.__name__, root_scaled_first.__name__)
+    """A group squares in integers."""
+    return is_group(node) or node.origin.made_by in (norm_scaled_first.__name__, root_scaled_first.__name__)
 
 
 def _kernel_norm_made_by(node: Node) -> Root | None:
