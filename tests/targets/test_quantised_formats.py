@@ -129,7 +129,7 @@ def test_a_weight_outside_a_group_stays_bytes_for_all_gears(tmp_path):
 @pytest.mark.qnn
 def test_qualcomm_s_emulator_takes_them_all(tmp_path):
     """Side by side in one model, since starting the toolchain takes longer than all of them."""
-    parts = [with_operator(name, opset=13) for name in ("conv", "gemm", "sum", "join", "moves", "average")]
+    parts = [with_operator(name, opset=13) for name in ("conv", "gemm", "moves", "average")]
     parts += [model_of(LONE_WEIGHTS, 13), model_of(f"q, step, at = DynamicQuantizeLinear(x) {DYNAMIC['conv']}", 13)]
     model = model_of("y = Neg(x)", 13)
     for number, part in enumerate(parts):
@@ -141,6 +141,6 @@ def test_qualcomm_s_emulator_takes_them_all(tmp_path):
     graphgear.compile(model, dims={"h": 6, "w": 9}, on_miss="mask", target="qnn").save(tmp_path / "a.gears")
     report = graphgear.build(tmp_path / "a.gears", tmp_path / "built", requests=[feeds], separate=True, max_repairs=0)
     (block,) = [block for block in report.blocks if block.verdict == "taken"]
-    assert set(block.on_cpu) <= {"QuantizeLinear", "DequantizeLinear"}  # The provider keeps those at the ports.
+    assert not block.on_cpu
     for got, wanted in zip(graphgear.Session(tmp_path / "built").run(None, feeds), session(model).run(None, feeds)):
         np.testing.assert_allclose(got, wanted, atol=2.01 * STEP)

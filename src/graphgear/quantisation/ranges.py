@@ -27,6 +27,7 @@ _RESULTS = {"Sigmoid": _PROBABILITY, "Softmax": _PROBABILITY, "Tanh": Range(-1, 
 """In 16 bits these give the scales that integer kernels insist on."""
 _ROOM_FOR_A_MASK = 16
 """How far a masked score lies below every other. Its share of a softmax is then about 1e-7."""
+_LEAST_SPAN_OF_SCORES = 28
 
 
 def find_ranges(roles: Roles, statistics: Statistics) -> dict[Value, Range]:
@@ -44,6 +45,9 @@ def find_ranges(roles: Roles, statistics: Statistics) -> dict[Value, Range]:
     depth = max((ranges[value].high - ranges[value].low for value in masked), default=0) + _ROOM_FOR_A_MASK
     for value in masked:
         ranges[value] = Range(ranges[value].low - depth, ranges[value].high)
+    for value, each in ranges.items():  # Padding is masked in integers only on a grid that spans enough.
+        if any(reader.kind == "Softmax" for reader in value.users):
+            ranges[value] = each._replace(low=min(each.low, each.high - _LEAST_SPAN_OF_SCORES))
     return {value: each for value, each in ranges.items() if math.isfinite(each.high - each.low)}
 
 

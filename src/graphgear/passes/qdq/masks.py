@@ -19,6 +19,8 @@ _UNSEEN = 24 * math.log(2)
 """A score that lies this far below the highest adds nothing to a softmax's sum in float32."""
 _MOST_DILUTION = 256
 """A mean in 16 bits is right to half a step of 8 bits, if one element in this many is real."""
+_FAR = 2.0**15
+"""It lies beyond most grids, so that one mask serves them all, and within float16."""
 _WIDE = np.dtype(np.uint16)
 
 
@@ -26,19 +28,21 @@ class IntegerMasks:
     """The nodes for one graph. A mask is quantised once, and all layers read it."""
 
     def __init__(self) -> None:
-        self._marks: dict[object, Value] = {}
+        self._marks: dict[tuple[Value, Grid], Value] = {}
 
     def filled(self, b: Emitter, buffer: Value, is_padding: Value, filler: float, grid: Grid) -> Value:
         """With a number of the grid, or with its end for an infinity. No integer is a NaN, so a product will do."""
         if math.isfinite(filler):
-            marks = self._quantised(b, buffer, is_padding, 0, 1, Grid(1.0, 0, grid.dtype))
+            # Qualcomm's product in 16 bits is exact only if the 1 is the top of its grid.
+            unit = Grid(1 / (grid.limits.max - grid.limits.min), grid.limits.min, grid.dtype)
+            marks = self._quantised(b, buffer, is_padding, 0, 1, unit)
             zeroed = grid.rounded(b, b.Mul(buffer, marks))
             if filler == 0:
                 return zeroed
             return grid.rounded(b, b.Add(zeroed, self._quantised(b, buffer, is_padding, filler, 0, grid)))
         # A whole span takes any element past the end of the grid, where it stays.
         shifts = grid._replace(zero=grid.limits.max if filler < 0 else grid.limits.min)
-        marks = self._quantised(b, buffer, is_padding, math.copysign(grid.span, filler), 0, shifts)
+        marks = self._quantised(b, buffer, is_padding, math.copysign(max(grid.span, _FAR), filler), 0, shifts)
         return grid.rounded(b, b.Add(buffer, marks))
 
     def scores(self, b: Emitter, buffer: Value, is_padding: Value, axes: Sequence[int], grid: Grid) -> Value:
@@ -54,14 +58,12 @@ class IntegerMasks:
     def _quantised(
         self, b: Emitter, buffer: Value, is_padding: Value, if_padding: float, if_real: float, grid: Grid
     ) -> Value:
-        """One of two numbers of a grid, at the buffer's rank. The integers do not depend on the grid's scale."""
-        steps = grid._replace(scale=1.0)
-        choices = [np.float32(round(number / grid.scale)) for number in (if_padding, if_real)]
-        key = (is_padding, len(_shape(buffer)), steps, *choices)
-        if key not in self._marks:
-            shape = [*[1] * (len(_shape(buffer)) - len(_shape(is_padding))), *_shape(is_padding)]
-            self._marks[key] = steps.quantised(b, b.Where(b.Reshape(is_padding, shape), *choices))
-        return grid.dequantised(b, self._marks[key])
+        """One of two numbers, at the buffer's rank."""
+        shape = [*[1] * (len(_shape(buffer)) - len(_shape(is_padding))), *_shape(is_padding)]
+        floats = b.Where(b.Reshape(is_padding, shape), np.float32(if_padding), np.float32(if_real))
+        if (floats, grid) not in self._marks:
+            self._marks[floats, grid] = grid.quantised(b, floats)
+        return grid.dequantised(b, self._marks[floats, grid])
 
 
 def axes_of_softmax(b: Emitter, fill: Node, grid: Grid) -> list[int] | None:

@@ -48,7 +48,7 @@ def gemm_factors_in_the_scales(b: Rewriter, node: Node) -> Value | None:
     if node.kind != "Gemm" or factors == (1, 1) or min(factors) <= 0 or not is_group(node):
         return None
     scaled = [value for value in node.inputs[1:] if value is not ABSENT]
-    if not all(map(is_dequantised, scaled)):
+    if not all(is_dequantised(value) and not b.is_data(value) for value in scaled):
         return None
     inputs = [node.inputs[0], *(_rescaled(b, value, factor) for value, factor in zip(scaled, factors))]
     return b.apply(node.op.with_attrs(alpha=None, beta=None), inputs, node.label)[0]

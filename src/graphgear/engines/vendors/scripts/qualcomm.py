@@ -45,6 +45,8 @@ class Qnn(Vendor):
             "soc_model": soc,
             "htp_arch": htp,
             "enable_htp_fp16_precision": "1",
+            # Or it refuses a block with an input that is both quantised and read as floats.
+            "offload_graph_io_quantization": "0",
         }
 
     def compile(self, block: Block) -> Report:
