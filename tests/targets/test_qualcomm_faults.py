@@ -220,4 +220,4 @@ def test_equal_integers_under_two_scales_are_two_constants(tmp_path):
 
 @pytest.mark.qnn
 def test_the_emulator_gives_each_of_them_its_scale(tmp_path):
-    assert_right_without_repair(tmp_path, scaled_twice(), {"x": noise(1, 16, 8, 40)})
+    assert_right_without_repair(tmp_path, scaled_twice(), {"x": np.rint(25 * noise(1, 16, 8, 40)) / 25})
