@@ -143,3 +143,17 @@ def test_a_group_stays_in_one_block_when_the_host_cuts_in(tmp_path):
     masked.assert_answers({"x": noise(1, 4, 2, 5)})
     assert float_work(masked.bundle) == []
     assert [is_host for _, is_host in blocks_of(masked.bundle)].count(False) == 4
+
+
+def test_the_host_prepares_a_model_s_own_mask_before_the_first_block(tmp_path):
+    n = Network(np.uint16)
+    off = n.node("Sub", n.constant(np.float32(1)), n.node("Cast<to=1>", "marks"))
+    bias = n.rounded(n.node("Mul", off, n.constant(np.finfo(np.float32).min)), -60, 0)
+    scores = n.rounded(n.node("Add", POINTWISE(n, n.rounded("x")), bias), -60, 8)
+    signature = IMAGES.replace(" x)", " x, int64[w] marks)")
+    model = n.model(signature, n.rounded(n.node("Softmax", scores), 0, 1))
+    masked = MaskedOutputs(tmp_path, model, {"h": 2, "w": 8}, target="qnn", tolerance=2e-5)
+    for marks in ([1, 1, 0], [0, 0, 0]):
+        masked.assert_answers({"x": noise(1, 4, 2, 3), "marks": np.array(marks)})
+    assert [is_host for _, is_host in blocks_of(masked.bundle)] == [True, False]
+    assert float_work(masked.bundle) == []

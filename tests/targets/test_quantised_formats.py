@@ -50,8 +50,7 @@ OPERATORS = {
 }
 DYNAMIC = {
     "product": "p = MatMulInteger(q, matrix, at, zeros) f = Cast<to=1>(p) k = Mul(step, scales) y = Mul(f, k)",
-    "conv": "p = ConvInteger<pads=[1,1,1,1]>(q, taps, at, zero) "
-    "f = Cast<to=1>(p) k = Mul(one_scale, step) y = Mul(k, f)",
+    "conv": "p = ConvInteger<pads=[1,1,1,1]>(q, taps, at, zero) f = Cast<to=1>(p) k = Mul(unit, step) y = Mul(k, f)",
     "fused": "y = M.DynamicQuantizeMatMul(x, matrix, scales, offsets, floats)",
     "half fused": "y = M.MatMulIntegerToFloat(q, matrix, step, one_scale, at, zero, floats)",
 }

@@ -16,6 +16,7 @@ from graphgear.core.graph import RETURN, Constant, Node, Parameter, Value, eleme
 from graphgear.core.types import TensorType, is_tracked
 from graphgear.interpreting.builtin_steps import is_builtin
 from graphgear.operators.table import has_own_stream, operator_of
+from graphgear.passes.qdq.grids import QUANTISE
 
 _MAX_FEW_INTEGERS = 8
 _LARGEST_HALF = float(np.finfo(np.float16).max)
@@ -45,7 +46,8 @@ def beyond_float16(nodes: Sequence[Node]) -> set[Node]:
     # What has been quantised has no more digits to lose.
     cheap = [node for node in light if all(map(_is_small, node.inputs)) and not operator_of(node.op).quantises]
     doubles = {node for node in light if TensorProto.DOUBLE in map(element_type, values_of(node))}
-    return doubles | _sizes(cheap) | _positions(cheap) | _counts(cheap) | _angles(cheap) | _huge_numbers(light)
+    by_rule = [rule(cheap) for rule in (_sizes, _positions, _counts, _angles, _marks_to_quantise)]
+    return doubles.union(*by_rule, _huge_numbers(light))
 
 
 def is_few_integers(value: Value) -> bool:
@@ -108,6 +110,13 @@ def _angles(nodes: Sequence[Node]) -> set[Node]:
     """Rotary and sinusoidal angles, from their positions or time steps up to their cosines and sines."""
     of_positions = _made_of(nodes, lambda value: _is_fed(value) or _is_integer(value))
     return _with_makers([node for node in of_positions if node.kind in _PERIODIC], of_positions)
+
+
+def _marks_to_quantise(nodes: Sequence[Node]) -> set[Node]:
+    """The floats that a quantised model makes of fed integers, such as its attention mask. Its chip may have none."""
+    of_marks = _made_of(nodes, lambda value: _is_fed(value) and element_type(value) not in _FLOATS)
+    quantised = [node for node in of_marks for value in node.outputs if QUANTISE in (user.kind for user in value.users)]
+    return _with_makers(set(quantised) - _made_of(nodes), of_marks) if quantised else set()
 
 
 def _huge_numbers(nodes: Sequence[Node]) -> set[Node]:
