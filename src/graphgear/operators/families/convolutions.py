@@ -91,7 +91,7 @@ def _convolved(call: MaskCall, m: Masks, op: Op, image: Buffer, weight: Buffer, 
     image, weight = _with_channels_filled(call, m, image, weight, summed, 0)
     if not (axes := m.padded_axes(weight, weight.axes[2:])):
         return call.native({0: image, 1: weight, **_bias(call, m)}, op)
-    if call.buffer().is_dequantised:  # All of it is finite.
+    if call.buffer().is_dequantised:
         return call.native({0: m.fill(image, axes, 0), 1: m.fill(weight, axes, 0), **_bias(call, m)}, op)
     if "activation" in op.attrs:
         raise NoMaskRule("its rule does not cover a padded kernel before an activation")

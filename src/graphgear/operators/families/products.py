@@ -138,7 +138,8 @@ def _aligned(call: MaskCall, m: Masks, right_slot: int = 1) -> tuple[Buffer, int
 def _mask_product(call: MaskCall, m: Masks) -> Masked:
     """Both sides get zeros, as zero times an infinity or a NaN is not zero."""
     left, ours, right, theirs = _aligned(call, m)
-    left = left if _has_only_real_shares(call, m, left, ours) else m.fill(left, [ours], 0)
+    if not (left.is_dequantised or _has_only_real_shares(call, m, left, ours)):
+        left = m.fill(left, [ours], 0)
     right = m.fill(right, [theirs], 0)
     bias = {2: m.broadcast(call.buffer(2), call.result_sizes())} if call.has(2) else {}
     return call.native({0: left, 1: right, **bias})

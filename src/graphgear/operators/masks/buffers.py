@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphgear.core.graph import Constant, Value
+from graphgear.core.graph import Constant, Value, element_type
 from graphgear.core.types import TensorType, numpy_dtype
 from graphgear.operators.call import Sizes
 
@@ -41,7 +41,11 @@ class Buffer(NamedTuple):
 
     @property
     def is_dequantised(self) -> bool:
-        return self.value.producer is not None and self.value.producer.kind == "DequantizeLinear"
+        """Whether it is integers times constants. Even its padding is then finite."""
+        node = self.value.producer
+        if node is None or node.kind != "DequantizeLinear" or not isinstance(node.inputs[1], Constant):
+            return False
+        return numpy_dtype(element_type(node.inputs[0])).kind in "iu"
 
     @property
     def is_finite(self) -> bool:
