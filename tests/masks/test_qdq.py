@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-from support.masking import MaskedOutputs
-from support.models import noise
+from support.masking import MaskedOutputs, NaNPadded
+from support.models import noise, session
 from support.qdq import Network, assert_heavy_work_in_groups, blocks_of, float_work
 
 IMAGES = "(float[1,4,h,w] x) => (float[1,4,?,?] y)"
@@ -91,8 +91,10 @@ def test_a_masked_layer_is_exact_and_has_no_floats(tmp_path, name):
 @pytest.mark.parametrize("seed", range(16))
 def test_random_networks_keep_their_answer_and_their_groups(tmp_path, seed):
     random = np.random.default_rng(seed)
-    layers = [EXACT_LAYERS[name] for name in random.choice(list(EXACT_LAYERS), 4)]
     target, dtype = [(None, np.int8), ("qnn", np.uint8), ("rknn", np.int8), ("qnn", np.uint16)][seed % 4]
+    # Sixteen bits show the last digit of a float, which a softmax may round otherwise.
+    names = [name for name in EXACT_LAYERS if name != "softmax" or dtype != np.uint16]
+    layers = [EXACT_LAYERS[name] for name in random.choice(names, 4)]
     model = stacked([*layers, EXACT_LAYERS["padded"]], dtype, seed)
     masked = MaskedOutputs(tmp_path, model, {"h": 5, "w": [4, 7]}, tolerance=0, target=target)
     for _ in range(4):
@@ -157,3 +159,33 @@ def test_the_host_prepares_a_model_s_own_mask_before_the_first_block(tmp_path):
         masked.assert_answers({"x": noise(1, 4, 2, 3), "marks": np.array(marks)})
     assert [is_host for _, is_host in blocks_of(masked.bundle)] == [True, False]
     assert float_work(masked.bundle) == []
+
+
+@pytest.mark.parametrize("target", [None, "qnn"])
+def test_groups_stay_in_a_loop_and_a_branch(tmp_path, target):
+    n = Network()
+    x, weight = n.rounded("x"), n.weight(4, 4, 3, 3, axis=0)
+    outer = len(n.lines)
+
+    def convolved(image, name):
+        start = len(n.lines)
+        result = n.rounded(n.node("Conv<pads=[1,1,1,1]>", image or n.rounded("state"), weight))
+        return f"{' '.join(n.lines[start:])} {name} = Identity({result})"
+
+    ports = "(int64 i, bool go, float[1,4,h,w] state) => (bool on, float[1,4,h,w] next)"
+    body = f"body {ports} {{ on = Identity(go) {convolved(None, 'next')} }}"
+    arms = [
+        f"{arm}_branch = {arm}_arm () => (float[1,4,h,w] {arm}_y) {{ {convolved(x, f'{arm}_y')} }}"
+        for arm in ("then", "else")
+    ]
+    n.lines[outer:] = [f"first = If<{', '.join(arms)}>(flag)", f'last = Loop<body = {body}>(trips, "", first)']
+    model = n.model(IMAGES.replace(" x)", " x, bool flag, int64 trips)"), "last")
+    masked = MaskedOutputs(tmp_path, model, {"h": 4, "w": 6}, tolerance=0, target=target)
+    masked.assert_answers({"x": noise(1, 4, 3, 4), "flag": np.array(True), "trips": np.array(2)})
+    assert_heavy_work_in_groups(masked.bundle)
+
+
+def test_nan_in_the_padding_does_no_harm():
+    model, feeds = stacked([EXACT_LAYERS["padded"], products]), {"x": noise(1, 4, 3, 4)}
+    (got,) = NaNPadded(model, {"h": 5, "w": 7}).run(None, feeds)
+    np.testing.assert_array_equal(got, session(model).run(None, feeds)[0])

@@ -13,6 +13,7 @@ from graphgear.passes.masking.gear import GearMasker
 from graphgear.passes.masking.least_opset import raise_opset
 from graphgear.passes.masking.primitives import lower_primitives
 from graphgear.passes.masking.symbolic_program import analyse
+from graphgear.passes.qdq.groups import IntegerForms, has_groups, restore_groups
 from graphgear.passes.simplify import simplify
 from graphgear.passes.specialiser import FoldOptions
 from graphgear.passes.specialiser.knowledge import Knowledge
@@ -54,6 +55,8 @@ def mask_padding(
         symbolic = analyse(program, inputs_for, {name: n for name, n in bounds.items() if n > 1}, options, axes)
         knowledge = Knowledge(program.opsets, options)
         gear = GearMasker(knowledge, axes).run(symbolic, bounds, shapes)
+        if has_groups(gear.program):
+            restore_groups(gear.program, knowledge, IntegerForms())
         lower_primitives(gear.program, knowledge)
         edit.assign(program, "main", gear.program.main)
     outputs = {
