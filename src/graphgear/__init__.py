@@ -18,6 +18,7 @@ from graphgear.errors import (
     NotStaticError,
     OutputError,
     PaddingError,
+    QuantisationError,
     RunError,
     ShapeError,
     TrafficError,
@@ -47,9 +48,9 @@ if TYPE_CHECKING:
 __all__ = [
     "Build", "BuildError", "BundleError", "Compiled", "DumpOptions", "EditError", "GearChoice", "GearError",
     "GraphgearError", "GraphgearWarning", "InvariantError", "LimitError", "MaskError", "ModelError", "NoGearError",
-    "NotStaticError", "OutputError", "PaddingError", "Quantisation", "RunError", "Session", "ShapeError", "State",
-    "Target", "TrafficError", "UsageError", "Verification", "build", "choose_gears", "compile", "dump", "export",
-    "gears_for_requests", "interpret", "ir", "load", "passes", "save", "targets", "verify",
+    "NotStaticError", "OutputError", "PaddingError", "Quantisation", "QuantisationError", "RunError", "Session",
+    "ShapeError", "State", "Target", "TrafficError", "UsageError", "Verification", "build", "choose_gears", "compile",
+    "dump", "export", "gears_for_requests", "interpret", "ir", "load", "passes", "save", "targets", "verify",
 ]  # fmt: skip
 
 __version__ = "0.1.0"

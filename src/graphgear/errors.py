@@ -17,6 +17,7 @@ __all__ = [
     "NotStaticError",
     "OutputError",
     "PaddingError",
+    "QuantisationError",
     "RunError",
     "ShapeError",
     "TrafficError",
@@ -73,6 +74,10 @@ class MaskError(GraphgearError):
 
 class NotStaticError(GraphgearError):
     """Static output was required, and a node outside the host blocks is not."""
+
+
+class QuantisationError(GraphgearError):
+    """In integers, the model no longer gives its answers."""
 
 
 class TrafficError(GraphgearError):

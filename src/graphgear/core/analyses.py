@@ -5,7 +5,7 @@ Each is a search that visits a graph once, and none recurses. Lists come in a st
 
 from collections.abc import Iterable, Iterator
 
-from graphgear.core.graph import Graph, Node, Value
+from graphgear.core.graph import Constant, Graph, Node, Value
 from graphgear.core.op import CALL, PARTIAL, SWITCH
 
 
@@ -34,6 +34,11 @@ def reachable_graphs(root: Graph) -> list[Graph]:
 def all_nodes(root: Graph) -> Iterator[Node]:
     for graph in reachable_graphs(root):
         yield from graph.nodes
+
+
+def weight_bytes(graphs: Iterable[Graph]) -> int:
+    tensors = {v.tensor for graph in graphs for node in graph.readers() for v in node.inputs if type(v) is Constant}
+    return sum(tensor.nbytes for tensor in tensors)
 
 
 def free_variables(graph: Graph, *, total: bool = False) -> list[Value]:

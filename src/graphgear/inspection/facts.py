@@ -9,9 +9,9 @@ from typing import Any, Literal
 from msgspec.structs import replace
 
 from graphgear.compiler.analysis.branch_conditions import BranchCondition, BranchConditions
-from graphgear.compiler.analysis.census import count_operators, weight_bytes
+from graphgear.compiler.analysis.census import count_operators
 from graphgear.compiler.frontend.dimensions import free_dimensions, input_types, required_dimensions, symbolic_shapes
-from graphgear.core.analyses import all_nodes
+from graphgear.core.analyses import all_nodes, weight_bytes
 from graphgear.core.program import Program
 from graphgear.core.types import TensorType, Type, spelled_out
 from graphgear.errors import GraphgearError

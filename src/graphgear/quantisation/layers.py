@@ -1,11 +1,13 @@
 """Nodes that have a weight, and how its axes meet the channels of their operand and their result."""
 
+from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
 from onnx import TensorProto
 
 from graphgear.core.graph import ABSENT, Constant, Node, Value
+from graphgear.core.program import Program
 from graphgear.core.types import Array
 
 RECURRENCES = ("GRU", "LSTM", "RNN")
@@ -88,6 +90,28 @@ class Layer:
         return 1 - len(self.weight.tensor.shape) if self.node.kind.startswith("Conv") else -1
 
     @property
+    def is_depthwise(self) -> bool:
+        """Whether each channel of its result comes of one channel of its operand."""
+        return self.node.kind == "Conv" and self.weight.tensor.shape[1] == 1
+
+    @property
+    def input_sizes(self) -> Array:
+        """For each channel of the operand its largest weight, as a share of the largest for the same result."""
+        sizes = np.abs(np.moveaxis(self.weight.numpy(), self.axis, 0))
+        sizes = sizes.reshape(*sizes.shape[:2], -1).max(axis=2)
+        shares = sizes / sizes.max(axis=1, keepdims=True).clip(1e-30)
+        by_group = shares.reshape(self.node.attrs.get("group", 1), -1, shares.shape[1])
+        return np.asarray(by_group.max(axis=1).ravel())
+
+    def on_inputs(self, factors: Array) -> Array:
+        """A factor for each channel of the operand, shaped to broadcast against the weight."""
+        shape, groups = self.weight.tensor.shape, self.node.attrs.get("group", 1)
+        if groups == 1:
+            return along(factors, 1 - self.axis, len(shape))
+        by_result = np.repeat(factors.reshape(groups, -1), shape[0] // groups, axis=0)
+        return by_result.reshape(*shape[:2], *[1] * (len(shape) - 2))
+
+    @property
     def bias_place(self) -> tuple[Node, int] | None:
         """The node and the slot where a constant is added to each channel, or could be. A MatMul needs an Add."""
         node = self.node
@@ -118,6 +142,13 @@ def as_layer(node: Node) -> Layer | None:
     if list(weights) != [1] or weights[1].axis is None or weights[1].transpose:
         return None
     return Layer(node, weights[1].constant, weights[1].axis)
+
+
+def own_layers(program: Program) -> dict[Node, Layer]:
+    """Those whose weights no other node reads, and so can be changed without being stored twice."""
+    nodes = [node for graph in program.graphs for node in graph.readers()]
+    reads = Counter(value.tensor for node in nodes for value in node.inputs if isinstance(value, Constant))
+    return {node: layer for node in nodes if (layer := as_layer(node)) and reads[layer.weight.tensor] == 1}
 
 
 def along(vector: Array, axis: int, rank: int = 0) -> Array:

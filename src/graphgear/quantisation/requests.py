@@ -51,11 +51,11 @@ def split_requests(given: Requests, main: Graph, pinned: Collection[str]) -> Req
     return RequestSets(requests[held_out:], requests[:held_out])
 
 
-def require_answers(program: Program, requests: Sequence[Request], on_each: Callable[[int], None]) -> None:
+def require_answers(program: Program, requests: Sequence[Request], progress: Callable[[str, int, int], None]) -> None:
     """Run each request in the worker process. After that, the same kernels may run in this one."""
     run = run_program(program)
     for done, request in enumerate(requests):
-        on_each(done)
+        progress("checking the requests", done, len(requests))
         try:
             outputs = run(request.read())
         except RunError as error:

@@ -26,6 +26,8 @@ _ON_FIRST_OPERAND = (
 """With those above, what NPUs run in integers. A sum is not among them, since its range grows with the request."""
 _PICKS = ("DepthToSpace", "GlobalMaxPool", "MaxPool", "ReduceMax", "ReduceMin", "SpaceToDepth")
 _DELICATE = ("LayerNormalization", "Softmax")
+_STEEP = ("Log", "Reciprocal", "Sqrt")
+"""Near zero they need a relative precision, which a grid cannot give."""
 _KEEP_MASKS = ("Add", "Cast", "Clip", "Concat", "Div", "Max", "Min", "Mul", "Sub", "Where")
 
 
@@ -66,6 +68,17 @@ class Roles:
     def is_delicate(self, node: Node) -> bool:
         """Whether 8 bits never do for it."""
         return node.kind in _DELICATE or node.output in self.masked or self.of[node] is Role.LOOKUP
+
+    def maker(self, value: Value) -> Node | None:
+        """The node that computed its elements, before any moved them."""
+        node = value.producer
+        return self.maker(node.inputs[0]) if node and self.of.get(node) is Role.MOVE else node
+
+    def takers(self, reader: Node) -> list[Node]:
+        """The node itself, or if it only moves elements, those that compute with them afterwards."""
+        if self.of.get(reader) is not Role.MOVE:
+            return [reader]
+        return [taker for value in reader.outputs for user in readers_of(value) for taker in self.takers(user)]
 
 
 def find_roles(program: Program, carry: Mapping[str, str]) -> Roles:
@@ -161,12 +174,12 @@ def _ends_in_softmax(value: Value) -> bool:
 
 
 def _feeding_floats(program: Program, nodes: list[Node]) -> set[Value]:
-    """The values that reach an output or a heavy node as floats. The others only decide sizes, indices or branches."""
+    """The values that reach an output or a heavy node. Others only decide sizes and branches, or make a divisor."""
     wanted = {value for graph in program.graphs for value in graph.outputs if is_float(value)}
     for node in reversed(nodes):
         is_heavy = operator_of(node.op).multiply_adds is not None
-        if is_heavy or node.bodies or (node.kind not in ROUNDINGS and not wanted.isdisjoint(node.outputs)):
-            wanted.update(filter(is_float, node.inputs))
+        if is_heavy or node.bodies or (node.kind not in (*ROUNDINGS, *_STEEP) and not wanted.isdisjoint(node.outputs)):
+            wanted.update(filter(is_float, node.inputs[:1] if node.kind == "Div" else node.inputs))
     return wanted
 
 
@@ -189,8 +202,17 @@ def _only_moves(node: Node) -> bool:
     return node.kind in _PICKS or (node.kind != "Concat" and 0 in operator_of(node.op).moves)
 
 
+def _is_quotient(node: Node) -> bool:
+    return node.kind == "Div" and not isinstance(node.inputs[1], Constant)
+
+
 def _runs_in_integers(node: Node) -> bool:
-    """A divisor needs the same relative precision at every size, which a grid cannot give."""
-    if node.kind == "Div":
-        return isinstance(node.inputs[1], Constant)
+    makers = [value.producer for value in node.inputs if value.producer and node.kind == "Mul"]
+    if any(
+        (_is_quotient(maker) and isinstance(maker.inputs[0], Constant)) or maker.kind == "Reciprocal"
+        for maker in makers
+    ):
+        return False  # It divides, too.
+    if _is_quotient(node):
+        return False
     return node.kind in (*_ON_ALL_OPERANDS, *_ON_FIRST_OPERAND) and not any(each.is_used for each in node.outputs[1:])

@@ -7,7 +7,7 @@ from graphgear.core.graph import Node, Value
 from graphgear.core.program import Program
 from graphgear.core.types import Array
 from graphgear.files.request_files import Feeds
-from graphgear.quantisation.grids import NARROW, WIDE, Range
+from graphgear.quantisation.grids import NARROW, WIDE, Grid, Range
 from graphgear.quantisation.ranges import find_ranges
 from graphgear.quantisation.roles import MASK_LEVEL, Role, Roles, find_roles
 from graphgear.quantisation.statistics import Statistics, calibrate
@@ -17,7 +17,7 @@ FLOAT = 32
 """As a width: the node's activations have no Q/DQ. Its weights are integers all the same."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Scheme:
     program: Program
     roles: Roles
@@ -28,6 +28,15 @@ class Scheme:
     """The bits in which each node reads and writes activations. One that only moves them has its operand's."""
     biases: Mapping[Node, Array] = field(default_factory=dict)
     """For some layers, the bias that takes the place of their own."""
+    clipped: Mapping[Value, Range] = field(default_factory=dict)
+    """For some values, a smaller range that serves in 8 bits."""
+    steps: tuple[str, ...] = ()
+    """The optional ones that have shaped it."""
+
+    def grid(self, value: Value, width: int) -> Grid:
+        return Grid.over(
+            self.clipped[value] if width == NARROW and value in self.clipped else self.ranges[value], width
+        )
 
 
 def first_scheme(program: Program, carry: Mapping[str, str], requests: Iterable[Feeds], heavy_width: int) -> Scheme:

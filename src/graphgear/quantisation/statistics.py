@@ -18,7 +18,7 @@ from graphgear.quantisation.layers import along, as_layer, other_axes
 from graphgear.quantisation.roles import MASK_LEVEL, Roles, in_order
 from graphgear.quantisation.running import Runner
 
-_KEEP_CHANNELS = ("AveragePool", "GlobalAveragePool", "GlobalMaxPool", "MaxPool")
+POOLS = ("AveragePool", "GlobalAveragePool", "GlobalMaxPool", "MaxPool")
 
 
 @dataclass
@@ -72,9 +72,10 @@ def _channel_axes(program: Program) -> dict[Value, int]:
     for node in in_order(program.main):
         if layer := as_layer(node):
             axes[node.output] = layer.channel_axis
+            axes.setdefault(node.inputs[0], layer.channel_axis)
         elif node.kind == "LayerNormalization":
             axes[node.output] = -1
-        elif operator_of(node.op).is_pointwise or node.kind in _KEEP_CHANNELS:
+        elif operator_of(node.op).is_pointwise or node.kind in POOLS:
             known = [axes[value] for value in node.inputs if value in axes]
             axes.update(zip(node.outputs, known))
     return axes

@@ -133,7 +133,7 @@ class _Writer(BodyCopier):
     def _grid(self, value: Value, width: int) -> Grid:
         if isinstance(value, Constant) and value not in self._scheme.ranges:  # A corrected bias.
             return Grid.over(Range.of(value.numpy()), width)
-        return Grid.over(self._scheme.ranges[value], width)
+        return self._scheme.grid(value, width)
 
     # Weights.
 

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 
-from graphgear.core.graph import ABSENT, Constant, Graph, Node, Value
+from graphgear.core.graph import ABSENT, Graph, Node, Value
 from graphgear.core.op import Op
 from graphgear.core.tensor import Tensor
 from graphgear.core.types import TensorType, is_static
@@ -71,8 +71,3 @@ def by_operator(op_counts: Mapping[Op, int]) -> dict[str, int]:
     for op, count in op_counts.items():
         counts[op.kind.removeprefix("graphgear.")] += count
     return dict(sorted(counts.items()))
-
-
-def weight_bytes(graphs: Sequence[Graph]) -> int:
-    tensors = {v.tensor for graph in graphs for node in graph.readers() for v in node.inputs if type(v) is Constant}
-    return sum(tensor.nbytes for tensor in tensors)

@@ -5,13 +5,14 @@ from dataclasses import dataclass
 
 import onnx
 
-from graphgear.compiler.analysis.census import count_operators, weight_bytes
+from graphgear.compiler.analysis.census import count_operators
 from graphgear.compiler.frontend.carry import resolve_carry
 from graphgear.compiler.frontend.gear_list import GearList, list_gears
 from graphgear.compiler.frontend.options import Options
 from graphgear.compiler.frontend.shape_override import follow_sizes
 from graphgear.compiler.frontend.stage_dumps import StageDumper
 from graphgear.compiler.frontend.subgraph import choose_inputs
+from graphgear.core.analyses import weight_bytes
 from graphgear.core.graph import Constant
 from graphgear.core.program import Program
 from graphgear.core.types import TensorType, TupleType
