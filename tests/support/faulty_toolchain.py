@@ -18,6 +18,7 @@ class FaultyToolchain:
     """`faults` maps operators, such as "Sqrt Reciprocal", to what a block that holds them all does.
 
     That is "refuse", "crash", "hang", or what the last one does: another operator, or "pass on" its last input.
+    With "skip" it passes on its first.
     """
 
     def __init__(self, folder, faults):
@@ -75,6 +76,9 @@ def _misbehave(model, operator, fault):
         if node.op_type == operator and fault == "pass on":
             node.op_type = "Identity"
             del node.input[:-1]
+        elif node.op_type == operator and fault == "skip":
+            node.op_type = "Identity"
+            del node.input[1:]
         elif node.op_type == operator:
             node.op_type = fault
 

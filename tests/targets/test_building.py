@@ -64,18 +64,6 @@ def test_random_numbers_are_drawn_on_the_host(tmp_path, toolchain, python):
     assert sorted(block.verdict for block in built.blocks) == ["host", "taken"]
 
 
-def test_a_quantised_build_is_checked_at_a_tolerance_of_its_own(tmp_path, toolchain, python):
-    bundle, requests = compiled(tmp_path, centred(), toolchain, dims={"n": 4}), [{"x": noise(4, 256)}]
-    options = {"python": python, "requests": requests, "quantise": True}
-    if toolchain == "qnn":
-        with pytest.raises(graphgear.UsageError, match="cannot quantise"):
-            graphgear.build(bundle, tmp_path / "out", **options)
-        return
-    assert graphgear.build(bundle, tmp_path / "out", **options).tolerance == 0.25
-    with pytest.raises(graphgear.BuildError, match="Calibrate on more"):
-        graphgear.build(bundle, tmp_path / "out", tolerance=1e-4, **options)
-
-
 def test_a_missing_toolchain_gives_the_line_that_installs_it(tmp_path, cli):
     venv.create("bare")
     bundle = compiled(tmp_path, centred(), "rknn", dims={"n": 4})

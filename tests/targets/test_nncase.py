@@ -177,4 +177,4 @@ def test_a_float_build_says_that_it_does_not_use_the_npu(tmp_path, cli, faulty, 
 def test_the_summary_says_so_too(tmp_path, cli):
     model = saved(FAULTS["maximum of three"].model(), tmp_path / "in.onnx")
     summary = cli("compile", model, "-o", "in.gears", "--target", "nncase").out
-    assert "everything, unless it is built with --quantise" in " ".join(summary.split())
+    assert "everything, unless it is compiled with --quantise" in " ".join(summary.split())

@@ -9,7 +9,7 @@ import graphgear
 from graphgear.base.limits import DEFAULT_MAX_REPAIRS
 from graphgear.base.wording import show_bytes
 from graphgear.cli.common_flags import PATH, json_option, tolerance_option
-from graphgear.cli.request_flags import recording_options
+from graphgear.cli.request_flags import requests_option
 from graphgear.cli.terminal import print_json, print_table, progress_bar, say, warn
 from graphgear.errors import BuildError
 
@@ -20,8 +20,7 @@ from graphgear.errors import BuildError
 @click.option("--chip", metavar="NAME", help="The chip to build for, such as rk3588.")
 @click.option("--python", metavar="PATH", help="The Python that has the toolchain, if this one does not.")
 @click.option("--toolchain", metavar="NAME", help="The toolchain, if it is not that of the bundle's target.")
-@recording_options
-@click.option("--quantise", "--quantize", is_flag=True, help="Quantise to 8 bits, calibrated on the requests.")
+@requests_option
 @click.option("--separate", is_flag=True, help="A binary for each block, as Qualcomm's emulator needs.")
 @tolerance_option
 @click.option(
@@ -51,7 +50,7 @@ def build_command(bundle: Path, output: Path, as_json: bool, **options: Any) -> 
     if not result.uses_npu:
         warn(
             f"this build does not use the NPU: all of it runs on the {result.chip}'s CPU cores. "
-            f"{result.toolchain} uses the NPU only with --quantise."
+            f"{result.toolchain} uses the NPU only for a model that is quantised, as by `compile --quantise`."
         )
 
 

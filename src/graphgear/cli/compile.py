@@ -124,7 +124,9 @@ def compile_command(**given: Any) -> None:
             compiled = graphgear.compile(model, progress=progress, **compile_arguments(flags, model))
             progress("writing", 0, 1)
             written = compiled.save(output)
-        verification = graphgear.verify(model, output, sample=sample, progress=progress) if flags.verify else None
+        verification = None
+        if flags.verify:
+            verification = graphgear.verify(model, output, sample=sample, requests=flags.requests, progress=progress)
     if flags.report:
         from graphgear.report.page import write_report
 

@@ -41,7 +41,7 @@ def print_summary(plan: Plan, output: Path, bytes_written: int) -> None:
     _print_section("control", [f'"{name}" is decided at run time' for name in plan.report.branches])
     _print_static(static_facts(plan))
     if on_cpu := cpu_work(plan):
-        _print_cpu_work(on_cpu, plan.target)
+        _print_cpu_work(on_cpu, plan)
     _print_section("carried", _carried(plan))
     if plan.padding:
         _print_section("padding", [f"{axis.name}: {axis.finding}" for axis in plan.padding.axes])
@@ -59,10 +59,11 @@ def _print_static(facts: StaticFacts) -> None:
     _print_section("host", list(map(show_block, facts.host_blocks)))
 
 
-def _print_cpu_work(work: CpuWork, target: str | None) -> None:
+def _print_cpu_work(work: CpuWork, plan: Plan) -> None:
     line = show_counts(work.operators) or "nothing that the target knows of"
-    if target in TOOLCHAINS and TOOLCHAINS[target].needs_quantising:
-        line = f"everything, unless it is built with --quantise. Then: {line}"
+    is_quantised = "QuantizeLinear" in plan.report.operators_after
+    if plan.target in TOOLCHAINS and TOOLCHAINS[plan.target].needs_quantising and not is_quantised:
+        line = f"everything, unless it is compiled with --quantise. Then: {line}"
     _print_section("on CPU", [line])
     if work.heavy:
         warn(f"heavy work will not run on the NPU: {show_counts(work.heavy)}")

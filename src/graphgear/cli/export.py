@@ -7,14 +7,17 @@ import click
 import graphgear
 from graphgear.base.wording import counted, show_bytes
 from graphgear.cli.common_flags import PATH, json_option
-from graphgear.cli.request_flags import recording_options
+from graphgear.cli.request_flags import requests_option
 from graphgear.cli.terminal import print_json, print_table, progress_bar, say
 
 
 @click.command("export")
 @click.argument("bundle", type=PATH)
 @click.option("-o", "--output", type=PATH, required=True, help="The folder to write.")
-@recording_options
+@requests_option
+@click.option(
+    "--max-samples", type=click.IntRange(1), default=100, show_default=True, help="The most to record for a block."
+)
 @json_option
 def export_command(bundle: Path, output: Path, requests: tuple[Path, ...], max_samples: int, as_json: bool) -> None:
     """Write self-contained blocks for any converter, with their plan and calibration data.

@@ -12,6 +12,7 @@ import graphgear
 from graphgear.base.name_groups import group_labels
 from graphgear.base.wording import counted
 from graphgear.cli.common_flags import PATH, backend_option, json_option, python_option, tolerance_option
+from graphgear.cli.request_flags import requests_option
 from graphgear.cli.terminal import print_json, print_table, progress_bar, say
 
 if TYPE_CHECKING:
@@ -26,6 +27,7 @@ DIFFERENT = 1
 @click.argument("original", type=PATH)
 @click.argument("compiled", type=PATH)
 @click.option("--sample", type=PATH, help="A .npz file of real inputs, cut or repeated to fit each gear.")
+@requests_option
 @click.option("--seed", type=click.IntRange(0), default=0, show_default=True, help="The seed of the made-up inputs.")
 @backend_option
 @python_option
@@ -92,6 +94,8 @@ def _what_was_verified(result: "graphgear.Verification") -> str:
     sizes = f" at {counted(len(verdicts), 'size')}" if len(verdicts) > total else ""
     refusals = f", of which both models refuse {verdicts.count('refused'):,}" if "refused" in verdicts else ""
     but = ", except for the branches above" if result.unreached else ""
+    if any(check.verdict == "unmeasured" for check in result.outputs):
+        but += ", but not the error of the unmeasured outputs"
     return f"Verified {counted(total, 'gear')}{fallback}{sizes}{refusals}{but}"
 
 

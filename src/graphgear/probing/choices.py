@@ -17,7 +17,7 @@ from graphgear.ir.edits import Edit
 from graphgear.operators.table import operator_of
 from graphgear.passes.type_inference import infer_types
 from graphgear.probing.comparison import LEAST_BLOCKER
-from graphgear.probing.reference import Run, run_program
+from graphgear.probing.reference import Run, outputs_after, run_program
 
 FLOATS = (TensorProto.FLOAT16, TensorProto.FLOAT, TensorProto.DOUBLE)
 _RANKINGS = ("ArgMax", "ArgMin", "Hardmax", "NonMaxSuppression", "TopK")
@@ -46,6 +46,14 @@ def choice_operands(graph: Graph) -> list[Use]:
             floats = [(slot, value) for slot, value in enumerate(node.inputs) if element_type(value) in FLOATS]
             found += [Use(node, slot) for slot, value in floats if is_measured(value)]
     return found
+
+
+def chosen_outputs(program: Program) -> set[str]:
+    """Those that depend on a choice."""
+    typed = clone(program)
+    infer_types(typed)
+    choices = {use.node for graph in typed.graphs for use in choice_operands(graph)}
+    return outputs_after(typed.main, choices.__contains__)
 
 
 def _is_choice(node: Node) -> bool:

@@ -1,9 +1,10 @@
-"""Whether an accelerator's answer differs from the reference's by more than float16 explains."""
+"""Whether an accelerator's answer differs from the reference's by more than float16 or integers explain."""
 
 import math
 import re
-from collections.abc import Iterable, Mapping
-from functools import cached_property
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -21,13 +22,16 @@ _GAP = 8
 """Slices that are this much smaller than all others hold another kind of number, as scores do beside pixels."""
 _HEADROOM = 3
 """Such numbers are mostly made from larger ones, whose error they inherit."""
+_DITHERS = 8
+_DITHER_MARGIN = 2
+"""An integer kernel also rounds inside, and may look a function up in a table."""
 _TOKEN_MASK = re.compile(r"att\w*_mask|input_mask", re.IGNORECASE)
 
 
-def checked_tolerance(given: float | None, default: float = DEFAULT_TOLERANCE) -> float:
+def checked_tolerance(given: float | None) -> float:
     if given is not None and not 0 < given < math.inf:
         raise UsageError(f"the tolerance is {given}", fix="Give a share of an output's largest element, such as 0.05.")
-    return given or default
+    return given or DEFAULT_TOLERANCE
 
 
 def excess(difference: Difference) -> float:
@@ -45,18 +49,27 @@ class Judge:
         wanted: Mapping[str, Any],
         tolerance: float,
         probabilities: Probabilities,
+        dithered: Callable[[int], Mapping[str, Any]] | None = None,
     ) -> None:
+        """If the reference is quantised, `dithered` gives its answer under each pattern of other roundings."""
         self.wanted = wanted
         self._reference = reference
         self._feeds = feeds
         self._tolerance = tolerance
         self._probabilities = probabilities
+        self._dithered = dithered and cache(dithered)
 
     def compare(self, name: str, got: Any, *, wanted: Any = None, least_scale: float = 0.0) -> Difference:
         """`wanted` takes the place of the reference's answer, if that went the other way at a near tie."""
         wanted = self.wanted[name] if wanted is None else wanted
         least = np.maximum(least_scale, self._probabilities.least_scale(wanted))
-        return judge(wanted, got, self._tolerance, self._at_blank_tokens(name, wanted), least)
+        excused = self._at_blank_tokens(name, wanted)
+        difference = judge(wanted, got, self._tolerance, excused, least)
+        for other in () if difference.is_rounding else self._dithered_answers(name):
+            difference = min(difference, _beside(self.wanted[name], other, wanted, got, excused), key=excess)
+            if difference.is_rounding:
+                break
+        return difference
 
     def compare_with_ties(self, name: str, got: Any, other_answers: Iterable[Mapping[str, Any]]) -> Difference:
         """`other_answers` are the reference's where near ties went other ways. What differs in them is excused."""
@@ -72,6 +85,12 @@ class Judge:
             if (rest := judge(wanted, got, self._tolerance, excused, least)).is_rounding:
                 return rest._replace(note=f"near ties decide {excused.sum():,} of {excused.size:,} elements")
         return difference
+
+    def _dithered_answers(self, name: str) -> Iterator[Any]:
+        for draw in range(_DITHERS):
+            with suppress(RunError):
+                if self._dithered is not None:
+                    yield self._dithered(draw)[name]
 
     def _at_blank_tokens(self, name: str, wanted: Any) -> Array:
         """The elements that stand at a token which the request's own mask blanks, and that depend on that token."""
@@ -125,6 +144,25 @@ def judge(
     allowed = _allowed(wanted, tolerance, least_scale)
     worst = np.argmax(errors / np.maximum(allowed, np.finfo(np.float32).tiny))
     return Difference(float(errors.flat[worst]), float(allowed.flat[worst]), bool((errors <= allowed).all()))
+
+
+def _beside(plain: Any, dithered: Any, wanted: Any, got: Any, excused: Array) -> Difference:
+    """The error may be a few times what dither does to an answer, both at its largest and over all elements."""
+    answers = plain, dithered, wanted, got
+    if not all(isinstance(each, np.ndarray) and each.dtype.kind in "biuf" for each in answers):
+        return compare(wanted, got)
+    if plain.shape != dithered.shape and wanted.shape != got.shape:
+        return Difference(0.0, 0.0, True, "a rounding decides its shape")
+    if len({(each.dtype, each.shape) for each in answers}) > 1 or np.isinf(errors := _errors(wanted, got)).any():
+        return compare(wanted, got)
+    errors, noise = np.where(excused, 0, errors), np.where(excused, 0, _errors(plain, dithered))
+    noise = np.where(np.isinf(noise), 0, noise)
+    pairs = [(float(size(errors)), _DITHER_MARGIN * float(size(noise))) for size in (np.max, root_mean_square)]
+    return max((Difference(error, allowed, error <= allowed) for error, allowed in pairs), key=excess)
+
+
+def root_mean_square(values: Array) -> float:
+    return float(np.sqrt(np.square(values, dtype=float).sum() / max(values.size, 1)))
 
 
 def is_close(wanted: Array, got: Array, tolerance: float) -> Array:

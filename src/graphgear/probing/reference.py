@@ -12,7 +12,7 @@ from google.protobuf.message import EncodeError
 
 from graphgear.base.wording import one_line
 from graphgear.core.analyses import all_nodes, needed_nodes
-from graphgear.core.graph import Graph
+from graphgear.core.graph import Graph, Node
 from graphgear.core.program import Program
 from graphgear.engines.isolated_session import IsolatedSession
 from graphgear.engines.messages import EngineFailed
@@ -69,11 +69,16 @@ class _SavedProgram:
 
 def random_outputs(main: Graph) -> set[str]:
     """The outputs that depend on a random operator."""
+    return outputs_after(main, lambda node: effect_of(node.op, [each.type for each in node.inputs]) is Effect.RANDOM)
+
+
+def outputs_after(main: Graph, is_source: Callable[[Node], bool]) -> set[str]:
+    """The outputs that depend on such a node."""
     names = set()
     for port, output in zip(main.ports, main.outputs):
         nodes = needed_nodes(main, [output])
         graphs = {value for node in nodes for value in node.inputs if isinstance(value, Graph)}
         nodes += [node for graph in graphs for node in all_nodes(graph)]
-        if any(effect_of(node.op, [value.type for value in node.inputs]) is Effect.RANDOM for node in nodes):
+        if any(map(is_source, nodes)):
             names.add(port.name)
     return names

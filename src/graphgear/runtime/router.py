@@ -1,6 +1,7 @@
 """Following the plan's route table for one request."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from types import MappingProxyType
 from typing import NamedTuple
@@ -47,6 +48,12 @@ class Router:
         self.exact = {tuple(gear[name] for name in self.names): index for index, gear in enumerate(self.gears)}
         """A short cut: the first route that takes a gear's own shapes is that gear's."""
         self.choose = lru_cache(_CHOICES_KEPT)(self._choose)
+
+    def without(self, gear: int) -> "Router":
+        """One that passes over a gear."""
+        other = Router(self._plan)
+        other.table = replace(self.table, routes=[route for route in self.table.routes if route.gear != gear])
+        return other
 
     def _choose(self, shapes: RequestShapes, switches: tuple[int, ...]) -> Padded | Split | None:
         """None if no gear takes these shapes. Raise `NoGearError` if one does, but the model cannot run on them."""

@@ -8,7 +8,7 @@ from onnx import TensorProto
 from graphgear.core.graph import ABSENT, Constant, Node
 from graphgear.core.types import TensorType
 from graphgear.operators.table import operator_of
-from graphgear.passes.qdq.grids import is_group
+from graphgear.passes.qdq.grids import DEQUANTISE, QUANTISE, grid_of, is_group
 from graphgear.targets.rewrites.queries import dtype_of, highest_rank
 from graphgear.targets.target import Limit
 
@@ -75,11 +75,19 @@ def rare_samples(node: Node) -> bool:
 
 
 def rare_quantising(node: Node) -> bool:
-    """Anything but one scale and one stated zero point of 8 bits for the whole tensor."""
-    if node.kind not in ("DequantizeLinear", "QuantizeLinear"):
+    """Anything but one scale and one stated zero point of 8 bits, unless a scheme file can take its place."""
+    if node.kind not in (DEQUANTISE, QUANTISE) or _becomes_a_range(node):
         return False
     numbers = [value for value in node.inputs[1:] if isinstance(value, Constant) and value.tensor.shape in ((), (1,))]
     return len(numbers) < 2 or numbers[1].type.dtype not in (TensorProto.INT8, TensorProto.UINT8)
+
+
+def _becomes_a_range(node: Node) -> bool:
+    """Whether it is a weight's, or one of a pair that rounds an activation."""
+    integers = node.output if node.kind == QUANTISE else node.inputs[0]
+    if all(isinstance(value, Constant) for value in node.inputs):
+        return dtype_of(integers).kind in "iu"
+    return bool(grid_of(integers.producer, QUANTISE)) and all(grid_of(user, DEQUANTISE) for user in integers.users)
 
 
 def integer_divisions(node: Node) -> bool:

@@ -17,7 +17,7 @@ from graphgear.engines.vendors.emulator import Emulator, ToolchainFailed, Vendor
 from graphgear.errors import BuildError, GraphgearWarning, UsageError
 from graphgear.files.request_files import Requests, request_readers
 from graphgear.plan.schema import WEIGHTS_FILE, Plan
-from graphgear.probing.judge import DEFAULT_TOLERANCE, checked_tolerance
+from graphgear.probing.judge import checked_tolerance
 from graphgear.targets.built_in import TARGETS
 from graphgear.targets.decompositions import decompositions
 from graphgear.toolchains.build_report import Build, as_checked, build_error, describe_build, with_files
@@ -31,8 +31,6 @@ from graphgear.toolchains.recorder import Progress, silent
 from graphgear.toolchains.repairing.repairer import Repairer, Unrepaired
 from graphgear.toolchains.sharing import share_weights
 
-_QUANTISED_TOLERANCE = 0.25
-
 
 def build(
     bundle: str | os.PathLike[str],
@@ -42,8 +40,6 @@ def build(
     python: str | os.PathLike[str] | None = None,
     toolchain: str | None = None,
     requests: Requests | None = None,
-    max_samples: int = 100,
-    quantise: bool = False,
     separate: bool = False,
     tolerance: float | None = None,
     max_repairs: int = DEFAULT_MAX_REPAIRS,
@@ -53,36 +49,32 @@ def build(
     """Compile each block that is not the host's with the toolchain of the bundle's target, which runs under `python`.
 
     The result is run on the emulator, on `requests` and on more that are made up. An output may be off by `tolerance`
-    times its largest element. A node that fails is decomposed or moved to the host. If `max_repairs` do not make the
-    build right, nothing is written, and the `BuildError` has the report as its `build`. With `separate`, each block
-    gets a binary of its own even where the toolchain can share one.
+    times its largest element, or by what other roundings explain if it is quantised. A node that fails is decomposed
+    or moved to the host. If `max_repairs` do not make the build right, nothing is written, and the `BuildError` has the
+    report as its `build`. With `separate`, each block gets a binary of its own even where the toolchain can share
+    one.
     """
     source, progress = Path(bundle).expanduser().absolute(), progress or silent
     partition = read_partition(source)
     built_by = toolchain or partition.plan.target
     chosen = find_toolchain(built_by)
-    if quantise and not chosen.quantises:
-        raise UsageError(f"build cannot quantise with {chosen.title}", fix="Quantise the model before you compile it.")
-    if max_samples < 1 or max_repairs < 0:
-        raise UsageError("max_samples must be at least 1, and max_repairs at least 0")
+    if max_repairs < 0:
+        raise UsageError("max_repairs must be at least 0")
     chip = find_chip(chosen, chip)
-    tolerance = checked_tolerance(tolerance, _QUANTISED_TOLERANCE if quantise else DEFAULT_TOLERANCE)
+    tolerance = checked_tolerance(tolerance)
     with (
         staged_folder(Path(output).expanduser(), source) as draft,
         tempfile.TemporaryDirectory(dir=draft.parent) as scratch,
         Emulator(chosen, chip, python, timeout, scratch=Path(scratch)) as emulator,
     ):
         emulator.start()
-        runners = Runners(emulator, Path(scratch), quantise=quantise)
+        runners = Runners(emulator, Path(scratch))
         reference = Reference(Rig(partition, Path(scratch, "bundle"), runners), progress)
-        # A quantised build is meant only for requests like those on which it was calibrated.
-        cases = reference.cases(request_readers(requests), with_more=not quantise)
+        cases = reference.cases(request_readers(requests))
         check = Check(reference, cases, tolerance, progress)
-        repairer = Repairer(check, decompositions(TARGETS[str(built_by)]), max_repairs, max_samples)
-        narrows = chosen.computes_in_float16 and not quantise
-        unrepaired = _repair_with_float16_caches(check, repairer) if narrows else repairer.run()
-        # A quantised file would have one set of scales, from the requests of one gear.
-        if unrepaired is None and chip in chosen.chips_with_several_shapes and not (separate or quantise):
+        repairer = Repairer(check, decompositions(TARGETS[str(built_by)]), max_repairs)
+        unrepaired = _repair_with_float16_caches(check, repairer) if chosen.computes_in_float16 else repairer.run()
+        if unrepaired is None and chip in chosen.chips_with_several_shapes and not separate:
             share_weights(check, emulator)
         result = describe_build(check, emulator, repairer.repairs)
         if unrepaired is not None:

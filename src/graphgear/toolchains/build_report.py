@@ -9,10 +9,11 @@ from typing import Literal
 from graphgear.base.wording import counted
 from graphgear.compiler.partition.blocks import cut_out
 from graphgear.engines.vendors.block_files import shipped_bytes
-from graphgear.engines.vendors.emulator import Emulator
+from graphgear.engines.vendors.emulator import WHOLE_BLOCK, Emulator
 from graphgear.errors import BuildError
 from graphgear.ir.printer import to_text
 from graphgear.plan.schema import Checked, Plan, Repair
+from graphgear.probing.dither import is_quantised
 from graphgear.probing.judge import DEFAULT_TOLERANCE
 from graphgear.toolchains.checking.check import Check
 from graphgear.toolchains.repairing.repairer import Unrepaired
@@ -74,17 +75,25 @@ def with_files(result: Build, plan: Plan, folder: Path) -> Build:
 
 def describe_build(check: Check, emulator: Emulator, repairs: list[Repair]) -> Build:
     given = sum(case.is_given for case in check.passed)
+    blocks = [_block_report(check, number) for number in range(len(check.rig.partition.blocks))]
     return Build(
         emulator.toolchain.title,
         emulator.version,
         emulator.chip,
-        [_block_report(check, number) for number in range(len(check.rig.partition.blocks))],
+        blocks,
         repairs=repairs,
         tolerance=check.tolerance,
         given_requests=given,
         made_up_requests=len(check.passed) - given,
         near_ties=sum(outcome.has_near_tie for outcome in check.passed.values()),
-        uses_npu=check.runners.quantise or not emulator.toolchain.needs_quantising,
+        uses_npu=not emulator.toolchain.needs_quantising or _quantises_any(check, blocks),
+    )
+
+
+def _quantises_any(check: Check, reports: list[BuiltBlock]) -> bool:
+    return any(
+        report.verdict == "taken" and WHOLE_BLOCK not in report.on_cpu and is_quantised(block.program)
+        for report, block in zip(reports, check.rig.partition.blocks)
     )
 
 
@@ -124,8 +133,8 @@ def build_error(check: Check, result: Build, unrepaired: Unrepaired) -> BuildErr
         fix = f"If such an error does no harm, build with --tolerance {enough:g}, which this request passes."
     else:
         cause = f"{result.toolchain} computes {what} wrongly{after}: {outcome.problem}"
-        way = "Calibrate on more requests" if check.runners.quantise else "Raise --max-repairs"
-        if culprit is not None and culprit.is_spread_out and not check.runners.quantise:
+        way = "Raise --max-repairs"
+        if culprit is not None and culprit.is_spread_out:
             way = f"The error gathers over {len(culprit.stretch.nodes)} nodes, so no one repair helps"
         fix = f"{way}. If such an error does no harm, raise --tolerance."
     error = BuildError(cause, node=node, request=case.name, fix=fix)

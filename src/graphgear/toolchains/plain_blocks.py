@@ -52,7 +52,12 @@ def write_plain_bundle(partition: Partition, folder: Path, progress: Progress) -
 
 
 def write_plain_block(program: Program, target: Path) -> EncodedGraph:
-    encoded = encode_program(_with_plain_ports(program))
+    return write_block(with_plain_ports(program), target)
+
+
+def write_block(program: Program, target: Path) -> EncodedGraph:
+    """With its weights inside, and its ports as they are."""
+    encoded = encode_program(program)
     pieces = model_pieces(model_fields(program, encoded.domains), encoded)
     if (size := size_of(pieces)) > onnx.checker.MAXIMUM_PROTOBUF:
         raise LimitError(
@@ -94,7 +99,7 @@ def write_plan(plan: Plan, folder: Path) -> None:
     (folder / PLAN_FILE).write_bytes(msgspec.json.encode(plan) + b"\n")
 
 
-def _with_plain_ports(program: Program) -> Program:
+def with_plain_ports(program: Program) -> Program:
     """A clone in which each port has a name of its own and no default. A name that is plain already stays."""
     copy = clone(program)
     main, pool = copy.main, NamePool()

@@ -33,7 +33,7 @@ def record_inputs(
     """Write up to `most` samples for each of a bundle's blocks. Return the files of each."""
     if most < 1:
         raise UsageError("max_samples must be at least 1")
-    recorder = _Recorder({bundle / block.file: block for block in plan.blocks}, folder, most)
+    recorder = _Recorder(bundle, plan, folder, most)
     with Session(bundle, backend=recorder) as session:
         for number, request in enumerate(requests):
             progress(f"recording request {number + 1}", 0, 1)
@@ -50,11 +50,11 @@ class _Recorder:
 
     runs_joined_models = False
 
-    def __init__(self, blocks: Mapping[Path | bytes, Block], folder: Path, most: int) -> None:
-        self._blocks = blocks
+    def __init__(self, bundle: Path, plan: Plan, folder: Path, most: int) -> None:
+        self._blocks: dict[Path | bytes, Block] = {bundle / block.file: block for block in plan.blocks}
         self._folder = folder
         self._most = most
-        self._runtime = OnnxRuntime(None, None, None, ())
+        self._runtime = OnnxRuntime(plan, None, None, None, ())
         self._runs: Counter[str] = Counter()
         self._random = random.Random(0)
 

@@ -1,19 +1,26 @@
 """The compiled model as `verify` runs it: in the worker process, where a crash is a finding like any other."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
+
+import numpy as np
 
 from graphgear.engines.imports import quiet_options
 from graphgear.engines.messages import EngineFailed
 from graphgear.engines.vendors.process import Python, python_program
 from graphgear.engines.worker import Hosted
-from graphgear.errors import BundleError, RunError
+from graphgear.errors import BundleError, NoGearError, RunError
+from graphgear.plan.data import Array
 from graphgear.plan.steps import PastLastGear
+from graphgear.runtime.counts import Visit
+from graphgear.runtime.router import Padded
 from graphgear.runtime.session import Session
 
+_Result = TypeVar("_Result")
 _PAST_LAST_GEAR = re.compile(r'the inner size ".*" is past its largest gear')
 """One file, and a check inside a branch, can tell it only in words."""
 
@@ -34,8 +41,22 @@ class CompiledRuns:
 
     def run(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
         """Feeds to outputs by name. Raise `RunError` if the run fails."""
+        return dict(zip(self._outputs, self._call(_run, feeds)))
+
+    def gear_for(self, feeds: Mapping[str, Any]) -> int | None:
+        """None stands for the fallback. Raise `RunError` if nothing serves the request."""
+        return self._call(Session.gear_for, feeds)
+
+    def run_with_other_padding(self, feeds: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Under masks, the outputs with other numbers in the padding, and those of the next larger gear.
+
+        Each is empty if there is no such run. Carried outputs are left out.
+        """
+        return self._call(_run_with_other_padding, feeds)
+
+    def _call(self, function: Callable[[Session, Mapping[str, Any]], _Result], feeds: Mapping[str, Any]) -> _Result:
         try:
-            return dict(zip(self._outputs, self._session.call(_run, feeds)))
+            return self._session.call(function, feeds)
         except EngineFailed as error:
             raise RunError(str(error)) from error
 
@@ -51,6 +72,37 @@ def _run(session: Session, feeds: Mapping[str, Any]) -> list[Any]:
         if isinstance(error, PastLastGear) or _PAST_LAST_GEAR.search(error.cause):
             raise NeedsLargerGear(error.cause) from None
         raise
+
+
+def _run_with_other_padding(session: Session, given: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    server = session._server
+    feeds = server.as_carried(server.interface.checked(given))
+    shapes, switches = server.interface.shapes_of(feeds), server.interface.switches_of(feeds)
+    choice = server.router.choose(shapes, switches)
+    if server.plan.masking is None or server.takes_real_sizes or not isinstance(choice, Padded):
+        return {}, {}
+    carried = {each.output for each in server.plan.carry}
+
+    def answer(feeds: dict[str, Any], choice: Padded) -> dict[str, Any]:
+        outputs = server.run_padded(feeds, choice, None, Visit())
+        return {name: value for name, value in outputs.items() if name not in carried}
+
+    buffers, in_noise, in_larger_gear = server.router.gears[choice.gear], {}, {}
+    # An inner size may be past the other gear's, and a size may fail its requirements.
+    with suppress(NoGearError):
+        if shapes != tuple(buffers.values()):
+            free = (buffers.keys() & feeds.keys()) - {each.input for each in server.plan.carry}  # Those need zeros.
+            in_noise = answer(feeds | {name: _padded_with_itself(feeds[name], buffers[name]) for name in free}, choice)
+        if isinstance(larger := server.router.without(choice.gear).choose(shapes, switches), Padded):
+            in_larger_gear = answer(feeds, larger)
+    return in_noise, in_larger_gear
+
+
+def _padded_with_itself(array: Array, shape: tuple[int, ...]) -> Array:
+    """Its own elements are valid there, also if they are indices."""
+    padded = np.resize(array.ravel()[::-1], shape)
+    padded[tuple(map(slice, array.shape))] = array
+    return padded
 
 
 def _output_names(session: Session) -> list[str]:

@@ -13,6 +13,7 @@ varies. Its size may be random too, so a size differs only if it stays the same 
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -24,11 +25,13 @@ from graphgear.plan.data import to_array
 from graphgear.plan.schema import Plan, gear_shapes
 from graphgear.probing.choices import NearTies
 from graphgear.probing.comparison import Difference, Expected, compare
+from graphgear.probing.dither import DitheredRuns
 from graphgear.probing.judge import Judge
 from graphgear.probing.probabilities import Probabilities
 from graphgear.probing.probes import Probes
 from graphgear.probing.reference import Run
 from graphgear.verification.compiled_runs import NeedsLargerGear
+from graphgear.verification.quantised import QuantisedJudge
 from graphgear.verification.trials import Trial
 
 Feeds = Mapping[str, Any]
@@ -64,8 +67,14 @@ class SideBySide:
         random_names: set[str],
         program: Program,
         tolerance: float | None,
+        quantised: QuantisedJudge | None,
     ) -> None:
-        """`program` is the original. With a `tolerance`, the compiled model is judged as an accelerator is."""
+        """`program` is the original. With a `tolerance`, the compiled model is judged as an accelerator is.
+
+        `quantised` takes the place of both if the compile has quantised it.
+        """
+        self._quantised = quantised
+        self._dithered = DitheredRuns(program)
         self._near_ties = NearTies(program)
         self._probabilities = Probabilities(program.graphs)
         self._tolerance = tolerance
@@ -110,6 +119,16 @@ class SideBySide:
             return Finding([], [], is_skipped=True, is_too_large=True)
         return Finding(answered, differences, "" if answers else refusal, with_elements=frozenset(with_elements))
 
+    def run_real(self, request: Feeds, gear: int) -> Finding:
+        """A user's request, as it is."""
+        expected = Expected(self._original, {**request, **self._pins})
+        try:
+            differences = self._differences(expected, real_gear=gear)
+        except NeedsLargerGear:
+            return Finding([], [], is_skipped=True, is_too_large=True)
+        with_elements = frozenset(name for name, value in expected.outputs.items() if not _is_empty(value))
+        return Finding([expected.feeds], [differences], with_elements=with_elements)
+
     def _with_fixed_inputs(self, feeds: Feeds, trial: Trial) -> dict[str, Any]:
         """The pins, and the switches that choose the gear."""
         gear = self._plan.gears[trial.gear % len(self._plan.gears)]  # The fallback takes any gear's.
@@ -149,7 +168,7 @@ class SideBySide:
             return []
         return [dict.fromkeys(outputs, _failure(f"it answers, but the original refuses: {refusal}"))]
 
-    def _differences(self, expected: Expected) -> dict[str, Difference]:
+    def _differences(self, expected: Expected, real_gear: int | None = None) -> dict[str, Difference]:
         feeds = expected.feeds
         try:
             outputs = self._run_compiled(feeds)
@@ -157,26 +176,37 @@ class SideBySide:
             while self._needs_another_draw(wanted, got):
                 wanted.append(self._original(feeds))
                 got.append(self._run_compiled(feeds))
+            steady = {
+                name: self._as_onnxruntime_stacks(value, expected.outputs[name])
+                for name, value in outputs.items()
+                if name not in self._random_names
+            }
+            found = self._compare_all(expected, steady, real_gear)
         except NeedsLargerGear:
             raise
         except RunError as error:
             return dict.fromkeys(expected.outputs, _failure(error.cause))
-        judge = None
-        if self._tolerance:
-            judge = Judge(self._original, feeds, expected.outputs, self._tolerance, self._probabilities)
-        return {
+        return found | {
             name: _as_random([draw[name] for draw in wanted], [draw[name] for draw in got])
-            if name in self._random_names
-            else self._compare(expected, judge, name, value)
-            for name, value in outputs.items()
+            for name in outputs.keys() - steady.keys()
         }
 
-    def _compare(self, expected: Expected, judge: Judge | None, name: str, got: Any) -> Difference:
-        stacked = self._as_onnxruntime_stacks(got, expected.outputs[name])
-        if judge is None:
-            return expected.compare(name, stacked)
-        judged = judge.compare_with_ties(name, stacked, self._near_ties.other_answers(expected.feeds))
-        if not judged.is_rounding and (exact := expected.compare(name, stacked)).is_rounding:
+    def _compare_all(self, expected: Expected, got: dict[str, Any], real_gear: int | None) -> dict[str, Difference]:
+        feeds, wanted = expected.feeds, expected.outputs
+        if self._quantised is not None:
+            if real_gear is not None:
+                self._quantised.note_real_request(real_gear, wanted, got)
+            return self._quantised.differences(self._for_compiled(feeds), wanted, got)
+        dithered = partial(self._dithered.run, feeds) if self._dithered.has_quantisers else None
+        judge = Judge(self._original, feeds, wanted, self._tolerance or 0.0, self._probabilities, dithered)
+        return {name: self._compare(expected, judge, name, value) for name, value in got.items()}
+
+    def _compare(self, expected: Expected, judge: Judge, name: str, got: Any) -> Difference:
+        if not self._tolerance:
+            exact = expected.compare(name, got)
+            return exact if exact.is_rounding or not self._dithered.has_quantisers else judge.compare(name, got)
+        judged = judge.compare_with_ties(name, got, self._near_ties.other_answers(expected.feeds))
+        if not judged.is_rounding and (exact := expected.compare(name, got)).is_rounding:
             return exact  # The original itself is no steadier than that.
         return judged
 
@@ -201,7 +231,10 @@ class SideBySide:
         )
 
     def _run_compiled(self, feeds: Feeds) -> dict[str, Any]:
-        return self._compiled({port.name: feeds[port.name] for port in self._plan.inputs if port.name in feeds})
+        return self._compiled(self._for_compiled(feeds))
+
+    def _for_compiled(self, feeds: Feeds) -> Feeds:
+        return {port.name: feeds[port.name] for port in self._plan.inputs if port.name in feeds}
 
 
 def _has_an_empty_output(expected: Expected) -> bool:

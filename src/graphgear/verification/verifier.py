@@ -2,12 +2,13 @@
 
 import math
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+import numpy as np
 import onnx
 
 from graphgear.compiler.frontend.gear_shapes import resolve_gears
@@ -16,20 +17,26 @@ from graphgear.compiler.frontend.pins import pin_inputs
 from graphgear.compiler.frontend.shape_override import follow_sizes, free_fixed_axes
 from graphgear.compiler.frontend.subgraph import choose_inputs
 from graphgear.core.program import Program
-from graphgear.errors import RunError, UsageError
+from graphgear.errors import NoGearError, RunError, UsageError
+from graphgear.files.request_files import Feeds, Requests, request_readers
 from graphgear.interpreting.interpreter import Interpreter
 from graphgear.ir.clones import clone
 from graphgear.onnx_io.files import is_text, read_model
 from graphgear.onnx_io.loading import load
 from graphgear.passes.extraction import choose_outputs
+from graphgear.passes.opsets import convert_opset
+from graphgear.passes.qdq.formats.conversion import convert_to_qdq, opset_for_qdq
+from graphgear.passes.type_inference import infer_types
 from graphgear.plan.data import to_array
 from graphgear.plan.reader import changed_files, read_plan
 from graphgear.plan.schema import Plan, gear_shapes, show_shapes
+from graphgear.probing.choices import chosen_outputs
 from graphgear.probing.comparison import Difference
 from graphgear.probing.judge import checked_tolerance
 from graphgear.probing.probes import Probes
 from graphgear.probing.reference import Run, random_outputs, run_as_written, run_program
 from graphgear.verification.compiled_runs import CompiledRuns
+from graphgear.verification.quantised import QuantisedJudge
 from graphgear.verification.side_by_side import Finding, SideBySide
 from graphgear.verification.trials import Trial, can_reach_fallback, choose_trials
 
@@ -45,7 +52,8 @@ class OutputCheck:
 
     gear: int
     output: str
-    verdict: Literal["same", "random", "differs", "untried"]
+    verdict: Literal["same", "random", "unmeasured", "differs", "untried"]
+    """An "unmeasured" output of a quantised model passed all checks but that of its error, which could not be made."""
     largest_error: float | None
     """None if it is not a finite number, or if no numbers were compared."""
     tolerance: float | None
@@ -85,6 +93,7 @@ def verify(
     compiled: str | os.PathLike[str],
     *,
     sample: Mapping[str, Any] | None = None,
+    requests: Requests | None = None,
     seed: int = 0,
     backend: str = "onnxruntime",
     python: str | os.PathLike[str] | None = None,
@@ -94,6 +103,7 @@ def verify(
     """Run each gear of a bundle or compiled file beside the original, with onnxruntime's optimiser off for both.
 
     Inputs come from `sample`, cut or repeated to fit each gear. Those that it lacks are made up from `seed`.
+    `requests` are run as they are. If the compile has quantised the model, only they and a whole sample show its error.
     Masked gears are also run at sizes below their own, where they must refuse what the original refuses.
     A build for RKNN or nncase runs on the simulator, under the `python` that has the toolchain.
     An output of a build may be off by `tolerance` times its largest element. By default it is the build's own.
@@ -102,6 +112,8 @@ def verify(
     if changed := changed_files(Path(compiled).expanduser(), plan):
         return Verification(False, [], [], changed_files=changed)
     reference = _reference(original, program, plan)
+    if plan.target and (converted := _in_qdq_form(program)):
+        program, reference = converted, run_program(converted)
     gears = CompiledRuns(Path(compiled).expanduser(), backend, python)
     probes = Probes(program.main, {name: v for name, v in (sample or {}).items() if name not in plan.pins}, seed)
     tracer, random_names = Interpreter(program), random_outputs(program.main)
@@ -109,16 +121,24 @@ def verify(
         tolerance = plan.report.checked.tolerance
     if plan.built_by or tolerance is not None:
         tolerance = checked_tolerance(tolerance)
-    both = SideBySide(plan, reference, gears.run, probes, random_names, program, tolerance)
+    quantised, readers = None, [*request_readers(requests)]
+    if plan.report.quantised:
+        unmeasured = {*chosen_outputs(program), *(each.output for each in plan.carry)}
+        quantised = QuantisedJudge(plan.report.quantised, gears, unmeasured, tolerance)
+        if sample and {port.name for port in plan.inputs if not port.overridable} <= {*sample, *plan.pins}:
+            readers.append(dict(sample).copy)
+    both = SideBySide(plan, reference, gears.run, probes, random_names, program, tolerance, quantised)
+    real = _real_findings(readers, program, plan, gears, both, progress)
     trials = choose_trials(plan, seed, sample or {})
     outputs: list[OutputCheck] = []
     shapes: list[ShapeCheck] = []
     fallback = len(plan.gears) if can_reach_fallback(plan) else None
     for gear in range(len(plan.gears) if fallback is None else fallback + 1):
-        findings = []
+        findings = [(trial, finding) for trial, finding in real if trial.gear == gear]
+        shapes += [_shape_check(*each) for each in findings]
         for trial in (trial for trial in trials if trial.gear == gear):
             if progress is not None:
-                progress("verifying gears", len(shapes), len(trials))
+                progress("verifying gears", len(shapes), len(real) + len(trials))
             finding = both.run(trial, len(shapes))
             for feeds in finding.answered:
                 if _unreached(program, plan, tracer):
@@ -126,9 +146,9 @@ def verify(
                         tracer.run(feeds)
             findings.append((trial, finding._replace(answered=[])))
             shapes.append(_shape_check(trial, finding))
-        outputs += _output_checks(plan, gear, findings, random_names)
+        outputs += _output_checks(plan, gear, findings, random_names, quantised)
     untried = sorted({check.gear for check in outputs if check.verdict == "untried"})
-    passed = all(check.verdict in ("same", "random") for check in outputs)
+    passed = all(check.verdict in ("same", "random", "unmeasured") for check in outputs)
     return Verification(passed, outputs, _unreached(program, plan, tracer), shapes, untried, [], fallback)
 
 
@@ -156,6 +176,46 @@ def _reference(original: str | os.PathLike[str] | onnx.ModelProto, program: Prog
     return run_as_written(read_model(path) if is_text(path) else path, outputs)
 
 
+def _in_qdq_form(program: Program) -> Program | None:
+    """As a target has it. onnxruntime's own kernels for the other formats saturate on some CPUs."""
+    if (needed := opset_for_qdq(program)) is None:
+        return None
+    converted = clone(program)
+    infer_types(converted)
+    if needed > converted.opsets.get("", 0):
+        convert_opset(converted, needed)
+    convert_to_qdq(converted)
+    return converted
+
+
+def _real_findings(
+    readers: Sequence[Callable[[], Feeds]],
+    program: Program,
+    plan: Plan,
+    gears: CompiledRuns,
+    both: SideBySide,
+    progress: Callable[[str, int, int], None] | None,
+) -> list[tuple[Trial, Finding]]:
+    """A request that no gear serves is passed over."""
+    found = []
+    for done, read in enumerate(readers):
+        if progress is not None:
+            progress("verifying requests", done, len(readers))
+        given = {name: value for name, value in read().items() if name not in plan.pins}
+        shapes = gear_shapes(plan.gears[0]) | {name: np.shape(value) for name, value in given.items()}
+        request = next(Probes(program.main, given).at(shapes))
+        try:
+            gear = gears.gear_for({name: value for name, value in request.items() if name not in plan.pins})
+            trial = Trial(len(plan.gears) if gear is None else gear, shapes)
+            found.append((trial, both.run_real(request, trial.gear)._replace(answered=[])))
+        except NoGearError:
+            continue
+        except RunError as error:
+            error.where["request"] = f"number {done + 1}"
+            raise
+    return found
+
+
 def _with_overridden_sizes(program: Program, plan: Plan) -> Run:
     """The original cannot run at these gears. Its stand-in is made and proved as in the compile."""
     gears = [gear_shapes(gear) for gear in plan.gears]
@@ -168,7 +228,11 @@ def _with_overridden_sizes(program: Program, plan: Plan) -> Run:
 
 
 def _output_checks(
-    plan: Plan, gear: int, findings: list[tuple[Trial, Finding]], random_names: set[str]
+    plan: Plan,
+    gear: int,
+    findings: list[tuple[Trial, Finding]],
+    random_names: set[str],
+    quantised: QuantisedJudge | None,
 ) -> list[OutputCheck]:
     compared = [(trial, by_output) for trial, finding in findings for by_output in finding.differences]
     if not compared and any(finding.is_too_large for _, finding in findings):
@@ -192,6 +256,11 @@ def _output_checks(
             continue
         if (plan.masking or plan.padding) and not worst.is_rounding:
             worst = worst._replace(note=": ".join(filter(None, [f"at {show_shapes(trial.shapes)}", worst.note])))
+        if quantised and worst.is_rounding and port.name not in random_names:
+            if reason := quantised.why_unmeasured(port.name):
+                checks.append(OutputCheck(gear, port.name, "unmeasured", None, None, reason))
+                continue
+            worst = quantised.accuracy(gear, port.name)
         checks.append(_output_check(gear, port.name, worst, port.name in random_names))
     return checks
 

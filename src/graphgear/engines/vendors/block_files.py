@@ -2,7 +2,6 @@
 
 import glob
 import shutil
-from collections.abc import Sequence
 from pathlib import Path
 
 SIMULATOR_FOLDER = "simulator"
@@ -19,18 +18,13 @@ def kept_model(file: Path) -> Path:
     return file.parent / SIMULATOR_FOLDER / f"{file.stem}.onnx"
 
 
-def kept_samples(file: Path) -> list[Path]:
-    """The inputs on which it was calibrated, in their order. There are none unless it is quantised."""
-    return sorted(_samples_folder(file).glob("*.npz"))
+def kept_scheme(file: Path) -> Path:
+    """The ranges by which it was quantised. Only a toolchain that takes no Q/DQ has this file."""
+    return kept_model(file).with_suffix(".json")
 
 
-def keep_sources(file: Path, model: Path, samples: Sequence[Path]) -> None:
+def keep_sources(file: Path, model: Path, scheme: Path | None = None) -> None:
     kept_model(file).parent.mkdir(parents=True, exist_ok=True)
     shutil.copyfile(model, kept_model(file))
-    for number, sample in enumerate(samples):
-        _samples_folder(file).mkdir(exist_ok=True)
-        shutil.copyfile(sample, _samples_folder(file) / f"{number:06}.npz")
-
-
-def _samples_folder(file: Path) -> Path:
-    return file.parent / SIMULATOR_FOLDER / file.stem
+    if scheme is not None:
+        shutil.copyfile(scheme, kept_scheme(file))

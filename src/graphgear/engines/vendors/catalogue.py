@@ -15,11 +15,12 @@ class Toolchain(NamedTuple):
     """The first is the default."""
     install: str
     """A command that installs it, and what to do then."""
-    quantises: bool = False
     computes_in_float16: bool = False
-    """Unless it quantises."""
+    """Where a block is not quantised."""
     needs_quantising: bool = False
-    """Whether it leaves all of a block to the chip's CPU unless it quantises it."""
+    """Whether it leaves all of a block to the chip's CPU unless that is quantised."""
+    takes_a_scheme: bool = False
+    """Whether it wants a quantised block as floats, with the ranges in a file beside it."""
     shares_a_binary: bool = False
     chips_with_several_shapes: tuple[str, ...] = ()
     """Those whose runtime takes one file that was compiled for several input shapes."""
@@ -50,7 +51,6 @@ TOOLCHAINS = {
         (*_ROCKCHIP_WITH_SEVERAL_SHAPES, "rk2118", "rv1126b", *_ROCKCHIP_WITHOUT_FLOATS),
         "Run `python -m venv rknn && rknn/bin/pip install rknn-toolkit2 'setuptools<80'`, "
         "and pass --python rknn/bin/python.",
-        quantises=True,
         computes_in_float16=True,
         chips_with_several_shapes=_ROCKCHIP_WITH_SEVERAL_SHAPES,
         simulates_from_onnx=True,
@@ -61,8 +61,8 @@ TOOLCHAINS = {
         ".kmodel",
         ("k230",),
         "Run `pip install nncase nncase-kpu onnx`, and set DOTNET_ROOT to the folder of .NET 7's runtime.",
-        quantises=True,
         needs_quantising=True,
+        takes_a_scheme=True,
     ),
 }
 

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from graphgear.engines.vendors.block_files import keep_sources, kept_model, kept_samples
+from graphgear.engines.vendors.block_files import keep_sources, kept_model, kept_scheme
 from graphgear.engines.vendors.catalogue import Toolchain
 from graphgear.engines.vendors.outline import Outline, Port
 from graphgear.engines.vendors.process import Python, ToolchainFailed, VendorProcess, python_program
@@ -23,7 +23,7 @@ from graphgear.errors import UsageError
 __all__ = ["WHOLE_BLOCK", "Emulator", "FilePort", "Outline", "Port", "ToolchainFailed", "VendorBlock"]
 
 WHOLE_BLOCK = "all"
-"""In `on_cpu`, in place of the operators. nncase says this unless it quantises."""
+"""In `on_cpu`, in place of the operators. nncase says this of a block that is not quantised."""
 
 _SECONDS_TO_START = 300
 _LEAST_SECONDS = 60
@@ -103,8 +103,8 @@ class Emulator:
                     fix=self.toolchain.install,
                 ) from None
 
-    def compile(self, model: Path, outline: Outline, calibration: Sequence[Path] = ()) -> VendorBlock:
-        """`model` is a self-contained ONNX file. With `calibration`, .npz files of inputs by name, it is quantised.
+    def compile(self, model: Path, outline: Outline, scheme: Path | None = None) -> VendorBlock:
+        """`model` is a self-contained ONNX file. `scheme` has its ranges, for a toolchain that takes them so.
 
         The files are copied, so the caller may delete them. The result is in the scratch folder until it is freed.
         """
@@ -112,7 +112,7 @@ class Emulator:
             folder = self._children.workspace().folder / f"block-{next(self._numbers)}"
             block = VendorBlock(folder / f"{model.stem}{self.toolchain.suffix}", outline)
             try:
-                keep_sources(block.file, model, calibration)
+                keep_sources(block.file, model, scheme)
                 report = self._ask_about(block, "compile")
             except BaseException:
                 shutil.rmtree(folder, ignore_errors=True)
@@ -149,7 +149,7 @@ class Emulator:
         with self._children.lock:
             self._ask_about(block, "save", file=file)
         if self.toolchain.simulates_from_onnx:
-            keep_sources(file, kept_model(block.file), kept_samples(block.file))
+            keep_sources(file, kept_model(block.file))
         return file
 
     def share(self, blocks: Mapping[str, VendorBlock], folder: Path) -> list[Path]:
@@ -210,8 +210,7 @@ class Emulator:
         ports = sum(4 * math.prod(port.shape or ()) for port in (*outline.inputs, *outline.outputs))
         size = ports + (source.stat().st_size if source else 0)
         a_run = ports * _SECONDS_A_BYTE + outline.multiply_adds * _SECONDS_A_MULTIPLY_ADD
-        runs = 1 + len(kept_samples(block.file))
-        return _LEAST_SECONDS + outline.nodes * _SECONDS_A_NODE + size * _SECONDS_A_BYTE + runs * a_run
+        return _LEAST_SECONDS + outline.nodes * _SECONDS_A_NODE + size * _SECONDS_A_BYTE + a_run
 
 
 class _Children:
@@ -266,7 +265,7 @@ if hasattr(os, "register_at_fork"):
 
 def _described(block: VendorBlock) -> dict[str, Any]:
     """The fields of a script's `Block`."""
-    files = {"file": block.file, "model": kept_model(block.file), "calibration": kept_samples(block.file)}
+    files = {"file": block.file, "model": kept_model(block.file), "scheme": kept_scheme(block.file)}
     return files | {"inputs": block.outline.inputs, "outputs": block.outline.outputs}
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from graphgear.engines.vendors.process import Python
 from graphgear.errors import UsageError
+from graphgear.plan.schema import Plan
 from graphgear.runtime.backends.contract import Backend
 from graphgear.runtime.backends.on_onnxruntime import OnnxRuntime
 from graphgear.runtime.backends.on_openvino import OpenVino
@@ -25,7 +26,9 @@ def make_backend(
     npu_options: Mapping[str, Any] = {}
     if files.plan.built_by == "qnn":
         (providers, npu_options), provider_options = split_providers(providers, provider_options), None
-    named = _named(name, sess_options, providers, provider_options, disabled) if isinstance(name, str) else name
+    named = (
+        _named(name, files.plan, sess_options, providers, provider_options, disabled) if isinstance(name, str) else name
+    )
     if files.plan.built_by not in (None, "qnn"):
         return Simulator(files, named, python)
     if python is not None:
@@ -38,7 +41,12 @@ def make_backend(
 
 
 def _named(
-    name: str, sess_options: Any, providers: Sequence[Any] | None, provider_options: Any, disabled: Collection[str]
+    name: str,
+    plan: Plan,
+    sess_options: Any,
+    providers: Sequence[Any] | None,
+    provider_options: Any,
+    disabled: Collection[str],
 ) -> Backend:
     if isinstance(provider_options, str):  # onnxruntime ignores it if there are no providers.
         raise UsageError(
@@ -46,7 +54,7 @@ def _named(
             fix='A backend is chosen by keyword, as in backend="openvino".',
         )
     if name == "onnxruntime":
-        return OnnxRuntime(sess_options, providers, provider_options, disabled)
+        return OnnxRuntime(plan, sess_options, providers, provider_options, disabled)
     if name != "openvino":
         raise UsageError(f'there is no backend "{name}"', fix="Choose onnxruntime or openvino.")
     if sess_options is not None or provider_options is not None or disabled:

@@ -11,14 +11,17 @@ from typing import Any
 
 from graphgear.engines.imports import onnxruntime_module
 from graphgear.errors import GraphgearWarning
-from graphgear.plan.schema import WEIGHTS_FILE
+from graphgear.plan.schema import WEIGHTS_FILE, Plan
 from graphgear.runtime.backends.contract import Loaded, ModelFile
+from graphgear.runtime.backends.integer_kernels import integer_kernels_saturate
 
 CPU = "CPUExecutionProvider"
 _ONLY_FOR_REMOTE_OPERATORS = "AzureExecutionProvider"
 _DISABLED_OPTIMISERS = "optimization.disable_specified_optimizers"
 # Static shapes set these fusions off, and on a CPU what they make is slower than the nodes that they replace.
 _SLOW_ON_CPU = ("SkipLayerNormFusion", "MatMulAddFusion")
+# Without it, a Q/DQ group runs in floats. The setting session.x64quantprecision fails where weights share a zero point.
+_INTEGER_FUSIONS = "QDQSelectorActionTransformer"
 _UNSET, _WARNINGS, _ERRORS = -1, 2, 3
 
 _borrowing_locks: dict[int, threading.Lock] = {}
@@ -27,7 +30,12 @@ _borrowing_locks: dict[int, threading.Lock] = {}
 
 class OnnxRuntime:
     def __init__(
-        self, sess_options: Any, providers: Sequence[Any] | None, provider_options: Any, disabled: Collection[str]
+        self,
+        plan: Plan,
+        sess_options: Any,
+        providers: Sequence[Any] | None,
+        provider_options: Any,
+        disabled: Collection[str],
     ) -> None:
         self._ort = onnxruntime_module()
         self._options = sess_options
@@ -39,6 +47,8 @@ class OnnxRuntime:
         available = [name for name in self._asked if name in self._ort.get_available_providers()]
         has_own_providers = not providers and sess_options is not None and sess_options.has_providers()
         self._is_cpu = available[:1] in ([], [CPU]) and not has_own_providers
+        if self._is_cpu and "QuantizeLinear" in plan.report.operators_after and integer_kernels_saturate():
+            self._disabled.append(_INTEGER_FUSIONS)
         # Other providers may compile a graph as a whole, and take no branches.
         self.runs_joined_models = self._is_cpu
 

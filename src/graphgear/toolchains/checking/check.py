@@ -4,6 +4,7 @@ import math
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import count
 from typing import Any, NamedTuple
 
@@ -12,13 +13,14 @@ from graphgear.core.program import Program
 from graphgear.errors import RunError, UsageError
 from graphgear.files.request_files import Feeds
 from graphgear.probing.choices import choice_operands
+from graphgear.probing.dither import dither_pattern, is_quantised, with_dither
 from graphgear.probing.judge import Judge, excess
 from graphgear.toolchains.checking.made_up import block_inputs
 from graphgear.toolchains.checking.near_ties import with_the_emulators_choices
 from graphgear.toolchains.checking.reference import Reference, is_finite, peak
 from graphgear.toolchains.checking.rig import Answer, Case, Layout, Refused, Rig, RunProgram, Stretch
 from graphgear.toolchains.checking.rounding import with_rounding
-from graphgear.toolchains.recorder import Progress, record_inputs
+from graphgear.toolchains.recorder import Progress
 
 _SPARE_RUNS = 1000
 """A loop that goes wrong may never end. It is stopped once a block has run this much more than the whole bundle did."""
@@ -63,6 +65,7 @@ class Check:
         self.runners = reference.rig.runners
         self.progress = progress
         self.tolerance = tolerance
+        self.is_quantised = any(is_quantised(block.program) for block in reference.rig.partition.blocks)
         self.passed: dict[Case, Outcome] = {}
         self._reference = reference
         self._cases = cases
@@ -118,21 +121,10 @@ class Check:
         self.passed = {case: outcome for case, outcome in self.passed.items() if outcome.blocks <= programs}
         self.runners.keep_only(programs | {block.program for block in self._reference.rig.partition.blocks})
 
-    def calibrate(self, max_samples: int) -> None:
-        rig, requests = self.rig, (case.read() for case in self._cases)
-        samples = record_inputs(rig.folder, rig.plan, requests, rig.folder / "recorded", max_samples, self.progress)
-        for number, block in enumerate(rig.partition.blocks):
-            if not block.on_host and not samples[number]:
-                raise UsageError(
-                    f"no request reaches {rig.name_of(number)}, so it cannot be calibrated",
-                    fix="Give --requests that reach every gear and every branch.",
-                )
-            self.runners.calibration[block.program] = samples[number]
-
     def _tried(self, case: Case, layout: Layout) -> Outcome:
-        """An attempt. If it fails, the outcome tells whether rounding explains each output that is off."""
+        """An attempt. If it fails, the outcome tells whether float16 explains each output that is off."""
         outcome = self.attempt(case, layout)
-        if self.runners.quantise or not 1 < outcome.excess < math.inf:
+        if self.is_quantised or not 1 < outcome.excess < math.inf:
             return outcome
         simulated = self._simulated(case, layout).excess_by_output
         explained = {name: _ROUNDING_MARGIN * each for name, each in simulated.items() if each < math.inf}
@@ -192,10 +184,17 @@ class Check:
             def outputs_for(feeds: Feeds) -> dict[str, Any]:
                 return rig.answer(case.with_feeds(feeds)).outputs
 
-            answer = rig.answer(case)
-            judge = Judge(outputs_for, case.read(), answer.outputs, self.tolerance, self._reference.probabilities)
+            answer, probabilities = rig.answer(case), self._reference.probabilities
+            dithered = partial(self._dithered, rig, case, answer.runs.total()) if self.is_quantised else None
+            judge = Judge(outputs_for, case.read(), answer.outputs, self.tolerance, probabilities, dithered)
             self._last = _Expected(case, judge, answer.runs.total())
         return self._last
+
+    def _dithered(self, rig: Rig, case: Case, runs: int, draw: int) -> dict[str, Any]:
+        def run(program: Program, inputs: Sequence[Any], _: bool) -> list[Any]:
+            return self.runners.on_cpu(self.runners.variant(program, with_dither), [*inputs, dither_pattern(draw)])
+
+        return rig.answer(case, run=run, max_runs=runs + _SPARE_RUNS).outputs
 
     def _judged(self, expected: _Expected, wanted: Any, got: dict[str, Any]) -> Outcome:
         differences = {}

@@ -34,7 +34,7 @@ class Reference:
         self._progress = progress
         self._unreached = {number for number, block in enumerate(rig.partition.blocks) if not block.on_host}
 
-    def cases(self, given: Iterable[Callable[[], Feeds]], *, with_more: bool) -> list[Case]:
+    def cases(self, given: Iterable[Callable[[], Feeds]]) -> list[Case]:
         """The given requests, and more for every gear. The smallest gear's come first: a search costs least there."""
         cases = [Case(f"number {number}", read, is_given=True) for number, read in enumerate(given, 1)]
         for done, case in enumerate(cases):
@@ -44,8 +44,7 @@ class Reference:
             except RunError as error:
                 error.where["request"] = case.name
                 raise
-        if with_more:
-            cases += self._more_cases(cases)
+        cases += self._more_cases(cases)
         return sorted(cases, key=self._size_of_gear)
 
     def _size_of_gear(self, case: Case) -> float:

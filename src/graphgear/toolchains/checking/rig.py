@@ -17,6 +17,7 @@ from graphgear.engines.messages import EngineFailed
 from graphgear.engines.vendors.emulator import ToolchainFailed
 from graphgear.errors import GraphgearError, RunError
 from graphgear.files.request_files import Feeds
+from graphgear.passes.qdq.grids import DEQUANTISE, QUANTISE
 from graphgear.plan.schema import Plan
 from graphgear.runtime.backends.contract import Loaded, ModelFile
 from graphgear.runtime.session import Session
@@ -65,9 +66,22 @@ class Stretch:
         main, nodes = self.program.main, self.program.main.nodes
         if (self.start, self.stop) == (0, len(nodes)):
             return [(Cutout(self.program, [*main.parameters], main.outputs), True)]
-        groups = [(nodes[: self.start], False), (self.nodes, True), (nodes[self.stop :], False)]
+        piece_of = self._piece_of_each_node()
+        groups = [([node for node in nodes if piece_of[node] == piece], piece == 1) for piece in range(3)]
         pieces = [(cut_out(self.program, main, group), is_emulated) for group, is_emulated in groups]
         return [(cutout, is_emulated) for cutout, is_emulated in pieces if cutout.outputs]
+
+    def _piece_of_each_node(self) -> dict[Node, int]:
+        """0 before the stretch, 1 in it and 2 after it. Without its Q/DQ nodes, an operator would run in floats."""
+        nodes = self.program.main.nodes
+        piece_of = {node: (at >= self.start) + (at >= self.stop) for at, node in enumerate(nodes)}
+        for node in nodes:
+            if node.kind == QUANTISE and (makers := [value.producer for value in node.inputs if value.producer]):
+                piece_of[node] = max(piece_of[maker] for maker in makers)
+        for node in reversed(nodes):
+            if node.kind == DEQUANTISE:
+                piece_of[node] = min((piece_of.get(user, 2) for user in node.output.users), default=2)
+        return piece_of
 
 
 Layout = Mapping[int, Stretch]

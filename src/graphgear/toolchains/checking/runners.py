@@ -11,11 +11,12 @@ from graphgear.core.graph import Node
 from graphgear.core.program import Program
 from graphgear.engines.isolated_session import IsolatedSession
 from graphgear.engines.vendors.emulator import Emulator, Outline, ToolchainFailed, VendorBlock
-from graphgear.files.npz import write_npz
 from graphgear.ir.clones import clone
 from graphgear.ir.edits import Edit
 from graphgear.operators.table import operator_of
+from graphgear.probing.dither import is_quantised
 from graphgear.toolchains.plain_blocks import outline_of, write_plain_block
+from graphgear.toolchains.schemes import write_with_scheme
 
 
 @dataclass
@@ -29,10 +30,7 @@ class _Written:
 
 
 class Runners:
-    def __init__(self, emulator: Emulator, folder: Path, *, quantise: bool) -> None:
-        self.quantise = quantise
-        self.calibration: dict[Program, Sequence[Path]] = {}
-        """A program that has none is calibrated on the inputs of its first run."""
+    def __init__(self, emulator: Emulator, folder: Path) -> None:
         self.stand_ins: dict[Program, VendorBlock] = {}
         """Each takes the place of what was compiled from the program alone."""
         self._emulator = emulator
@@ -47,9 +45,7 @@ class Runners:
     def variant(self, program: Program, make: Callable[[Program], Program]) -> Program:
         """What `make` gives for the program, made once."""
         if (program, make) not in self._variants:
-            self._variants[program, make] = made = make(program)
-            if program in self.calibration:
-                self.calibration[made] = self.calibration[program]
+            self._variants[program, make] = make(program)
         return self._variants[program, make]
 
     def on_cpu(self, program: Program, inputs: Sequence[Any]) -> list[Any]:
@@ -64,10 +60,6 @@ class Runners:
 
     def on_emulator(self, program: Program, inputs: Sequence[Any]) -> list[Any]:
         """Raise `ToolchainFailed`."""
-        written = self._write(program)
-        if self.quantise and program not in self.calibration:
-            self.calibration[program] = [sample := written.model.with_suffix(".npz")]
-            write_npz(sample, _by_name(written.outline, inputs).items())
         return self._emulator.run(self.compiled(program), inputs)
 
     def compiled(self, program: Program) -> VendorBlock:
@@ -79,8 +71,10 @@ class Runners:
             raise written.failure
         if written.compiled is None:
             try:
-                calibration = self.calibration.get(program, ())
-                written.compiled = self._emulator.compile(written.model, written.outline, calibration)
+                model, scheme = written.model, None
+                if self._emulator.toolchain.takes_a_scheme and is_quantised(program):
+                    scheme = write_with_scheme(program, model := model.with_suffix(".floats.onnx"))
+                written.compiled = self._emulator.compile(model, written.outline, scheme)
             except ToolchainFailed as failure:
                 written.failure = failure
                 raise
@@ -96,7 +90,6 @@ class Runners:
         self._variants = {key: variant for key, variant in self._variants.items() if key[0] in programs}
         for program in self._written.keys() - programs - set(self._variants.values()):
             written = self._written.pop(program)
-            self.calibration.pop(program, None)
             if written.compiled is not None:
                 self._emulator.free(written.compiled)
             for file in self._folder.glob(f"{written.model.stem}.*"):

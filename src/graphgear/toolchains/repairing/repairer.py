@@ -41,12 +41,11 @@ class _Candidate(NamedTuple):
 
 
 class Repairer:
-    def __init__(self, check: Check, rewrites: Sequence[Rewrite], max_repairs: int, max_samples: int) -> None:
+    def __init__(self, check: Check, rewrites: Sequence[Rewrite], max_repairs: int) -> None:
         self.repairs: list[Repair] = []
         self._check = check
         self._rewrites = rewrites
         self._max_repairs = max_repairs
-        self._max_samples = max_samples
         self._tried: set[tuple[Hashable, Rewrite]] = set()
         """Each is tried once, since one rewrite may undo another."""
         self._first_nodes: set[str] = set()
@@ -56,13 +55,10 @@ class Repairer:
         """None once the check's partition is right."""
         check = self._check
         while True:
-            if check.runners.quantise:
-                check.calibrate(self._max_samples)
             may_repair = len(self.repairs) < self._max_repairs
             if failure := check.first_failure():
                 culprit = find_culprit(check, failure)
-                # What quantising loses is no one node's fault, and would send the whole model to the host.
-                if culprit is None or not may_repair or (check.runners.quantise and not failure.outcome.refusal):
+                if culprit is None or not may_repair:
                     return Unrepaired(failure, culprit)
                 self._spread_out += culprit.is_spread_out and not failure.outcome.refusal
                 if culprit.is_hopeless or self._spread_out > _MAX_SPREAD_OUT:

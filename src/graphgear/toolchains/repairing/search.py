@@ -73,7 +73,8 @@ def find_culprit(check: Check, failure: Failure) -> Culprit | None:
 
     def hints() -> Iterator[Node]:
         yield from [value.producer or value.users[0] for value in unfit][:1]
-        if program.main.node_count > _HINTED_NODES:
+        # Inner values of a quantised block are rightly off by steps.
+        if program.main.node_count > _HINTED_NODES and not check.is_quantised:
             yield from _traced_nodes(check, program, inputs[number])[:_MAX_HINTS]
 
     return _Bisection(check, culprit._replace(out_of_range=unfit), None).run(hints())

@@ -84,8 +84,8 @@ class Rknn(Vendor):
         shapes = _shapes_by_gear(model)
         _require(toolkit.config(target_platform=self._chip, dynamic_input=shapes, disable_rules=rules), "config")
         _require(toolkit.load_onnx(model), "load_onnx")
-        dataset = _dataset(block) if block.is_quantised else None
-        _require(toolkit.build(do_quantization=block.is_quantised, dataset=dataset), "build")
+        # It keeps the scales of Q/DQ nodes, and computes all else in float16.
+        _require(toolkit.build(do_quantization=False), "build")
         self._toolkits[block.file] = toolkit
         return toolkit
 
@@ -148,18 +148,6 @@ def _shapes_by_gear(path: str) -> list[list[list[int]]] | None:
         ]
         for gear in range(gears)
     ]
-
-
-def _dataset(block: Block) -> str:
-    """A list with one line for each sample, which names a .npy file for each input."""
-    lines = []
-    for number, sample in enumerate(block.samples()):
-        names = [f"sample-{number}-{slot}.npy" for slot in range(len(sample))]
-        for name, array in zip(names, sample):
-            np.save(name, np.atleast_1d(array))
-        lines.append(" ".join(names))
-    Path("dataset.txt").write_text("\n".join(lines))
-    return "dataset.txt"
 
 
 def _require(status: int | None, call: str) -> None:

@@ -30,18 +30,10 @@ class Block:
         """The vendor's file. Scratch files go in the current folder."""
         self.model = Path(fields["model"])
         """A self-contained ONNX file. A finished build has it only if the simulator needs it."""
+        self.scheme = Path(fields["scheme"])
+        """The ranges by which to quantise it, if this file exists."""
         self.inputs = [Port(*port) for port in fields["inputs"]]
         self.outputs = [Port(*port) for port in fields["outputs"]]
-        self._calibration: list[str] = fields["calibration"]
-        self.is_quantised = bool(self._calibration)
-
-    def samples(self) -> list[list[Any]]:
-        """Values for the inputs, in their order, on which to calibrate."""
-        samples = []
-        for path in self._calibration:
-            with np.load(path) as arrays:
-                samples.append([arrays[port.name] for port in self.inputs])
-        return samples
 
 
 class Report(NamedTuple):
