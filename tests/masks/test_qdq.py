@@ -88,10 +88,11 @@ def test_a_masked_layer_is_exact_and_has_no_floats(tmp_path, name):
     assert float_work(masked.bundle) == []
 
 
-@pytest.mark.parametrize("seed", range(16))
+@pytest.mark.parametrize("seed", range(20))
 def test_random_networks_keep_their_answer_and_their_groups(tmp_path, seed):
     random = np.random.default_rng(seed)
-    target, dtype = [(None, np.int8), ("qnn", np.uint8), ("rknn", np.int8), ("qnn", np.uint16)][seed % 4]
+    forms = [(None, np.int8), ("qnn", np.uint8), ("rknn", np.int8), ("qnn", np.uint16), ("nncase", np.uint8)]
+    target, dtype = forms[seed % len(forms)]
     # Sixteen bits show the last digit of a float, which a softmax may round otherwise.
     names = [name for name in EXACT_LAYERS if name != "softmax" or dtype != np.uint16]
     layers = [EXACT_LAYERS[name] for name in random.choice(names, 4)]

@@ -138,7 +138,7 @@ def test_qualcomm_s_emulator_takes_them_all(tmp_path):
         model.graph.initializer.extend(graph.initializer)
     feeds = {"x": noise(1, 4, 5, 6)}
     graphgear.compile(model, dims={"h": 6, "w": 9}, on_miss="mask", target="qnn").save(tmp_path / "a.gears")
-    report = graphgear.build(tmp_path / "a.gears", tmp_path / "built", requests=[feeds], separate=True, tolerance=0.2)
+    report = graphgear.build(tmp_path / "a.gears", tmp_path / "built", requests=[feeds], separate=True, max_repairs=0)
     (block,) = [block for block in report.blocks if block.verdict == "taken"]
     assert not block.on_cpu
     for got, wanted in zip(graphgear.Session(tmp_path / "built").run(None, feeds), session(model).run(None, feeds)):
