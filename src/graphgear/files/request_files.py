@@ -32,7 +32,14 @@ def request_readers(requests: Requests | None) -> Iterator[Callable[[], Feeds]]:
 
 
 def _files_at(path: Path) -> list[Path]:
-    files = sorted(path.glob("*.npz")) if path.is_dir() else [path]
+    if not os.path.lexists(path):
+        raise UsageError(f"cannot read {path}: no such file or folder", fix="Give a .npz file, or a folder of them.")
+    files = sorted(filter(_is_request, path.glob("*"))) if path.is_dir() else [path]
     if not files:
         raise UsageError(f"{path} holds no .npz file", fix="Save each request with numpy.savez(path, NAME=array).")
     return files
+
+
+def _is_request(file: Path) -> bool:
+    """On other file systems and in archives, macOS puts a hidden ._NAME beside each file."""
+    return file.suffix.lower() == ".npz" and not file.name.startswith(".")
