@@ -9,6 +9,7 @@ from graphgear.cli.terminal import say, warn
 from graphgear.engines.vendors.catalogue import TOOLCHAINS
 from graphgear.inspection.cpu_work import CpuWork, cpu_work, show_counts
 from graphgear.inspection.masks import MaskFacts, mask_facts
+from graphgear.inspection.quantised import show_quantised
 from graphgear.inspection.static_parts import StaticFacts, show_block, show_inner_size, static_facts
 from graphgear.plan.routes import show_gears
 from graphgear.plan.schema import Plan, gear_shapes
@@ -29,6 +30,7 @@ def summary(plan: Plan, output: Path, bytes_written: int) -> dict[str, Any]:
         "on_cpu": cpu_work(plan),
         "padding": plan.padding,
         "masks": mask_facts(plan),
+        "quantised": plan.report.quantised,
         "warnings": plan.report.warnings,
     }
 
@@ -47,6 +49,9 @@ def print_summary(plan: Plan, output: Path, bytes_written: int) -> None:
         _print_section("padding", [f"{axis.name}: {axis.finding}" for axis in plan.padding.axes])
     if masks := mask_facts(plan):
         _print_masks(masks)
+    if plan.report.quantised:
+        for label, line in show_quantised(plan.report.quantised).items():
+            _print_section(label, [line])
 
 
 def _print_static(facts: StaticFacts) -> None:

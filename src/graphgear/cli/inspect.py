@@ -114,6 +114,7 @@ def _print_control_flow(pieces: "list[BranchCondition]") -> None:
 def _print_compiled(path: Path, facts: "CompiledFacts") -> None:
     from graphgear.core.types import show_dims
     from graphgear.inspection.cpu_work import show_counts
+    from graphgear.inspection.quantised import show_quantised
     from graphgear.inspection.static_parts import show_inner_size
     from graphgear.plan.routes import show_gears
 
@@ -134,6 +135,9 @@ def _print_compiled(path: Path, facts: "CompiledFacts") -> None:
     if facts.carry:
         say(f"Carried: {list_names(facts.carry)} to {list_names(facts.carry.values())}")
     say()
+    if facts.quantised:
+        findings = show_quantised(facts.quantised).items()
+        print_table("Quantisation", ["--quantise", facts.quantised.mode], findings)
     gears = [(n, extents(gear.inputs), extents(gear.outputs), gear.nodes) for n, gear in enumerate(facts.gears, 1)]
     print_table("Gears", ["gear", "inputs", "outputs", "nodes"], gears)
     for title, ports in (("Largest input buffers", facts.inputs), ("Largest output buffers", facts.outputs)):

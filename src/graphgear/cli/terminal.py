@@ -19,7 +19,8 @@ def say(line: str = "") -> None:
 
 
 def warn(message: str) -> None:
-    click.echo(f"warning: {message.translate(_CONTROL_CHARACTERS)}", err=True)
+    # A progress bar replaces sys.stderr, to keep its own line clear. With err=True, click would write past that.
+    click.echo(f"warning: {message.translate(_CONTROL_CHARACTERS)}", file=sys.stderr)
 
 
 def complain(error: Exception) -> None:

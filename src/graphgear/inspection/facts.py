@@ -33,7 +33,7 @@ from graphgear.passes.inlining import inline_calls
 from graphgear.passes.specialiser import FoldOptions, Specialiser
 from graphgear.passes.specialiser.symbols import Symbols
 from graphgear.plan.reader import read_plan, stored_format
-from graphgear.plan.schema import Block, Dimension, Dynamic, Endpoint, Gear, OnMiss, PaddedAxis, Routing
+from graphgear.plan.schema import Block, Dimension, Dynamic, Endpoint, Gear, OnMiss, PaddedAxis, Quantised, Routing
 from graphgear.sizes.expressions import Expr, symbol
 
 _GEARS_FOR_REQUESTS = 4
@@ -98,6 +98,7 @@ class CompiledFacts:
     target: str | None
     on_cpu: CpuWork | None
     build: BuildFacts | None
+    quantised: Quantised | None
 
 
 def inspect_model(path: Path, sample: Mapping[str, Any] | None = None, requests: Requests | None = None) -> ModelFacts:
@@ -160,6 +161,7 @@ def inspect_compiled(path: Path) -> CompiledFacts:
         target=plan.target,
         on_cpu=cpu_work(plan),
         build=build_facts(path, plan),
+        quantised=plan.report.quantised,
     )
 
 

@@ -354,6 +354,12 @@ class Quantised(Struct, omit_defaults=True):
     score: float | None = None
     """The mean of the user's score on the held-out requests."""
 
+    @property
+    def meets_goal(self) -> bool:
+        if self.goal is None:
+            return False
+        return self.error <= self.goal if self.score is None else self.score >= self.goal
+
 
 class Report(Struct, omit_defaults=True):
     """Facts for people. Running needs none of them."""
