@@ -32,22 +32,31 @@ class Job:
     """Of the first output, over all steps: the original's, and then the build's."""
 
 
-def _sentence(text: str) -> list[Feeds]:
+@cache
+def _tokenizer() -> Tokenizer:
     tokenizer = Tokenizer.from_file(str(replace(MODELS["minilm"], file="tokenizer.json").path()))
     tokenizer.no_padding()
-    tokens = np.array([tokenizer.encode(text).ids])
+    return tokenizer
+
+
+def sentence(text: str) -> list[Feeds]:
+    tokens = np.array([_tokenizer().encode(text).ids])
     return [{"input_ids": tokens, "attention_mask": np.ones_like(tokens), "token_type_ids": np.zeros_like(tokens)}]
 
 
-def _least_cosine(wanted: Answers, got: Answers) -> str:
+def cosines(wanted: Answers, got: Answers) -> list[float]:
     def embedding(tokens: np.ndarray) -> np.ndarray:
         mean = tokens[0].mean(axis=0, dtype=np.float64)
         return mean / np.linalg.norm(mean)
 
-    return f"least cosine {np.min([embedding(a) @ embedding(b) for a, b in zip(wanted, got)]):.6f}"
+    return [embedding(a) @ embedding(b) for a, b in zip(wanted, got)]
 
 
-def _printed_line(text: str) -> list[Feeds]:
+def _least_cosine(wanted: Answers, got: Answers) -> str:
+    return f"least cosine {np.min(cosines(wanted, got)):.6f}"
+
+
+def printed_line(text: str) -> list[Feeds]:
     height, margin, font = 48, 4, ImageFont.load_default(28)
     image = Image.new("RGB", (int(font.getlength(text)) + 2 * margin, height), "ivory")
     ImageDraw.Draw(image).text((margin, height // 2), text, "black", font, anchor="lm")
@@ -58,25 +67,29 @@ def _pixels(image: Image.Image) -> Feeds:
     return {"x": np.float32(image).transpose(2, 0, 1)[None].copy() / 127.5 - 1}
 
 
-def _lines_read_the_same(wanted: Answers, got: Answers) -> str:
-    def letters(probabilities: np.ndarray) -> list[int]:
-        """A run of one class is one letter, and class 0 is the gap between two."""
-        return [best for best, _ in groupby(probabilities[0].argmax(axis=-1)) if best]
+def letters(probabilities: np.ndarray) -> list[int]:
+    """A run of one class is one letter, and class 0 is the gap between two."""
+    return [best for best, _ in groupby(probabilities[0].argmax(axis=-1)) if best]
 
+
+def _lines_read_the_same(wanted: Answers, got: Answers) -> str:
     same = sum(letters(a) == letters(b) for a, b in zip(wanted, got))
     return f"{same} of {len(wanted)} lines read the same, with {sum(len(letters(a)) for a in wanted)} letters"
 
 
-def _printed_label(text: str) -> list[Feeds]:
+def printed_label(text: str) -> list[Feeds]:
     """The detector takes sides that are multiples of 32."""
     image = Image.new("RGB", (128, 32 * (len(text.splitlines()) + 1)), "ivory")
     ImageDraw.Draw(image).text((8, 16), text, "black", ImageFont.load_default(18), spacing=16)
     return [_pixels(image)]
 
 
+def is_text(maps: Answers) -> np.ndarray:
+    return np.concatenate(maps, axis=None) > 0.3
+
+
 def _pixels_decided_otherwise(wanted: Answers, got: Answers) -> str:
-    is_text, seems_text = (np.concatenate(maps, axis=None) > 0.3 for maps in (wanted, got))
-    return f"{(is_text != seems_text).sum()} pixels decided otherwise, with text in {is_text.sum()}"
+    return f"{(is_text(wanted) != is_text(got)).sum()} pixels decided otherwise, with text in {is_text(wanted).sum()}"
 
 
 _RATE, _HOP, _CONTEXT = 16000, 512, 64
@@ -118,21 +131,21 @@ JOBS = {
         {"dims": {"batch_size": 1, "sequence_length": 16}},
         ["The library stays open late on the first Monday of every month."],
         ["Who left the window open?", "Heavy snow has shut both roads into the town since early on Sunday.", "Thanks!"],
-        _sentence,
+        sentence,
         _least_cosine,
     ),
     "ocr_recognise": Job(
         {"gears": [{"x": [1, 3, 48, 160]}]},
         ["Platform 12"],
         ["Total 48.90", "Way out", "Fragile"],
-        _printed_line,
+        printed_line,
         _lines_read_the_same,
     ),
     "ocr_detect": Job(
         {"gears": [{"x": [1, 3, 96, 128]}]},
         ["Best before\n12 March"],
         ["Keep dry", "Gate 4\nBoarding", "Net weight\n250 g"],
-        _printed_label,
+        printed_label,
         _pixels_decided_otherwise,
     ),
 }
