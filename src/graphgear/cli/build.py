@@ -45,7 +45,7 @@ def build_command(bundle: Path, output: Path, as_json: bool, **options: Any) -> 
         raise
     show(result)
     if not as_json:
-        say(_what_was_checked(result))
+        say(_what_was_checked(result, output))
         say(f"Wrote {output} ({show_bytes(result.bytes)})")
     if not result.uses_npu:
         warn(
@@ -80,8 +80,11 @@ def _print_build(result: "graphgear.Build") -> None:
                 say(f"  {line}".rstrip())
 
 
-def _what_was_checked(result: "graphgear.Build") -> str:
+def _what_was_checked(result: "graphgear.Build", output: Path) -> str:
     from graphgear.inspection.builds import show_check
+    from graphgear.inspection.quantised import is_quantised
+    from graphgear.plan.reader import read_plan
 
     ties = f". At a near tie, {result.near_ties:,} went another way than on onnxruntime" if result.near_ties else ""
-    return show_check(result.tolerance, result.given_requests, result.made_up_requests) + ties
+    in_integers = is_quantised(read_plan(output))
+    return show_check(result.tolerance, result.given_requests, result.made_up_requests, in_integers) + ties

@@ -9,7 +9,7 @@ from graphgear.cli.terminal import say, warn
 from graphgear.engines.vendors.catalogue import TOOLCHAINS
 from graphgear.inspection.cpu_work import CpuWork, cpu_work, show_counts
 from graphgear.inspection.masks import MaskFacts, mask_facts
-from graphgear.inspection.quantised import show_quantised
+from graphgear.inspection.quantised import is_quantised, show_quantised
 from graphgear.inspection.static_parts import StaticFacts, show_block, show_inner_size, static_facts
 from graphgear.plan.routes import show_gears
 from graphgear.plan.schema import Plan, gear_shapes
@@ -66,8 +66,7 @@ def _print_static(facts: StaticFacts) -> None:
 
 def _print_cpu_work(work: CpuWork, plan: Plan) -> None:
     line = show_counts(work.operators) or "nothing that the target knows of"
-    is_quantised = "QuantizeLinear" in plan.report.operators_after
-    if plan.target in TOOLCHAINS and TOOLCHAINS[plan.target].needs_quantising and not is_quantised:
+    if plan.target in TOOLCHAINS and TOOLCHAINS[plan.target].needs_quantising and not is_quantised(plan):
         line = f"everything, unless it is compiled with --quantise. Then: {line}"
     _print_section("on CPU", [line])
     if work.heavy:

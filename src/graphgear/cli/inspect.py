@@ -183,7 +183,7 @@ def _print_target(facts: "CompiledFacts") -> None:
     if facts.build:
         say(str(facts.build))
     if facts.build and (checked := facts.build.checked):
-        say(show_check(checked.tolerance, checked.given_requests, checked.made_up_requests))
+        say(show_check(checked.tolerance, checked.given_requests, checked.made_up_requests, facts.build.is_quantised))
         for repair in checked.repairs:
             say(show_repair(repair))
     if facts.on_cpu and facts.on_cpu.operators:

@@ -6,6 +6,7 @@ from pathlib import Path
 from graphgear.base.wording import counted
 from graphgear.engines.vendors.block_files import shipped_bytes
 from graphgear.engines.vendors.catalogue import TOOLCHAINS
+from graphgear.inspection.quantised import is_quantised
 from graphgear.plan.schema import Checked, Plan, Repair
 
 
@@ -18,6 +19,7 @@ class BuildFacts:
     shared_binary: bool
     file_bytes: dict[str, int]
     """By the file of each block."""
+    is_quantised: bool
 
     def __str__(self) -> str:
         version = f" {self.checked.version}" if self.checked else ""
@@ -30,12 +32,13 @@ def build_facts(path: Path, plan: Plan) -> BuildFacts | None:
         return None
     title = TOOLCHAINS[plan.built_by].title if plan.built_by in TOOLCHAINS else plan.built_by
     sizes = {block.file: shipped_bytes(path / block.file) for block in plan.blocks}
-    return BuildFacts(title, plan.chip, plan.report.checked, plan.shared_binary, sizes)
+    return BuildFacts(title, plan.chip, plan.report.checked, plan.shared_binary, sizes, is_quantised(plan))
 
 
-def show_check(tolerance: float, given_requests: int, made_up_requests: int) -> str:
+def show_check(tolerance: float, given_requests: int, made_up_requests: int, is_quantised: bool) -> str:
     requests = f"{counted(given_requests, 'request')} of yours and {made_up_requests:,} made up"
-    return f"Right on the emulator to within {tolerance * 100:g}%, on {requests}"
+    rounding = " or to what rounding to integers explains" if is_quantised else ""
+    return f"Right on the emulator to within {tolerance * 100:g}%{rounding}, on {requests}"
 
 
 def show_repair(repair: Repair) -> str:

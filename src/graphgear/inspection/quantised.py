@@ -1,7 +1,12 @@
 """What --quantise did, in words."""
 
 from graphgear.base.wording import counted, show_bytes
-from graphgear.plan.schema import Quantised
+from graphgear.plan.schema import Plan, Quantised
+
+
+def is_quantised(plan: Plan) -> bool:
+    """By --quantise, or before it was compiled."""
+    return "QuantizeLinear" in plan.report.operators_after
 
 
 def show_quantised(found: Quantised) -> dict[str, str]:
