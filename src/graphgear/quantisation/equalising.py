@@ -13,18 +13,16 @@ import numpy as np
 from graphgear.core.graph import Constant, Node, Use, Value, constant
 from graphgear.core.op import Op
 from graphgear.core.program import Program
-from graphgear.core.types import Array
+from graphgear.core.types import Array, dims_of
 from graphgear.ir.clones import Clone, clone_with_map
 from graphgear.ir.edits import Edit
 from graphgear.passes.dead_code import remove_dead_code
-from graphgear.quantisation.layers import Layer, along, own_layers
+from graphgear.quantisation.layers import Layer, along, own_layers, varies_by_channel_at_most
 from graphgear.quantisation.ranges import visible_part
 from graphgear.quantisation.roles import Role, readers_of
 from graphgear.quantisation.scheme import FLOAT, Scheme
 from graphgear.quantisation.statistics import POOLS
 
-_HOMOGENEOUS = ("LeakyRelu", "Relu", *POOLS)
-"""f(x / s) is f(x) / s for these."""
 _STEPS = 255
 """Factors are multiples of one over this, which both widths hold exactly."""
 _SMALLEST_FACTOR = 2 / _STEPS
@@ -80,20 +78,15 @@ def _sources(scheme: Scheme, layers: Mapping[Node, Layer]) -> Iterator[_Region]:
         elif node.kind == "LayerNormalization":
             can_divide = node.attrs.get("axis", -1) == -1 and all(isinstance(v, Constant) for v in node.inputs[1:])
         else:
-            can_divide = node.kind == "Mul" and any(_is_small_constant(v, seen.high.shape) for v in node.inputs)
+            is_fixed = (dims_of(node.output.type) or ())[-seen.high.ndim :][:1] == (seen.high.size,)
+            has_constant = any(varies_by_channel_at_most(value, seen.high.shape) for value in node.inputs)
+            can_divide = node.kind == "Mul" and is_fixed and has_constant
         if can_divide:
             yield _Region(node, [node.output], -seen.high.ndim, seen.high.size)
     for value, layer in {node.inputs[0]: layer for node, layer in layers.items()}.items():
         seen = scheme.statistics.extremes.get(value)
         if value.producer and seen is not None and seen.high.size > 1 and seen.high.ndim == -layer.channel_axis:
             yield _Region(None, [value], layer.channel_axis, seen.high.size)
-
-
-def _is_small_constant(value: Value, shape: tuple[int, ...]) -> bool:
-    """Whether it has one number, or one for each channel."""
-    if not isinstance(value, Constant):
-        return False
-    return value.tensor.size == 1 or (value.tensor.size == shape[0] and value.tensor.shape[-len(shape) :] == shape)
 
 
 def _grow(region: _Region, scheme: Scheme, layers: Mapping[Node, Layer], taken: set[Value]) -> None:
@@ -113,13 +106,16 @@ def _grow(region: _Region, scheme: Scheme, layers: Mapping[Node, Layer], taken: 
 
 
 def _passes(use: Use, shape: tuple[int, ...], scheme: Scheme) -> bool:
+    """Whether a node's result is divided by the factors if this operand is."""
     node = use.node
     seen = scheme.statistics.extremes.get(node.output) if node in scheme.roles.of else None
     if seen is None or seen.high.shape != shape:
         return False
     if node.kind == "Add":
-        return _is_small_constant(node.inputs[1 - use.slot], shape)
-    return node.kind in (*_HOMOGENEOUS, "HardSwish", "Mul")
+        return varies_by_channel_at_most(node.inputs[1 - use.slot], shape)
+    if node.kind in POOLS:
+        return len(shape) == len(dims_of(node.output.type) or ()) - 1
+    return node.kind in ("HardSwish", "LeakyRelu", "Mul", "Relu")
 
 
 # Choosing factors.
@@ -148,8 +144,8 @@ def _shares(sizes: Array, least: float) -> Array:
 def _is_worthwhile(region: _Region, factors: Array, scheme: Scheme) -> bool:
     roles = scheme.roles
     outside = [taker for use in region.restoring for taker in roles.takers(use.node)]
-    if region.source is None:
-        outside.append(roles.maker(region.values[0]))
+    if region.source is None and (maker := roles.maker(region.values[0])):
+        outside.append(maker)
     if any(roles.of.get(node) is Role.HEAVY for node in outside):
         return False  # That node would round the uneven channels all the same.
     return not region.needs_nodes or float(np.mean(factors**2)) < _WORTH_A_NODE

@@ -1,5 +1,6 @@
 """Nodes that have a weight, and how its axes meet the channels of their operand and their result."""
 
+import math
 from collections import Counter
 from dataclasses import dataclass
 
@@ -149,6 +150,14 @@ def own_layers(program: Program) -> dict[Node, Layer]:
     nodes = [node for graph in program.graphs for node in graph.readers()]
     reads = Counter(value.tensor for node in nodes for value in node.inputs if isinstance(value, Constant))
     return {node: layer for node in nodes if (layer := as_layer(node)) and reads[layer.weight.tensor] == 1}
+
+
+def varies_by_channel_at_most(value: Value, channels: tuple[int, ...]) -> bool:
+    """Whether it is a constant with one number, or with one for each channel. `channels` is a shape from `along`."""
+    if not isinstance(value, Constant):
+        return False
+    shape = value.tensor.shape
+    return value.tensor.size == 1 or (value.tensor.size == math.prod(channels) and shape[-len(channels) :] == channels)
 
 
 def along(vector: Array, axis: int, rank: int = 0) -> Array:

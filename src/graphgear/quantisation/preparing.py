@@ -106,19 +106,12 @@ def _spell_out_batch_norm(program: Program) -> None:
     """One that follows no convolution. Its four vectors would each be rounded, and a variance cannot bear that."""
 
     def spelling(
-        b: Builder,
-        x: Value,
-        gain: Constant,
-        bias: Constant,
-        mean: Constant,
-        variance: Constant,
-        epsilon: Any,
-        rate: Any,
+        b: Builder, x: Value, gain: Constant, bias: Constant, mean: Constant, var: Constant, epsilon: Any, rate: Any
     ) -> Any:
-        return b.BatchNormalization(x, gain, bias, mean, variance, epsilon=epsilon, momentum=rate)
+        return b.BatchNormalization(x, gain, bias, mean, var, epsilon=epsilon, momentum=rate)
 
     def affine(b: Builder, x: Value, epsilon: float, rate: float, **vectors: Constant) -> Any:
-        gain, bias, mean, variance = (vectors[name].numpy() for name in ("gain", "bias", "mean", "variance"))
+        gain, bias, mean, variance = (vectors[name].numpy() for name in ("gain", "bias", "mean", "var"))
         rank, scale = len(dims_of(x.type) or ()), gain / np.sqrt(variance + epsilon)
         if rank < 2 or not is_float(x) or scale.dtype != np.float32:
             return None

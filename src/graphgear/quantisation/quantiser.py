@@ -1,11 +1,13 @@
 """The quantiser's steps, in order. A step that need not help is kept only if it lowers the measured error."""
 
-from collections.abc import Callable, Collection, Mapping
+import math
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
+from graphgear.core.graph import Parameter
 from graphgear.core.program import Program
-from graphgear.errors import ModelError
+from graphgear.errors import ModelError, UsageError
 from graphgear.operators.table import operator_of
 from graphgear.plan.schema import Quantised
 from graphgear.quantisation.bench import Bench
@@ -15,13 +17,14 @@ from graphgear.quantisation.equalising import equalise
 from graphgear.quantisation.findings import describe, require_sound, warnings_about
 from graphgear.quantisation.grids import NARROW, WIDE
 from graphgear.quantisation.measuring import Reference
-from graphgear.quantisation.options import Quantisation
+from graphgear.quantisation.options import Quantisation, Score
 from graphgear.quantisation.preparing import prepare
 from graphgear.quantisation.requests import RequestSets, require_answers
 from graphgear.quantisation.roles import Role, find_roles
 from graphgear.quantisation.running import OnProgress, feeds_of
 from graphgear.quantisation.scheme import Scheme, first_scheme
 from graphgear.quantisation.widths import (
+    Goal,
     all_wide,
     float_what_16_bits_spoil,
     narrow_light_nodes,
@@ -31,6 +34,8 @@ from graphgear.quantisation.writing import write
 
 _GAIN = 0.98
 """A step must bring the error below this share of what it was."""
+_MARGIN = 0.9
+"""A scheme does a little better on the requests that it was fitted to, so the aim is this share of a goal."""
 _SMALL_ERROR = 0.01
 """The default goal asks for no less."""
 _MOST_WIDENED = 0.5
@@ -65,14 +70,12 @@ def quantise(
     scheme = calibrated(prepare(program))
     if equalised := equalise(scheme):
         scheme = _better(scheme, calibrated(equalised), "equalisation", bench)
-    if asked.bits != WIDE:
-        scheme = _better(scheme, clip_ranges(scheme, bench), "clipping", bench)
-    if asked.bits == "auto":
-        scheme = _tuned_to_the_goal(scheme, asked, bench)
-    else:
+    if asked.bits == WIDE:
         scheme = _with_better_biases(scheme, bench)
-    if asked.bits == NARROW:
-        scheme = narrow_light_nodes(scheme, bench)
+    elif asked.bits == NARROW:
+        scheme = narrow_light_nodes(_with_better_biases(_with_better_ranges(scheme, bench), bench), bench)
+    else:
+        scheme = _tuned_to_the_goal(_with_better_ranges(scheme, bench), asked, bench)
 
     written = write(scheme, allowed)
     findings = describe(program, scheme, written, asked, requests, bench)
@@ -83,7 +86,14 @@ def quantise(
 def _require_work(program: Program) -> None:
     if any(operator_of(node.op).quantises for graph in program.graphs for node in graph.nodes):
         raise ModelError("the model is quantised already", fix="Compile it without --quantise, or give the float one.")
-    if not find_roles(program, {}).nodes(Role.HEAVY, Role.LOOKUP):
+    roles = find_roles(program, {})
+    for value in (value for node in roles.nodes(Role.HEAVY) for value in node.inputs[1:2]):
+        if isinstance(value, Parameter) and value.default is not None:
+            raise UsageError(
+                f'the weight "{value.name}" is also an input, so it cannot be stored in integers',
+                fix="Add --freeze-defaults.",
+            )
+    if not roles.weights:
         raise ModelError(
             "the model has no convolution, matrix product or embedding in float32, so there is nothing to quantise",
             fix="Compile it without --quantise. If it is in float16, give the float32 model.",
@@ -95,6 +105,10 @@ def _better(scheme: Scheme, candidate: Scheme, step: str, bench: Bench) -> Schem
     return candidate if bench.error(candidate) < _GAIN * bench.error(scheme) else scheme
 
 
+def _with_better_ranges(scheme: Scheme, bench: Bench) -> Scheme:
+    return _better(scheme, clip_ranges(scheme, bench), "clipping", bench)
+
+
 def _with_better_biases(scheme: Scheme, bench: Bench) -> Scheme:
     return _better(scheme, correct_biases(scheme, bench), "bias correction", bench)
 
@@ -103,21 +117,24 @@ def _tuned_to_the_goal(narrow: Scheme, asked: Quantisation, bench: Bench) -> Sch
     # With all nodes wide, a bias makes up for the weights alone, and so is right at any width.
     wide = _with_better_biases(float_what_16_bits_spoil(all_wide(narrow), bench, heavy_too=True), bench)
     scheme = replace(wide, widths=narrow.widths)
-    meets_goal = _goal(asked, scheme, wide, bench)
-    scheme = widen_heavy_nodes(scheme, wide, bench, meets_goal, _MOST_WIDENED if asked.goal is None else 1)
-    for step in (_with_better_biases, narrow_light_nodes):
-        candidate = step(scheme, bench)
-        if asked.goal is None or meets_goal(candidate):
-            scheme = candidate
-    return scheme
+    if asked.goal is None:
+        scheme = widen_heavy_nodes(scheme, wide, bench, _default_goal(scheme, wide, bench), _MOST_WIDENED)
+        return narrow_light_nodes(_with_better_biases(scheme, bench), bench)
+
+    meets_goal = _given_goal(asked.goal, asked.score, bench)
+    scheme = widen_heavy_nodes(scheme, wide, bench, meets_goal, largest_share=1)
+    leaner = narrow_light_nodes(scheme, bench)
+    return leaner if meets_goal(leaner) else scheme
 
 
-def _goal(asked: Quantisation, narrow: Scheme, wide: Scheme, bench: Bench) -> Callable[[Scheme], bool]:
-    """By default, the error that narrow activations add is to be halved. Errors add as squares."""
-    goal, score = asked.goal, asked.score
-    if goal is None:
-        least, most = bench.error(wide), bench.error(narrow)
-        goal = max((least**2 + (most**2 - least**2) / 4) ** 0.5, _SMALL_ERROR)
-    elif score is not None:
-        return lambda scheme: bench.score(scheme, score, bench.answers("scoring")) >= goal
+def _default_goal(narrow: Scheme, wide: Scheme, bench: Bench) -> Goal:
+    """The error that narrow activations add is to be halved. Errors add as squares."""
+    least, most = bench.error(wide), bench.error(narrow)
+    goal = max(math.sqrt(least**2 + (most**2 - least**2) / 4), _SMALL_ERROR)
     return lambda scheme: bench.error(scheme) <= goal
+
+
+def _given_goal(goal: float, score: Score | None, bench: Bench) -> Goal:
+    if score is None:
+        return lambda scheme: bench.error(scheme) <= _MARGIN * goal
+    return lambda scheme: bench.score(scheme, score, bench.answers("scoring")) >= goal

@@ -8,6 +8,7 @@ import numpy as np
 from graphgear.core.graph import ABSENT, Constant, Node, Value
 from graphgear.core.types import Array
 from graphgear.quantisation.grids import Range
+from graphgear.quantisation.layers import varies_by_channel_at_most
 from graphgear.quantisation.roles import MASK_LEVEL, Roles, readers_of
 from graphgear.quantisation.statistics import Extremes, Statistics
 
@@ -28,6 +29,7 @@ _RESULTS = {"Sigmoid": _PROBABILITY, "Softmax": _PROBABILITY, "Tanh": Range(-1, 
 _ROOM_FOR_A_MASK = 16
 """How far a masked score lies below every other. Its share of a softmax is then about 1e-7."""
 _LEAST_SPAN_OF_SCORES = 28
+"""A gear's padding is masked in integers only on a grid that spans this much."""
 
 
 def find_ranges(roles: Roles, statistics: Statistics) -> dict[Value, Range]:
@@ -39,16 +41,28 @@ def find_ranges(roles: Roles, statistics: Statistics) -> dict[Value, Range]:
             ranges[value] = Range.of(array[array > MASK_LEVEL] if value in roles.masked else array)
         elif value in statistics.extremes:
             ranges[value] = _range_of(value, statistics.extremes[value], roles)
+    _make_room_for_masks(ranges, roles)
+    return {value: each for value, each in ranges.items() if math.isfinite(each.high - each.low)}
 
-    # A mask's huge number saturates. It need only push the highest score well below the lowest.
+
+def _make_room_for_masks(ranges: dict[Value, Range], roles: Roles) -> None:
+    """A mask's huge number saturates. It need only push the highest score well below the lowest."""
     masked = [value for value in ranges if value in roles.masked]
-    depth = max((ranges[value].high - ranges[value].low for value in masked), default=0) + _ROOM_FOR_A_MASK
+    span = max((ranges[value].high - ranges[value].low for value in masked), default=0)
+    room = _ROOM_FOR_A_MASK * max([1, *(_divisor(value.producer) for value in masked if value in roles.signal)])
     for value in masked:
-        ranges[value] = Range(ranges[value].low - depth, ranges[value].high)
-    for value, each in ranges.items():  # Padding is masked in integers only on a grid that spans enough.
+        ranges[value] = Range(ranges[value].low - span - room, ranges[value].high)
+    for value, each in ranges.items():
         if any(reader.kind == "Softmax" for reader in value.users):
             ranges[value] = each._replace(low=min(each.low, each.high - _LEAST_SPAN_OF_SCORES))
-    return {value: each for value, each in ranges.items() if math.isfinite(each.high - each.low)}
+
+
+def _divisor(node: Node | None) -> float:
+    """By how much a node shrinks scores that have been masked."""
+    if node is None or node.kind not in ("Div", "Mul"):
+        return 1
+    sizes = [float(np.abs(each.numpy()).mean()) or 1 for each in node.inputs if isinstance(each, Constant)]
+    return math.prod(sizes) ** (1 if node.kind == "Div" else -1)
 
 
 def _range_of(value: Value, seen: Extremes, roles: Roles) -> Range:
@@ -63,22 +77,20 @@ def _range_of(value: Value, seen: Extremes, roles: Roles) -> Range:
 
 def visible_part(value: Value, seen: Extremes) -> Extremes:
     """The extremes, cut to what the value's readers can tell apart."""
-    low, high = _visible(value)
-    if np.ndim(low) and np.shape(low) != seen.low.shape:
-        low, high = np.min(low), np.max(high)
+    low, high = _visible(value, seen.low.shape)
     return Extremes(np.clip(seen.low, low, high), np.clip(seen.high, low, high))
 
 
-def _visible(value: Value) -> Limits:
+def _visible(value: Value, channels: tuple[int, ...]) -> Limits:
     low: Array | float = math.inf
     high: Array | float = -math.inf
     for reader in readers_of(value):
-        limits = _visible_to(reader, value)
+        limits = _visible_to(reader, value, channels)
         low, high = np.minimum(low, limits[0]), np.maximum(high, limits[1])
     return (low, high) if np.all(low < high) else _EVERYTHING
 
 
-def _visible_to(reader: Node, value: Value) -> Limits:
+def _visible_to(reader: Node, value: Value, channels: tuple[int, ...]) -> Limits:
     if reader.kind in _FLAT_OUTSIDE:
         return _FLAT_OUTSIDE[reader.kind]
     if reader.kind == "HardSigmoid" and (slope := reader.attrs.get("alpha", 0.2)) > 0:
@@ -87,25 +99,35 @@ def _visible_to(reader: Node, value: Value) -> Limits:
     if reader.kind == "Clip" and reader.inputs[0] is value:
         low, high = [*reader.inputs, ABSENT, ABSENT][1:3]
         return _number(low, -math.inf), _number(high, math.inf)
-    if reader.kind not in ("Add", "Mul"):
-        return _EVERYTHING
-    other = reader.inputs[1 - reader.inputs.index(value)]
-    if isinstance(other, Constant):
-        array, (low_after, high_after) = other.numpy(), _visible(reader.output)
-        if reader.kind == "Add" and np.isfinite(array).all() and array.size == max(array.shape, default=1):
-            return low_after - array, high_after - array
-        if reader.kind == "Mul" and (array > 0).all() and array.size == max(array.shape, default=1):
-            return low_after / array, high_after / array
-    elif reader.kind == "Mul" and (gate := other.producer) and gate.kind in ("HardSigmoid", "Sigmoid"):
-        # In x * gate(x), an x that shuts the gate does not matter.
-        first = gate if gate.inputs[0] is value else gate.inputs[0].producer
-        if first is gate or (first and first.kind == "Mul" and _is_scaling_of(first, value)):
-            return _visible_to(first, value)[0], math.inf
+    if reader.kind in ("Add", "Mul"):
+        other = reader.inputs[1 - reader.inputs.index(value)]
+        if isinstance(other, Constant) and varies_by_channel_at_most(other, channels):
+            return _visible_through(reader, other.numpy(), channels)
+        if reader.kind == "Mul" and (opening := _start_of_gate(other, value)):
+            return _visible_to(opening, value, channels)[0], math.inf  # An x that shuts the gate does not matter.
     return _EVERYTHING
 
 
-def _is_scaling_of(node: Node, value: Value) -> bool:
-    return value in node.inputs and any(isinstance(each, Constant) for each in node.inputs)
+def _visible_through(node: Node, numbers: Array, channels: tuple[int, ...]) -> Limits:
+    numbers = numbers.reshape(channels if numbers.size > 1 else ())
+    low, high = _visible(node.output, channels)
+    if not np.isfinite(numbers).all():
+        return _EVERYTHING
+    if node.kind == "Add":
+        return low - numbers, high - numbers
+    return (low / numbers, high / numbers) if (numbers > 0).all() else _EVERYTHING
+
+
+def _start_of_gate(gate: Value, x: Value) -> Node | None:
+    """The node that reads x, if the gate is a sigmoid of x or of a multiple of it."""
+    node = gate.producer
+    if node is None or node.kind not in ("HardSigmoid", "Sigmoid"):
+        return None
+    if node.inputs[0] is x:
+        return node
+    scaling = node.inputs[0].producer
+    is_scaling = scaling and scaling.kind == "Mul" and any(isinstance(each, Constant) for each in scaling.inputs)
+    return scaling if scaling and is_scaling and x in scaling.inputs else None
 
 
 def _number(value: Value, otherwise: float) -> float:

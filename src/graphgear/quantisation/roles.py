@@ -86,19 +86,17 @@ def find_roles(program: Program, carry: Mapping[str, str]) -> Roles:
     roles = Roles({}, {}, set(), set())
     inputs: set[Value] = {each for graph in program.graphs for each in graph.parameters if is_float(each)}
     _find_signal(nodes, inputs, roles)
-    _find_masked(nodes, roles)
+    scores = _ending_in_softmax(nodes)
+    _find_masked(nodes, scores, roles)
     wanted, states = _feeding_floats(program, nodes), _states(program, carry)
     for node in nodes:
         if node in roles.weights:
             roles.of[node] = Role.LOOKUP if node.kind == "Gather" else Role.HEAVY
-        elif roles.signal.isdisjoint(node.outputs) or wanted.isdisjoint(node.outputs) or node.output in states:
-            continue
-        elif not all(_ends_in_softmax(value) for value in (*node.inputs, node.output) if value in roles.masked):
-            continue  # Only a softmax takes a mask that has saturated for minus infinity.
-        elif _only_moves(node):
-            roles.of[node] = Role.MOVE
-        elif _runs_in_integers(node):
-            roles.of[node] = Role.LIGHT
+        elif not roles.signal.isdisjoint(node.outputs) and not wanted.isdisjoint(node.outputs):
+            # On a grid a mask saturates, and only a softmax takes that for minus infinity.
+            needs_infinity = not roles.masked.isdisjoint(node.inputs) and not _leads_to_softmax(node, scores)
+            if node.output not in states and not needs_infinity and (role := _light_role(node)):
+                roles.of[node] = role
     return roles
 
 
@@ -143,14 +141,14 @@ def _find_signal(nodes: Iterable[Node], data: set[Value], roles: Roles) -> None:
             data.update(results)
 
 
-def _find_masked(nodes: Iterable[Node], roles: Roles) -> None:
+def _find_masked(nodes: Iterable[Node], scores: set[Value], roles: Roles) -> None:
     """A mask is known by its constant, or by being added to a softmax's scores. Requests may never show it."""
     for node in nodes:
         if node.kind == "ConstantOfShape" and _is_masking(node.attrs.get("value")):
             roles.masked.add(node.output)
         elif node.outputs and is_float(node.output) and _keeps_masks(node):
             others = [value for value in node.inputs if is_float(value) and value not in roles.signal]
-            if node.kind == "Add" and _ends_in_softmax(node.output):
+            if node.kind == "Add" and node.output in scores:
                 roles.masked.update(value for value in others if not isinstance(value, Constant))
             roles.masked.update(value for value in others if isinstance(value, Constant) and _is_masking(value.tensor))
             if not roles.masked.isdisjoint(node.inputs):
@@ -165,12 +163,18 @@ def _keeps_masks(node: Node) -> bool:
     return node.kind in (*_KEEP_MASKS, "Trilu") or 0 in operator_of(node.op).moves
 
 
-def _ends_in_softmax(value: Value) -> bool:
-    """A comparison may read a mask on the way, as it reads the floats."""
-    return all(
-        user.kind in ("Softmax", "Equal") or (_keeps_masks(user) and all(map(_ends_in_softmax, user.outputs)))
-        for user in readers_of(value)
-    )
+def _ending_in_softmax(nodes: list[Node]) -> set[Value]:
+    """The values that are only ever scores, or masks for them. A comparison may read one too."""
+    scores: set[Value] = set()
+    for node in reversed(nodes):
+        for value in node.outputs:
+            if all(each.kind == "Equal" or _leads_to_softmax(each, scores) for each in readers_of(value)):
+                scores.add(value)
+    return scores
+
+
+def _leads_to_softmax(node: Node, scores: set[Value]) -> bool:
+    return node.kind == "Softmax" or (_keeps_masks(node) and scores.issuperset(node.outputs))
 
 
 def _feeding_floats(program: Program, nodes: list[Node]) -> set[Value]:
@@ -193,6 +197,10 @@ def _states(program: Program, carry: Mapping[str, str]) -> Collection[Value]:
     return states
 
 
+def _light_role(node: Node) -> Role | None:
+    return Role.MOVE if _only_moves(node) else Role.LIGHT if _runs_in_integers(node) else None
+
+
 def _only_moves(node: Node) -> bool:
     if node.kind == "Resize":
         return node.attrs.get("mode", "nearest") == "nearest" and not node.attrs.get("extrapolation_value")
@@ -202,17 +210,17 @@ def _only_moves(node: Node) -> bool:
     return node.kind in _PICKS or (node.kind != "Concat" and 0 in operator_of(node.op).moves)
 
 
-def _is_quotient(node: Node) -> bool:
-    return node.kind == "Div" and not isinstance(node.inputs[1], Constant)
-
-
 def _runs_in_integers(node: Node) -> bool:
-    makers = [value.producer for value in node.inputs if value.producer and node.kind == "Mul"]
-    if any(
-        (_is_quotient(maker) and isinstance(maker.inputs[0], Constant)) or maker.kind == "Reciprocal"
-        for maker in makers
-    ):
-        return False  # It divides, too.
-    if _is_quotient(node):
-        return False
-    return node.kind in (*_ON_ALL_OPERANDS, *_ON_FIRST_OPERAND) and not any(each.is_used for each in node.outputs[1:])
+    has_one_result = not any(value.is_used for value in node.outputs[1:])
+    return node.kind in (*_ON_ALL_OPERANDS, *_ON_FIRST_OPERAND) and has_one_result and not _divides_by_data(node)
+
+
+def _divides_by_data(node: Node) -> bool:
+    """A divisor needs the same relative precision at every size, which a grid cannot give."""
+    if node.kind == "Div":
+        return not isinstance(node.inputs[1], Constant)
+    return node.kind == "Mul" and any(_is_reciprocal(value.producer) for value in node.inputs if value.producer)
+
+
+def _is_reciprocal(node: Node) -> bool:
+    return node.kind == "Reciprocal" or (node.kind == "Div" and isinstance(node.inputs[0], Constant))

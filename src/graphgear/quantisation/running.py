@@ -42,9 +42,8 @@ class Runner:
         self._of_constants: dict[Node, list[Any] | None] = {}
         """The results of the nodes that read only weights, once they have run."""
         for node in nodes:
-            if node.inputs and all(
-                type(each) is Constant or each.producer in self._of_constants for each in node.inputs
-            ):
+            are_known = (isinstance(each, Constant) or each.producer in self._of_constants for each in node.inputs)
+            if node not in self._seeds and all(are_known):
                 self._of_constants[node] = None
 
     def run(self, feeds: Feeds, hook: Hook = plainly) -> dict[str, Any]:

@@ -34,9 +34,8 @@ class Scheme:
     """The optional ones that have shaped it."""
 
     def grid(self, value: Value, width: int) -> Grid:
-        return Grid.over(
-            self.clipped[value] if width == NARROW and value in self.clipped else self.ranges[value], width
-        )
+        is_clipped = width == NARROW and value in self.clipped
+        return Grid.over(self.clipped[value] if is_clipped else self.ranges[value], width)
 
 
 def first_scheme(program: Program, carry: Mapping[str, str], requests: Iterable[Feeds], heavy_width: int) -> Scheme:

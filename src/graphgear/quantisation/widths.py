@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
 from functools import cache
 from itertools import accumulate
+from typing import TypeAlias
 
 from graphgear.core.graph import Constant, Node, Value
 from graphgear.quantisation.bench import Bench
@@ -13,14 +14,14 @@ from graphgear.quantisation.roles import Role, Roles, readers_of, results_of
 from graphgear.quantisation.scheme import FLOAT, Scheme
 from graphgear.quantisation.sensitivity import Group
 
+Goal: TypeAlias = Callable[[Scheme], bool]
+
 _LIGHT_NOISE = 0.2
 """The noise that light nodes may add by being narrow, as a share of the power of all other noise."""
 _NEGLIGIBLE_ERROR = 0.005
 
 
-def widen_heavy_nodes(
-    narrow: Scheme, wide: Scheme, bench: Bench, meets_goal: Callable[[Scheme], bool], largest_share: float
-) -> Scheme:
+def widen_heavy_nodes(narrow: Scheme, wide: Scheme, bench: Bench, meets_goal: Goal, largest_share: float) -> Scheme:
     """Give the most sensitive nodes the widths that they have in `wide`, until the goal is met.
 
     It stops short of the goal where more than `largest_share` of the multiply-adds would be wide.

@@ -18,11 +18,12 @@ from graphgear.core.types import Array, TensorType, dims_of, dtype_code
 from graphgear.ir.copier import BodyCopier, ValueMap
 from graphgear.passes.dead_code import remove_dead_code
 from graphgear.quantisation.grids import NARROW, Grid, Range
-from graphgear.quantisation.layers import Layer, Weight, as_layer
+from graphgear.quantisation.layers import Weight, as_layer
 from graphgear.quantisation.roles import Role, results_of
 from graphgear.quantisation.scheme import FLOAT, Scheme, written_widths
 from graphgear.quantisation.weights import LARGEST_WEIGHT
 
+_WITH_BIAS = ("Conv", "ConvTranspose", "Gemm")
 _INT32 = np.iinfo(np.int32)
 
 
@@ -64,8 +65,7 @@ class _Writer(BodyCopier):
         self._stored = stored
         """By a value of the scheme and a width, the integers that this graph can see."""
         self._label = NO_LABEL
-        layers = {as_layer(node): bias for node, bias in scheme.biases.items()}
-        self._biases = {layer.bias_place: constant(bias) for layer, bias in layers.items() if layer}
+        self._biases = _corrected_biases(scheme)
 
     def copy_graph(self, graph: Graph) -> Graph:
         self.copy_signature(graph)
@@ -80,7 +80,7 @@ class _Writer(BodyCopier):
         if self._scheme.roles.of[node] is Role.LOOKUP:
             results = [self._looked_up(node, inputs[1], width)]
         else:
-            results = self._copy(node, self._operands(node, inputs, width))
+            results = self._copy(node, self._operands(node, width))
         if width != FLOAT:
             for old in results_of(node):
                 is_move = self._scheme.roles.of[node] is Role.MOVE
@@ -102,18 +102,17 @@ class _Writer(BodyCopier):
 
     # Operands.
 
-    def _operands(self, node: Node, inputs: list[Value], width: int) -> list[Value]:
-        given = dict(enumerate(node.inputs)) | {
-            slot: self._biases[node, slot] for slot in range(3) if (node, slot) in self._biases
-        }
+    def _operands(self, node: Node, width: int) -> list[Value]:
+        given = dict(enumerate(node.inputs)) | self._biases.get(node, {})
         operands = {slot: self.values[value] for slot, value in given.items()}
-        for slot, weight in self._scheme.roles.weights.get(node, {}).items():
+        weights = self._scheme.roles.weights.get(node, {})
+        for slot, weight in weights.items():
             operands[slot] = self._weight(weight)
         if width != FLOAT:
             for slot in self._scheme.roles.activation_slots(node):
                 operands[slot] = self._dequantised(self._integers_of(given[slot], width))
-            if isinstance(bias := given.get(2), Constant) and (layer := as_layer(node)) and layer.bias_place:
-                operands[2] = self._bias(layer, bias, self._stored[node.inputs[0], width].grid)
+            if node.kind in _WITH_BIAS and list(weights) == [1] and isinstance(bias := given.get(2), Constant):
+                operands[2] = self._bias(bias, weights[1], self._stored[node.inputs[0], width].grid)
         return list(operands.values())
 
     def _integers_of(self, value: Value, width: int) -> _Stored:
@@ -146,11 +145,11 @@ class _Writer(BodyCopier):
         turned = self._add(weight.transpose.op, [stored], weight.transpose.output, np.dtype(np.int8))
         return self._scaled(turned, scales, None if weight.axis is None else order.index(weight.axis))
 
-    def _bias(self, layer: Layer, bias: Constant, operand: Grid) -> Value:
+    def _bias(self, bias: Constant, weight: Weight, operand: Grid) -> Value:
         """It is added to the 32-bit sums of products, and so has their scale."""
-        scales = self._scheme.weights[layer.weight, layer.axis].scales * np.float32(operand.scale)
+        scales = self._scheme.weights[weight.constant, weight.axis].scales * np.float32(operand.scale)
         steps = np.rint(bias.numpy().astype(float) / scales).clip(_INT32.min, _INT32.max)
-        return self._scaled(constant(steps, np.int32, bias.name), scales, 0)
+        return self._scaled(constant(steps, np.int32, bias.name), scales, steps.ndim - 1 if scales.ndim else None)
 
     def _looked_up(self, node: Node, ids: Value, width: int) -> Value:
         """Each row has a scale, which is looked up too. A tied last layer can then read the same integers."""
@@ -195,6 +194,16 @@ class _Writer(BodyCopier):
         result = self.target.append(op, inputs, self._label, types=[type_]).output
         result.name = like.name and f"{like.name}_{'q' if dtype else 'dq'}"
         return result
+
+
+def _corrected_biases(scheme: Scheme) -> dict[Node, dict[int, Value]]:
+    """By the node and the slot that read each."""
+    found: dict[Node, dict[int, Value]] = {}
+    for node, bias in scheme.biases.items():
+        if (layer := as_layer(node)) and layer.bias_place:
+            reader, slot = layer.bias_place
+            found[reader] = {slot: constant(bias, name=layer.weight.name and f"{layer.weight.name}_bias")}
+    return found
 
 
 def _constants(grid: Grid) -> list[Value]:
