@@ -53,7 +53,7 @@ def test_an_encoder_is_whole_in_integers(tmp_path, bits, most):
 )
 @pytest.mark.parametrize("pads", [0, 3])
 def test_the_models_own_mask_works_whether_or_not_the_requests_show_it(tmp_path, masking, lowest, pads):
-    made = Quantised(tmp_path, encoder(masking, lowest), sentences(8, pads=pads), 16, dims=LENGTHS)
+    made = Quantised(tmp_path, encoder(masking, lowest), sentences(8, pads=pads), 16, dims=LENGTHS, target="qnn")
     assert made.error(sentences(first=50, pads=3)) < 0.025
     assert made.widths("Softmax") == [(16,)]
 
@@ -82,13 +82,11 @@ def test_biases_make_up_for_the_rounding_of_weights(tmp_path):
 
 
 def test_an_outlier_that_does_not_matter_is_clipped(tmp_path):
-    model = parse(
-        "g (float[n, 4] x) => (float[n, 4] y) { h = MatMul(x, w) y = Erf(h) }", w=np.eye(4, dtype=np.float32)
-    )
-    requests = [{"x": noise(20_000, 4, seed=seed)} for seed in range(4)]
+    model = parse("g (float[n, 4] x) => (float[n, 1] y) { h = MatMul(x, w) y = Erf(h) }", w=np.ones((4, 1), np.float32))
+    requests = [{"x": noise(400_000, 4, seed=seed)} for seed in range(4)]
     for feeds in requests:
-        feeds["x"][0] = 30
-    made = Quantised(tmp_path, model, requests, dims={"n": 20_000})
+        feeds["x"][0, 0] = 30
+    made = Quantised(tmp_path, model, requests, dims={"n": 8})
     assert "clipping" in made.found["steps"]
 
 

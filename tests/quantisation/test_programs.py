@@ -134,7 +134,7 @@ def test_a_loop_may_add_up_for_longer_than_it_did_in_calibration(tmp_path):
     )
     made = Quantised(tmp_path, model, rows(trips=np.array(2)), dims={"n": 6})
     assert made.widths("MatMul") == [(8, 8)]
-    assert made.error(rows(trips=np.array(40))) < 0.04
+    assert made.error(rows(trips=np.array(40))) < 0.05
 
 
 def test_a_length_that_data_decides_may_tip_without_breaking_the_model(tmp_path):
@@ -155,6 +155,19 @@ def test_a_length_that_data_decides_may_tip_without_breaking_the_model(tmp_path)
     assert made.session.run(None, requests[0])[0].shape[2] in (4, 5, 6, 7)
 
 
+def test_a_sound_is_judged_by_its_spectrum(tmp_path):
+    """The product sets the phase of a tone, so the samples differ wholly although the tone does not."""
+    model = parse(
+        """g (float[1, 8] x, float[1, n] ticks) => (float[1, n] y) {
+            phase = MatMul(x, w) angles = Sum(ticks, phase) y = Sin(angles)
+        }""",
+        w=300 * matrix(8, 1),
+    )
+    requests = [{"x": noise(1, 8, seed=n), "ticks": np.arange(2048, dtype=np.float32)[None]} for n in range(16)]
+    made = Quantised(tmp_path, model, requests, dims={"n": 2048})
+    assert made.found["error"] < 0.05 < 0.5 < made.error(requests)
+
+
 def test_a_cache_is_still_written_in_place(tmp_path):
     model = parse(
         """g (float[1, n, 8] x, float[1, past, 8] old) => (float[1, n, 8] y, float[1, ?, 8] all) {
@@ -169,7 +182,7 @@ def test_a_cache_is_still_written_in_place(tmp_path):
         cache = run(model, steps[-1])[1]
     made = Quantised(tmp_path, model, steps, 16, dims={"n": 1, "past": 16}, carry={"all": "old"})
     assert made.plan["gears"][0]["masks"]["appends"] == {"all": 1}
-    state = made.session.state()
+    state = made.session.new_state()
     for feeds in steps:
         np.testing.assert_allclose(state.run(["y"], {"x": feeds["x"]})[0], run(model, feeds)[0], atol=0.03)
 

@@ -98,7 +98,11 @@ def test_a_model_that_cannot_be_quantised_is_refused(tmp_path, text, error, mess
 
 @pytest.mark.parametrize(
     ("arguments", "message"),
-    [({"bits": 4}, "bits cannot be 4"), ({"bits": "auto", "score": max}, "needs a goal"), ({"score": 1}, "no function")],
+    [
+        ({"bits": 4}, "bits cannot be 4"),
+        ({"bits": "auto", "score": max}, "needs a goal"),
+        ({"score": 1}, "no function"),
+    ],
 )
 def test_arguments_that_cannot_work_are_refused(arguments, message):
     with pytest.raises(UsageError, match=message):

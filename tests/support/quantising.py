@@ -23,7 +23,8 @@ def convolutions(activation="Relu(c)", loudness=60, opset=18):
     """One channel is far louder than the others, and the depthwise convolution after it makes up for that."""
     gains = np.float32([loudness, 1, 1, 1, 1, 1, 1, 1]).reshape(8, 1, 1, 1)
     return parse(
-        f"""g (float[1, 3, 6, w] x) => (float[1, 4, 6, w] y) <float three = {{3}}, float zero = {{0}}, float six = {{6}}> {{
+        f"""g (float[1, 3, 6, w] x) => (float[1, 4, 6, w] y)
+        <float three = {{3}}, float zero = {{0}}, float six = {{6}}> {{
             c = Conv<pads = [1, 1, 1, 1]>(x, w1, b1)
             {activation if "=" in activation else f"a = {activation}"}
             d = Conv<pads = [1, 1, 1, 1], group = 8>(a, w2)

@@ -67,11 +67,11 @@ def require_sound(found: Quantised) -> None:
     if found.error < _BROKEN or (found.score is not None and _meets_goal(found)):
         return
     first = next((layer for layer in found.layers if layer.error >= _BROKEN / 2), None)
+    result = "it gives NaN" if found.error == _LARGEST_ERROR else f"its error is {found.error:.0%} of its answer"
     wider = "Compile without --quantise." if found.mode == "16" else "Try --quantise 16, or auto with a --goal."
     raise QuantisationError(
-        f"quantising breaks the model: its error on {counted(found.held_out_requests, 'held-out request')} "
-        f"is {found.error:.0%} of its answer",
-        node=f'{first.operator} "{first.name}" is the first to be {first.error:.0%} off' if first else "",
+        f"quantising breaks the model: on {counted(found.held_out_requests, 'held-out request')} {result}",
+        node=f'{first.operator} "{first.name}" is the first to be far off' if first else "",
         fix=f"See that the requests are real and of one kind. {wider}",
     )
 

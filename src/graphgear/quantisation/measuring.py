@@ -2,7 +2,8 @@
 
 A small error can tip a decision, such as which token comes next or how long a sound lasts, and then all that follows
 differs without being wrong. So the float model's decisions and noise are played back. The error is measured on the
-float outputs, and on the numbers from which each decision is made.
+float outputs, and on the numbers from which each decision is made. A sound is measured by its spectrum, as its phase
+drifts in the same way.
 """
 
 import math
@@ -13,9 +14,9 @@ from typing import Any
 
 import numpy as np
 
-from graphgear.core.graph import Constant, Node, element_type
+from graphgear.core.graph import RETURN, Constant, Node, Value, element_type
 from graphgear.core.program import Program
-from graphgear.core.types import Array, numpy_dtype
+from graphgear.core.types import Array, Type, dims_of, numpy_dtype
 from graphgear.files.request_files import Feeds
 from graphgear.interpreting.interpreter import Apply
 from graphgear.operators.table import operator_of
@@ -24,6 +25,9 @@ from graphgear.quantisation.running import Hook, Runner, is_random, plainly
 
 _LARGEST_MEASURED = 1e8
 """Beyond it lie masks, which would hide any error."""
+_COMPARISONS = ("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual")
+_FRAME = 256
+_SHORTEST_SOUND = 4 * _FRAME
 
 
 @dataclass(frozen=True)
@@ -73,6 +77,7 @@ class Reference:
         self._runner = Runner(program)
         names = [port.name for port in program.main.ports]
         self._outputs = [name for name in names if name not in carried] or names
+        self._streams = {port.name for port in program.main.ports if _is_one_stream(port.type)}
         nodes = [node for graph in program.graphs for node in graph.nodes]
         counts = Counter(map(_key, nodes))
         self._choices = {_key(n) for n in nodes if (_is_decision(n) or is_random(n)) and counts[_key(n)] == 1}
@@ -112,7 +117,8 @@ class Reference:
 
         outputs = runner.run(answer.feeds, play)
         for name in self._outputs:
-            errors.add(name, answer.outputs[name], outputs[name])
+            pair = answer.outputs[name], outputs[name]
+            errors.add(name, *(map(_spectrum, pair) if name in self._streams else pair))
 
     def outputs_with_the_same_noise(self, runner: Runner, answer: Answer) -> dict[str, Any]:
         """What a user would get: the program makes its own decisions."""
@@ -139,9 +145,39 @@ def _is_decision(node: Node) -> bool:
     """Whether it makes whole numbers or truths of floats."""
     if node.bodies or operator_of(node.op).reads_only_shape or node.kind in ("IsInf", "IsNaN", "MaxPool"):
         return False
+    if node.kind in _COMPARISONS and not _steers(node.output):
+        return False  # It only picks a piece of a function, and the wrong piece may not be defined.
     is_discrete = any(element_type(each) and numpy_dtype(element_type(each)).kind in "biu" for each in node.outputs)
     reads_floats = any(is_float(each) and not isinstance(each, Constant) for each in node.inputs)
     return reads_floats and (is_discrete or node.kind in ROUNDINGS)
+
+
+def _steers(value: Value) -> bool:
+    """Whether a truth or a whole number comes to be an output, or to decide a size or a branch."""
+    waiting, seen = [value], {value}
+    for each in waiting:
+        for node, slot in each.uses:
+            record = operator_of(node.op)
+            if node.bodies or node.op is RETURN or record.sized_by_data or slot in record.sizing:
+                return True
+            if not record.reads_only_shape:
+                waiting += [result for result in node.outputs if not is_float(result) and result not in seen]
+                seen.update(node.outputs)
+    return False
+
+
+def _is_one_stream(type_: Type | None) -> bool:
+    """Whether it has one channel, and a length that varies."""
+    dims = dims_of(type_) or (0,)
+    return not isinstance(dims[-1], int) and all(size == 1 for size in dims[1:-1])
+
+
+def _spectrum(stream: Array) -> Array:
+    if stream.dtype.kind != "f" or stream.shape[-1] < _SHORTEST_SOUND:
+        return stream
+    frames = np.lib.stride_tricks.sliding_window_view(stream, _FRAME, axis=-1)[..., :: _FRAME // 2, :]
+    window = np.hanning(_FRAME)
+    return np.asarray(np.abs(np.fft.rfft(frames * window)) / np.linalg.norm(window))
 
 
 def _sum_of_squares(array: Array) -> float:

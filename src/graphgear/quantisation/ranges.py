@@ -26,6 +26,7 @@ _FLAT_OUTSIDE: dict[str, Limits] = {
 _PROBABILITY = Range(0, 1 - 2**-16, is_certain=True)
 _RESULTS = {"Sigmoid": _PROBABILITY, "Softmax": _PROBABILITY, "Tanh": Range(-1, 1 - 2**-15, is_certain=True)}
 """In 16 bits these give the scales that integer kernels insist on."""
+_SPREAD = 1.5
 _ROOM_FOR_A_MASK = 16
 """How far a masked score lies below every other. Its share of a softmax is then about 1e-7."""
 _LEAST_SPAN_OF_SCORES = 28
@@ -68,6 +69,10 @@ def _divisor(node: Node | None) -> float:
 def _range_of(value: Value, seen: Extremes, roles: Roles) -> Range:
     if value.producer and value.producer.kind in _RESULTS:
         return _RESULTS[value.producer.kind]
+    if value in roles.signal:
+        # The fewer elements were seen, the further the next may lie beyond them.
+        margin = 1 + _SPREAD / math.sqrt(seen.samples + _SPREAD**2)
+        seen = Extremes(margin * seen.low, margin * seen.high, seen.samples)
     visible = visible_part(value, seen)
     low, high = float(visible.low.min()), float(visible.high.max())
     if value not in roles.signal and low == high == 0:
@@ -78,7 +83,7 @@ def _range_of(value: Value, seen: Extremes, roles: Roles) -> Range:
 def visible_part(value: Value, seen: Extremes) -> Extremes:
     """The extremes, cut to what the value's readers can tell apart."""
     low, high = _visible(value, seen.low.shape)
-    return Extremes(np.clip(seen.low, low, high), np.clip(seen.high, low, high))
+    return Extremes(np.clip(seen.low, low, high), np.clip(seen.high, low, high), seen.samples)
 
 
 def _visible(value: Value, channels: tuple[int, ...]) -> Limits:

@@ -18,6 +18,8 @@ from graphgear.quantisation.layers import along, as_layer, other_axes
 from graphgear.quantisation.roles import MASK_LEVEL, Roles, in_order
 from graphgear.quantisation.running import Runner
 
+_LOWEST_SCORE = MASK_LEVEL / 10
+"""Anything lower has been masked, and perhaps scaled afterwards."""
 POOLS = ("AveragePool", "GlobalAveragePool", "GlobalMaxPool", "MaxPool")
 
 
@@ -27,6 +29,8 @@ class Extremes:
 
     low: Array
     high: Array
+    samples: int
+    """How many elements each pair is of."""
 
 
 @dataclass
@@ -48,7 +52,7 @@ def calibrate(program: Program, roles: Roles, requests: Iterable[Feeds]) -> Stat
         given = [(value, array) for value, array in zip(node.inputs, inputs) if _comes_from_outside(value)]
         for value, array in (*given, *zip(node.outputs, results)):
             if value in wanted:
-                real = array[array > MASK_LEVEL] if value in roles.masked else array
+                real = array[array > _LOWEST_SCORE] if value in roles.masked else array
                 _include(statistics.extremes, value, real, None if value in roles.masked else axes.get(value))
         if node in roles.of:
             statistics.elements[node] += np.size(results[0])
@@ -87,10 +91,11 @@ def _include(found: dict[Value, Extremes], value: Value, array: Array, axis: int
         low, high = along(array.min(others, initial=0), axis), along(array.max(others, initial=0), axis)
     else:
         low, high = np.asarray(array.min(initial=0)), np.asarray(array.max(initial=0))
-    before = found.get(value, Extremes(low, high))
+    before = found.get(value, Extremes(low, high, 0))
+    samples = before.samples + array.size // max(low.size, 1)
     if before.low.shape != low.shape:  # The axis is not one of channels after all.
-        before, low, high = Extremes(before.low.min(), before.high.max()), low.min(), high.max()
-    found[value] = Extremes(np.minimum(before.low, low), np.maximum(before.high, high))
+        before, low, high = Extremes(before.low.min(), before.high.max(), 0), low.min(), high.max()
+    found[value] = Extremes(np.minimum(before.low, low), np.maximum(before.high, high), samples)
 
 
 def _multiply_adds(node: Node, inputs: list[Any], result: Any) -> int:

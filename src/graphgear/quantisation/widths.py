@@ -1,9 +1,9 @@
 """Choosing each node's width, by its sensitivity and by what it costs to be wide."""
 
-from bisect import bisect_left, bisect_right
+import math
+from bisect import bisect_left
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
-from functools import cache
 from itertools import accumulate
 from typing import TypeAlias
 
@@ -19,6 +19,7 @@ Goal: TypeAlias = Callable[[Scheme], bool]
 _LIGHT_NOISE = 0.2
 """The noise that light nodes may add by being narrow, as a share of the power of all other noise."""
 _NEGLIGIBLE_ERROR = 0.005
+_SHARE_STEP = 0.04
 
 
 def widen_heavy_nodes(narrow: Scheme, wide: Scheme, bench: Bench, meets_goal: Goal, largest_share: float) -> Scheme:
@@ -31,15 +32,16 @@ def widen_heavy_nodes(narrow: Scheme, wide: Scheme, bench: Bench, meets_goal: Go
     work = narrow.statistics.multiply_adds
     noise = bench.sweep(narrow, [(node,) for node in _heavy_nodes(narrow, NARROW)], NARROW)
     order = [node for (node,) in _by_noise_per_cost(noise, work)]
-    most = bisect_right(list(accumulate(work[node] for node in order)), largest_share * work.total())
+    shares = [done / (work.total() or 1) for done in accumulate((work[node] for node in order), initial=0)]
+    # Each trial is a run, so of the counts that cost about the same only the highest is tried.
+    by_cost = {math.ceil(share / _SHARE_STEP): count for count, share in enumerate(shares) if share <= largest_share}
+    counts = list(by_cost.values())
 
-    @cache
     def widened(count: int) -> Scheme:
         return replace(narrow, widths={**wide.widths, **dict.fromkeys(order[count:], NARROW)})
 
-    if not meets_goal(widened(most)):
-        return widened(most)
-    return widened(bisect_left(range(most), True, key=lambda count: meets_goal(widened(count))))
+    enough = bisect_left(counts[:-1], True, lo=1, key=lambda count: meets_goal(widened(count)))
+    return widened(counts[min(enough, len(counts) - 1)])
 
 
 def narrow_light_nodes(scheme: Scheme, bench: Bench) -> Scheme:
