@@ -7,6 +7,7 @@ from weakref import WeakKeyDictionary
 
 from graphgear.core.graph import Value
 from graphgear.errors import UsageError
+from graphgear.quantisation.batching import rounding_noise, sweep_in_batches
 from graphgear.quantisation.measuring import Answer, Reference
 from graphgear.quantisation.options import Score
 from graphgear.quantisation.requests import Request
@@ -22,6 +23,9 @@ _WORK_OF_A_SWEEP = 1.5e11
 """In multiply-adds. The larger the model, the fewer requests it is swept on."""
 _WORK_OF_AN_ELEMENT = 50
 _WORK_OF_A_NODE = 1e6
+_MOST_SWEPT_ALONE = 128
+"""More groups go in batches, if even the fewest requests are too much work."""
+_REQUESTS_FOR_BATCHES = 4
 
 
 class Bench:
@@ -66,9 +70,15 @@ class Bench:
         work = (seen.multiply_adds.total() + _WORK_OF_AN_ELEMENT * seen.elements.total()) / self._calibrated_on
         work += _WORK_OF_A_NODE * scheme.program.node_count
         affordable = int(_WORK_OF_A_SWEEP / (work * max(len(groups), 1)))
-        count = min(max(affordable, _FEWEST_IN_A_SWEEP), _MOST_IN_A_SWEEP)
-        answers = self.answers("finding the sensitive nodes", count)
-        return sensitivities(scheme, groups, width, self.reference, answers, exempt)
+
+        def swept(groups: Sequence[Group], count: int = _REQUESTS_FOR_BATCHES) -> dict[Group, float]:
+            answers = self.answers("finding the sensitive nodes", count)
+            return sensitivities(scheme, groups, width, self.reference, answers, exempt)
+
+        if affordable >= _FEWEST_IN_A_SWEEP or len(groups) <= _MOST_SWEPT_ALONE:
+            return swept(groups, min(max(affordable, _FEWEST_IN_A_SWEEP), _MOST_IN_A_SWEEP))
+        noise = rounding_noise(scheme, groups, width, self.answers("rounding", _MOST_IN_A_SWEEP), exempt)
+        return sweep_in_batches(noise, scheme.roles, swept)
 
     def runner(self, scheme: Scheme) -> Runner:
         return Runner(write(scheme, self.allowed).program)

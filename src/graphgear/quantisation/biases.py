@@ -21,6 +21,8 @@ from graphgear.quantisation.writing import write
 def correct_biases(scheme: Scheme, bench: Bench) -> Scheme:
     """Each layer's shift is taken off at once, so that the layers after it do not correct it a second time."""
     layers = {node: layer for node in scheme.roles.nodes(Role.HEAVY) if (layer := as_layer(node)) and layer.bias_place}
+    if not layers:
+        return scheme
     written = write(replace(scheme, biases={}), bench.allowed)
     floats, integers = Runner(scheme.program), Runner(written.program)
     wanted: defaultdict[Node, list[Array]] = defaultdict(list)

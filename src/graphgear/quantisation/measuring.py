@@ -20,6 +20,7 @@ from graphgear.core.types import Array, Type, dims_of, numpy_dtype
 from graphgear.files.request_files import Feeds
 from graphgear.interpreting.interpreter import Apply
 from graphgear.operators.table import operator_of
+from graphgear.quantisation.logits import find_logits, root_probabilities
 from graphgear.quantisation.roles import ROUNDINGS, is_float
 from graphgear.quantisation.running import Hook, Runner, is_random, plainly
 
@@ -78,6 +79,8 @@ class Reference:
         names = [port.name for port in program.main.ports]
         self._outputs = [name for name in names if name not in carried] or names
         self._streams = {port.name for port in program.main.ports if _is_one_stream(port.type)}
+        self.logits = find_logits(program)
+        """The outputs that are measured by the probabilities that they give."""
         nodes = [node for graph in program.graphs for node in graph.nodes]
         counts = Counter(map(_key, nodes))
         self._choices = {_key(n) for n in nodes if (_is_decision(n) or is_random(n)) and counts[_key(n)] == 1}
@@ -118,7 +121,8 @@ class Reference:
         outputs = runner.run(answer.feeds, play)
         for name in self._outputs:
             pair = answer.outputs[name], outputs[name]
-            errors.add(name, *(map(_spectrum, pair) if name in self._streams else pair))
+            form = root_probabilities if name in self.logits else _spectrum if name in self._streams else None
+            errors.add(name, *(map(form, pair) if form else pair))
 
     def outputs_with_the_same_noise(self, runner: Runner, answer: Answer) -> dict[str, Any]:
         """What a user would get: the program makes its own decisions."""

@@ -18,6 +18,7 @@ from graphgear.ir.rewriting import rewrite
 from graphgear.passes.dead_code import remove_dead_code
 from graphgear.quantisation.layers import Layer, along, own_layers
 from graphgear.quantisation.roles import is_float
+from graphgear.quantisation.tying import tie_embeddings
 
 _TOLERANCE = 1e-3
 """Exporters write constants such as the root of 2 to as few as four digits."""
@@ -36,6 +37,7 @@ def prepare(source: Program) -> Program:
         _fuse_gelu(program)
     if "BatchNormalization" in kinds:
         _spell_out_batch_norm(program)
+    tie_embeddings(program)
     for layer in own_layers(program).values():
         _fold_scalars(layer)
     remove_dead_code(program)

@@ -101,6 +101,8 @@ def _require_work(program: Program) -> None:
 
 
 def _better(scheme: Scheme, candidate: Scheme, step: str, bench: Bench) -> Scheme:
+    if candidate is scheme:
+        return scheme
     candidate = replace(candidate, steps=tuple(dict.fromkeys([*scheme.steps, step])))
     return candidate if bench.error(candidate) < _GAIN * bench.error(scheme) else scheme
 
@@ -118,7 +120,8 @@ def _tuned_to_the_goal(narrow: Scheme, asked: Quantisation, bench: Bench) -> Sch
     wide = _with_better_biases(float_what_16_bits_spoil(all_wide(narrow), bench, heavy_too=True), bench)
     scheme = replace(wide, widths=narrow.widths)
     if asked.goal is None:
-        scheme = widen_heavy_nodes(scheme, wide, bench, _default_goal(scheme, wide, bench), _MOST_WIDENED)
+        share = 1 if bench.reference.logits else _MOST_WIDENED
+        scheme = widen_heavy_nodes(scheme, wide, bench, _default_goal(scheme, wide, bench), share)
         return narrow_light_nodes(_with_better_biases(scheme, bench), bench)
 
     meets_goal = _given_goal(asked.goal, asked.score, bench)
@@ -130,7 +133,10 @@ def _tuned_to_the_goal(narrow: Scheme, asked: Quantisation, bench: Bench) -> Sch
 def _default_goal(narrow: Scheme, wide: Scheme, bench: Bench) -> Goal:
     """The error that narrow activations add is to be halved. Errors add as squares."""
     least, most = bench.error(wide), bench.error(narrow)
-    goal = max(math.sqrt(least**2 + (most**2 - least**2) / 4), _SMALL_ERROR)
+    noise = (most**2 - least**2) / 4
+    if bench.reference.logits:  # One wrong token changes all that follow, so they may add no more than the weights do.
+        noise = min(noise, least**2)
+    goal = max(math.sqrt(least**2 + noise), _SMALL_ERROR)
     return lambda scheme: bench.error(scheme) <= goal
 
 

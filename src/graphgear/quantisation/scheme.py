@@ -7,6 +7,7 @@ from graphgear.core.graph import Node, Value
 from graphgear.core.program import Program
 from graphgear.core.types import Array
 from graphgear.files.request_files import Feeds
+from graphgear.quantisation.caches import cache_readers
 from graphgear.quantisation.grids import NARROW, WIDE, Grid, Range
 from graphgear.quantisation.ranges import find_ranges
 from graphgear.quantisation.roles import MASK_LEVEL, Role, Roles, find_roles
@@ -48,6 +49,7 @@ def first_scheme(program: Program, carry: Mapping[str, str], requests: Iterable[
         for node, role in roles.of.items()
         if role is not Role.MOVE and node in statistics.elements
     }
+    widths |= {node: FLOAT for node in cache_readers(program, roles, carry.values()) if node in widths}
     return Scheme(program, roles, statistics, ranges, quantise_weights(roles, ranges), widths)
 
 
