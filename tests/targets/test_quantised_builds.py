@@ -64,12 +64,18 @@ def test_nncase_tells_what_it_leaves_on_the_cpu(tmp_path, toolchain, python):
     if toolchain != "nncase":
         pytest.skip("the others tell it in other ways")
     net = Network()
-    convolved = net.rounded(net.node("Conv", net.rounded("x"), net.weight(4, 4, 1, 1, axis=0)))
-    in_floats = net.node("Conv", net.node("Softmax", convolved), net.constant(np.ones((4, 4, 1, 1), np.float32)))
+    integers = net.constant(np.arange(-120, 120, 15, np.int8).reshape(4, 4, 1, 1))
+    large = net.node("DequantizeLinear", integers, net.constant(np.float32(2)))  # As it is, it would stay on the CPU.
+    convolved = net.rounded(net.node("Conv", net.rounded("x"), large), -2000.0, 2000.0)
+    in_floats = net.node(
+        "Conv",
+        net.node("Cos", net.node("Div", convolved, net.constant(np.float32(1000)))),
+        net.constant(np.ones((4, 4, 1, 1), np.float32)),
+    )
     model = net.model("(float[1, 4, 6, 8] x) => (float[1, 4, 6, 8] y)", in_floats)
     graphgear.compile(model, target="nncase").save(tmp_path / "in.gears")
     (block,) = graphgear.build(tmp_path / "in.gears", tmp_path / "out", python=python).blocks
-    assert block.on_cpu == {"Softmax": 1, "Conv": 1}
+    assert block.on_cpu == {"Cos": 1, "Conv": 1}
 
 
 @pytest.fixture(scope="module")

@@ -22,7 +22,7 @@ _GAP = 8
 """Slices that are this much smaller than all others hold another kind of number, as scores do beside pixels."""
 _HEADROOM = 3
 """Such numbers are mostly made from larger ones, whose error they inherit."""
-_DITHERS = 8
+_DITHERS = 16
 _DITHER_MARGIN = 2
 """An integer kernel also rounds inside, and may look a function up in a table."""
 _TOKEN_MASK = re.compile(r"att\w*_mask|input_mask", re.IGNORECASE)

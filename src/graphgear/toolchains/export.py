@@ -11,7 +11,7 @@ from graphgear.probing.dither import is_quantised
 from graphgear.toolchains.folders import staged_folder
 from graphgear.toolchains.plain_blocks import write_plain_bundle
 from graphgear.toolchains.recorder import Progress, record_inputs, silent
-from graphgear.toolchains.schemes import write_with_scheme
+from graphgear.toolchains.schemes.writing import write_with_scheme
 
 _CALIBRATION_FOLDER = "calibration"
 

@@ -16,7 +16,7 @@ from graphgear.ir.edits import Edit
 from graphgear.operators.table import operator_of
 from graphgear.probing.dither import is_quantised
 from graphgear.toolchains.plain_blocks import outline_of, write_plain_block
-from graphgear.toolchains.schemes import write_with_scheme
+from graphgear.toolchains.schemes.writing import write_with_scheme
 
 
 @dataclass
