@@ -6,7 +6,7 @@ import tracemalloc
 import numpy as np
 import pytest
 from support.models import noise, parse, saved
-from support.quantising import Quantised, convolutions, images, matrix
+from support.quantising import Quantised, convolutions, encoder, images, matrix, sentences
 
 import graphgear
 from graphgear import ModelError, Quantisation, UsageError
@@ -107,6 +107,11 @@ def test_a_model_that_cannot_be_quantised_is_refused(tmp_path, text, error, mess
 def test_arguments_that_cannot_work_are_refused(arguments, message):
     with pytest.raises(UsageError, match=message):
         Quantisation(images(), **arguments)
+
+
+def test_each_stage_of_a_masked_compile_for_a_target_can_be_dumped(tmp_path):
+    Quantised(tmp_path, encoder(), sentences(4), 16, dims={"n": 12}, target="qnn", dump=tmp_path / "stages")
+    assert graphgear.load(tmp_path / "stages" / "03-gear-1.onnx").main.find("QuantizeLinear")
 
 
 def test_the_long_steps_show_progress(tmp_path):

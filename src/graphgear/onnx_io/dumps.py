@@ -262,7 +262,9 @@ def _info(name: str, type_: Type | None) -> onnx.ValueInfoProto:
 
 def _type_to_json(type_: Type | None) -> Any:
     if isinstance(type_, TensorType):
-        return ["tensor", *type_]
+        # A target's rewrite may leave a symbol for an element, which means nothing outside that rewrite.
+        are_numbers = all(isinstance(each, int) for each in type_.elements or ())
+        return ["tensor", type_.dtype, type_.dims, type_.elements if are_numbers else None]
     if isinstance(type_, TupleType):
         return ["tuple", [_type_to_json(item) for item in type_.items], type_.dtype]
     if isinstance(type_, SequenceType | OptionalType):
