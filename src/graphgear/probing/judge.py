@@ -1,16 +1,16 @@
 """Whether an accelerator's answer differs from the reference's by more than float16 or integers explain."""
 
 import math
-import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
-from functools import cache, cached_property
+from functools import cache
 from typing import Any
 
 import numpy as np
 
 from graphgear.core.types import Array
 from graphgear.errors import RunError, UsageError
+from graphgear.probing.blank_tokens import BlankTokens
 from graphgear.probing.comparison import Difference, compare, least_blocker
 from graphgear.probing.probabilities import Probabilities
 from graphgear.probing.reference import Run
@@ -25,7 +25,6 @@ _HEADROOM = 3
 _DITHERS = 16
 _DITHER_MARGIN = 2
 """An integer kernel also rounds inside, and may look a function up in a table."""
-_TOKEN_MASK = re.compile(r"att\w*_mask|input_mask", re.IGNORECASE)
 
 
 def checked_tolerance(given: float | None) -> float:
@@ -53,8 +52,7 @@ class Judge:
     ) -> None:
         """If the reference is quantised, `dithered` gives its answer under each pattern of other roundings."""
         self.wanted = wanted
-        self._reference = reference
-        self._feeds = feeds
+        self._blank_tokens = BlankTokens(reference, feeds, wanted)
         self._tolerance = tolerance
         self._probabilities = probabilities
         self._dithered = dithered and cache(dithered)
@@ -93,36 +91,8 @@ class Judge:
                     yield self._dithered(draw)[name]
 
     def _at_blank_tokens(self, name: str, wanted: Any) -> Array:
-        """The elements that stand at a token which the request's own mask blanks, and that depend on that token."""
-        if not isinstance(wanted, np.ndarray):
-            return np.zeros((), bool)
-        found = np.zeros(wanted.shape, bool)
-        for blank, answer in self._with_other_blank_tokens:
-            keeps_shape = np.shape(answer[name]) == wanted.shape == self.wanted[name].shape
-            if wanted.ndim < 2 or len(wanted) != len(blank) or not keeps_shape:
-                continue
-            moved = _errors(self.wanted[name], answer[name]) > 0
-            axis = 2 if wanted.ndim == 4 else 1  # A cache has its heads first.
-            if 0 < (length := wanted.shape[axis]) <= blank.shape[1]:
-                others = tuple(other for other in range(1, wanted.ndim) if other != axis)
-                found |= np.expand_dims(blank[:, -length:] & moved.any(others), others)
-        return found
-
-    @cached_property
-    def _with_other_blank_tokens(self) -> list[tuple[Array, Mapping[str, Any]]]:
-        """For each mask that blanks tokens: which those are, and the answer if others stand in their place."""
-        arrays = {name: value for name, value in self._feeds.items() if isinstance(value, np.ndarray)}
-        masks = {name: value for name, value in arrays.items() if _TOKEN_MASK.search(name)}
-        found: list[tuple[Array, Mapping[str, Any]]] = []
-        for blank in (mask == 0 for mask in masks.values() if mask.ndim == 2 and np.isin(mask, (0, 1)).all()):
-            candidates = [name for name, value in arrays.items() if name not in masks and _holds_tokens(value, blank)]
-            if blank.any() and candidates:
-                name = max(candidates, key=lambda name: arrays[name].shape[1])
-                try:
-                    found.append((blank, self._reference({**self._feeds, name: _other_tokens(arrays[name], blank)})))
-                except RunError:
-                    continue
-        return found
+        is_blank, shape = self._blank_tokens.in_output(name), getattr(wanted, "shape", ())
+        return is_blank if is_blank.shape == shape else np.zeros(shape, bool)
 
 
 def judge(
@@ -203,14 +173,3 @@ def _largest_of_kind(peaks: Array) -> Array:
     ascending = np.unique(peaks)
     tops = ascending[np.append(ascending[1:] >= _GAP * ascending[:-1], True)]
     return np.asarray(tops[np.searchsorted(tops, peaks)])
-
-
-def _holds_tokens(value: Array, blank: Array) -> bool:
-    """With a cache, the mask is longer: its end stands for the new tokens."""
-    is_tokens = value.ndim == (3 if value.dtype.kind == "f" else 2) and value.dtype.kind in "iuf"
-    return is_tokens and len(value) == len(blank) and 0 < value.shape[1] <= blank.shape[1] and value.size > 0
-
-
-def _other_tokens(tokens: Array, blank: Array) -> Array:
-    other = tokens + 1 if tokens.dtype.kind == "f" else np.where(tokens > 0, tokens - 1, 1).astype(tokens.dtype)
-    return np.where(np.expand_dims(blank[:, -tokens.shape[1] :], tuple(range(2, tokens.ndim))), other, tokens)

@@ -38,7 +38,7 @@ class Bench:
         self.progress = progress
         self._calibrated_on = len(requests)
         self._answers = list(map(reference.answer, feeds_of(requests[:_SAMPLE], "running the float model", progress)))
-        self._errors: WeakKeyDictionary[Scheme, float] = WeakKeyDictionary()
+        self._noise: WeakKeyDictionary[Scheme, float] = WeakKeyDictionary()
 
     def answers(self, what: str, most: int = _SAMPLE) -> Iterator[Answer]:
         answers = self._answers[:most]
@@ -46,10 +46,14 @@ class Bench:
             self.progress(what, done, len(answers))
             yield answer
 
+    def noise(self, scheme: Scheme) -> float:
+        if scheme not in self._noise:
+            answers = self.answers("measuring the error")
+            self._noise[scheme] = self.reference.error(self.runner(scheme), answers, as_noise=True)
+        return self._noise[scheme]
+
     def error(self, scheme: Scheme) -> float:
-        if scheme not in self._errors:
-            self._errors[scheme] = self.reference.error(self.runner(scheme), self.answers("measuring the error"))
-        return self._errors[scheme]
+        return self.reference.error(self.runner(scheme), self.answers("measuring the error"))
 
     def score(self, scheme: Scheme, score: Score, answers: Iterable[Answer]) -> float:
         """The mean of the user's score."""

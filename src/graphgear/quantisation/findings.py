@@ -64,7 +64,7 @@ def describe(
 
 def require_sound(found: Quantised) -> None:
     """A user's own score knows better what is broken, if it meets its goal."""
-    if found.error < _BROKEN or (found.score is not None and _meets_goal(found)):
+    if found.error < _BROKEN or (found.score is not None and found.meets_goal):
         return
     first = next((layer for layer in found.layers if layer.error >= _BROKEN / 2), None)
     result = "it gives NaN" if found.error == _LARGEST_ERROR else f"its error is {found.error:.0%} of its answer"
@@ -86,16 +86,10 @@ def warnings_about(scheme: Scheme, found: Quantised) -> list[str]:
     left = [node for node in seen.multiply_adds if node not in scheme.roles.of and node.output in scheme.roles.signal]
     for kind, count in Counter(node.kind for node in left).items():
         warnings.append(f"{kind} has no form in integers, so {counted(count, 'heavy node')} will run in float")
-    if found.goal is not None and not _meets_goal(found):
+    if found.goal is not None and not found.meets_goal:
         reached = f"error is {found.error:.3g}" if found.score is None else f"score is {found.score:.4g}"
         warnings.append(f"the goal of {found.goal:g} is missed: on the held-out requests the {reached}")
     return warnings
-
-
-def _meets_goal(found: Quantised) -> bool:
-    if found.goal is None:
-        return False
-    return found.error <= found.goal if found.score is None else found.score >= found.goal
 
 
 def _layer_errors(scheme: Scheme, written: Written, reference: Reference, answers: Iterable[Answer]) -> Errors:

@@ -3,7 +3,10 @@
 A small error can tip a decision, such as which token comes next or how long a sound lasts, and then all that follows
 differs without being wrong. So the float model's decisions and noise are played back. The error is measured on the
 float outputs, and on the numbers from which each decision is made. A sound is measured by its spectrum, as its phase
-drifts in the same way.
+drifts in the same way. The tokens that a request's own mask blanks do not count.
+
+Most probabilities lie near 0 or 1, so their error comes of a few requests, and is largely chance. Schemes are
+therefore compared by their **noise**: the same error, but taken before a final Softmax.
 """
 
 import math
@@ -20,8 +23,9 @@ from graphgear.core.types import Array, Type, dims_of, numpy_dtype
 from graphgear.files.request_files import Feeds
 from graphgear.interpreting.interpreter import Apply
 from graphgear.operators.table import operator_of
+from graphgear.probing.blank_tokens import BlankTokens, without_blanks
 from graphgear.quantisation.logits import find_logits, root_probabilities
-from graphgear.quantisation.roles import ROUNDINGS, is_float
+from graphgear.quantisation.roles import MASK_LEVEL, ROUNDINGS, is_float
 from graphgear.quantisation.running import Hook, Runner, is_random, plainly
 
 _LARGEST_MEASURED = 1e8
@@ -39,6 +43,10 @@ class Answer:
     outputs: dict[str, Any]
     choices: dict[Hashable, list[tuple[list[Any], list[Any]]]]
     """The inputs and the results of each decision and each random node, for every time that it ran."""
+    scores: dict[str, Array]
+    """By output, what its final Softmax reads."""
+    is_blank: dict[str, Array]
+    """By output, the elements at blank tokens."""
 
 
 class Errors:
@@ -85,30 +93,40 @@ class Reference:
         counts = Counter(map(_key, nodes))
         self._choices = {_key(n) for n in nodes if (_is_decision(n) or is_random(n)) and counts[_key(n)] == 1}
         self._choosing_kinds = {kind for kind, *_ in self._choices}
+        makers = {port.name: _maker(value) for port, value in zip(program.main.ports, program.main.outputs)}
+        self._final_softmaxes = {_key(node): name for name, node in makers.items() if node and node.kind == "Softmax"}
 
     def answer(self, feeds: Feeds) -> Answer:
         choices: dict[Hashable, list[tuple[list[Any], list[Any]]]] = defaultdict(list)
+        scores: dict[str, Array] = {}
 
         def record(node: Node, inputs: list[Any], apply: Apply) -> list[Any]:
+            self._note_scores(node, inputs, scores)
             results = apply(node, inputs)
             if self._is_choice(node):
                 choices[_key(node)].append((inputs, results))
             return results
 
-        return Answer(feeds, self._runner.run(feeds, record), choices)
+        outputs = self._runner.run(feeds, record)
+        blank_tokens = BlankTokens(self._runner.run, feeds, outputs)
+        return Answer(feeds, outputs, choices, scores, {name: blank_tokens.in_output(name) for name in self._outputs})
 
-    def error(self, runner: Runner, answers: Iterable[Answer], hook: Hook = plainly) -> float:
+    def error(self, runner: Runner, answers: Iterable[Answer], *, as_noise: bool = False) -> float:
         """The relative error over all the requests, of the output or the decision where it is largest."""
         errors = Errors()
         for answer in answers:
-            self.replay(runner, answer, errors, hook)
+            self.replay(runner, answer, errors, as_noise=as_noise)
         return errors.worst
 
-    def replay(self, runner: Runner, answer: Answer, errors: Errors, hook: Hook = plainly) -> None:
+    def replay(
+        self, runner: Runner, answer: Answer, errors: Errors, hook: Hook = plainly, *, as_noise: bool = False
+    ) -> None:
         """Run another version of the program with the answer's choices, and add its errors."""
         waiting = {key: iter(runs) for key, runs in answer.choices.items()}
+        scores: dict[str, Array] = {}
 
         def play(node: Node, inputs: list[Any], apply: Apply) -> list[Any]:
+            self._note_scores(node, inputs, scores)
             recorded = next(waiting.get(_key(node), iter(())), None) if self._is_choice(node) else None
             if recorded is None:
                 return hook(node, inputs, apply)
@@ -120,9 +138,11 @@ class Reference:
 
         outputs = runner.run(answer.feeds, play)
         for name in self._outputs:
-            pair = answer.outputs[name], outputs[name]
-            form = root_probabilities if name in self.logits else _spectrum if name in self._streams else None
-            errors.add(name, *(map(form, pair) if form else pair))
+            if as_noise and name in scores and name in answer.scores:
+                pair = [answer.scores[name], scores[name]]
+            else:
+                pair = [self._as_measured(name, each[name]) for each in (answer.outputs, outputs)]
+            errors.add(name, *(without_blanks(each, answer.is_blank[name]) for each in pair))
 
     def outputs_with_the_same_noise(self, runner: Runner, answer: Answer) -> dict[str, Any]:
         """What a user would get: the program makes its own decisions."""
@@ -136,6 +156,18 @@ class Reference:
 
         return runner.run(answer.feeds, play)
 
+    def _as_measured(self, name: str, output: Any) -> Any:
+        if name in self.logits:
+            return root_probabilities(output)
+        return _spectrum(output) if name in self._streams else output
+
+    def _note_scores(self, node: Node, inputs: list[Any], scores: dict[str, Array]) -> None:
+        """Without their mean, which a Softmax does not see. A mask's huge numbers would swamp it."""
+        if node.kind == "Softmax" and (name := self._final_softmaxes.get(_key(node))):
+            given = inputs[0]
+            if given.size and given.min() > MASK_LEVEL:
+                scores[name] = given - given.mean(node.attrs.get("axis", -1), keepdims=True)
+
     def _is_choice(self, node: Node) -> bool:
         return node.kind in self._choosing_kinds and _key(node) in self._choices
 
@@ -143,6 +175,11 @@ class Reference:
 def _key(node: Node) -> tuple[Hashable, ...]:
     """What a node has in common with its copies in other versions of the program."""
     return node.kind, node.label, *(value.name for value in node.outputs)
+
+
+def _maker(value: Value) -> Node | None:
+    node = value.producer
+    return _maker(node.inputs[0]) if node and operator_of(node.op).keeps_bytes else node
 
 
 def _is_decision(node: Node) -> bool:

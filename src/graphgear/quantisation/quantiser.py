@@ -104,7 +104,7 @@ def _better(scheme: Scheme, candidate: Scheme, step: str, bench: Bench) -> Schem
     if candidate is scheme:
         return scheme
     candidate = replace(candidate, steps=tuple(dict.fromkeys([*scheme.steps, step])))
-    return candidate if bench.error(candidate) < _GAIN * bench.error(scheme) else scheme
+    return candidate if bench.noise(candidate) < _GAIN * bench.noise(scheme) else scheme
 
 
 def _with_better_ranges(scheme: Scheme, bench: Bench) -> Scheme:
@@ -132,12 +132,12 @@ def _tuned_to_the_goal(narrow: Scheme, asked: Quantisation, bench: Bench) -> Sch
 
 def _default_goal(narrow: Scheme, wide: Scheme, bench: Bench) -> Goal:
     """The error that narrow activations add is to be halved. Errors add as squares."""
-    least, most = bench.error(wide), bench.error(narrow)
+    least, most = bench.noise(wide), bench.noise(narrow)
     noise = (most**2 - least**2) / 4
     if bench.reference.logits:  # One wrong token changes all that follow, so they may add no more than the weights do.
         noise = min(noise, least**2)
     goal = max(math.sqrt(least**2 + noise), _SMALL_ERROR)
-    return lambda scheme: bench.error(scheme) <= goal
+    return lambda scheme: bench.noise(scheme) <= goal
 
 
 def _given_goal(goal: float, score: Score | None, bench: Bench) -> Goal:

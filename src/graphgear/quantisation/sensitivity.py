@@ -48,5 +48,5 @@ def sensitivities(
     for answer in answers if groups else ():
         reference.replay(runner, answer, Errors(), remember)
         for group in groups:
-            reference.replay(runner, answer, errors[group], partial(round_within, set(group)))
+            reference.replay(runner, answer, errors[group], partial(round_within, set(group)), as_noise=True)
     return {group: each.worst**2 for group, each in errors.items()}

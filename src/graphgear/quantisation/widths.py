@@ -55,9 +55,14 @@ def narrow_light_nodes(scheme: Scheme, bench: Bench) -> Scheme:
     exempt = {value for value in values if _loses_nothing(value, narrow, roles)}
     rounding = [group for group in groups if any(set(roles.activations(node)) - exempt for node in group)]
     noise = dict.fromkeys(groups, 0.0) | bench.sweep(scheme, rounding, NARROW, exempt)
-    allowance = _LIGHT_NOISE * max(bench.error(scheme), _NEGLIGIBLE_ERROR) ** 2
-    harmless = _within(allowance, noise, scheme.statistics.elements)
-    return with_width(scheme, (node for group in harmless for node in group), NARROW)
+    power = max(bench.noise(scheme), _NEGLIGIBLE_ERROR) ** 2
+    for share in (_LIGHT_NOISE, _LIGHT_NOISE / 4):
+        harmless = _within(share * power, noise, scheme.statistics.elements)
+        leaner = with_width(scheme, (node for group in harmless for node in group), NARROW)
+        # The sweep saw only a few requests, and picking its lowest figures picks its luck too.
+        if bench.noise(leaner) ** 2 <= (1 + 2 * _LIGHT_NOISE) * power:
+            return leaner
+    return scheme
 
 
 def float_what_16_bits_spoil(scheme: Scheme, bench: Bench, *, heavy_too: bool) -> Scheme:
@@ -66,9 +71,9 @@ def float_what_16_bits_spoil(scheme: Scheme, bench: Bench, *, heavy_too: bool) -
     groups += [(node,) for node in _heavy_nodes(scheme, WIDE) if heavy_too]
     everything = tuple(node for group in groups for node in group)
     total = bench.sweep(scheme, [everything], WIDE)[everything]
-    if total <= _NEGLIGIBLE_ERROR**2 or total <= _LIGHT_NOISE * bench.error(scheme) ** 2:
+    if total <= _NEGLIGIBLE_ERROR**2 or total <= _LIGHT_NOISE * bench.noise(scheme) ** 2:
         return scheme
-    allowance = _LIGHT_NOISE * max(bench.error(with_width(scheme, everything, FLOAT)), _NEGLIGIBLE_ERROR) ** 2
+    allowance = _LIGHT_NOISE * max(bench.noise(with_width(scheme, everything, FLOAT)), _NEGLIGIBLE_ERROR) ** 2
     harmless = _within(allowance, bench.sweep(scheme, groups, WIDE), scheme.statistics.elements)
     return with_width(scheme, (node for group in groups if group not in harmless for node in group), FLOAT)
 

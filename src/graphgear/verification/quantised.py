@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from graphgear.plan.schema import Quantised
+from graphgear.probing.blank_tokens import BlankTokens, without_blanks
 from graphgear.probing.comparison import Difference, compare, least_blocker
 from graphgear.probing.judge import DEFAULT_TOLERANCE, judge, root_mean_square
 from graphgear.verification.compiled_runs import CompiledRuns
@@ -49,9 +50,10 @@ class QuantisedJudge:
             found[name] = next((each for each in checks if not each.is_rounding), _AGREES)
         return found
 
-    def note_real_request(self, gear: int, wanted: Outputs, got: Outputs) -> None:
+    def note_real_request(self, gear: int, wanted: Outputs, got: Outputs, blank_tokens: BlankTokens) -> None:
         for name in got.keys() - self._unmeasured:
-            self._errors.setdefault(name, []).append((gear, _relative_error(wanted[name], got[name])))
+            pair = (without_blanks(each[name], blank_tokens.in_output(name)) for each in (wanted, got))
+            self._errors.setdefault(name, []).append((gear, _relative_error(*pair)))
 
     def why_unmeasured(self, name: str) -> str:
         if name in self._unmeasured:

@@ -23,6 +23,7 @@ from graphgear.core.program import Program
 from graphgear.errors import RunError
 from graphgear.plan.data import to_array
 from graphgear.plan.schema import Plan, gear_shapes
+from graphgear.probing.blank_tokens import BlankTokens
 from graphgear.probing.choices import NearTies
 from graphgear.probing.comparison import Difference, Expected, compare
 from graphgear.probing.dither import DitheredRuns
@@ -195,7 +196,7 @@ class SideBySide:
         feeds, wanted = expected.feeds, expected.outputs
         if self._quantised is not None:
             if real_gear is not None:
-                self._quantised.note_real_request(real_gear, wanted, got)
+                self._quantised.note_real_request(real_gear, wanted, got, BlankTokens(self._original, feeds, wanted))
             return self._quantised.differences(self._for_compiled(feeds), wanted, got)
         dithered = partial(self._dithered.run, feeds) if self._dithered.has_quantisers else None
         judge = Judge(self._original, feeds, wanted, self._tolerance or 0.0, self._probabilities, dithered)
