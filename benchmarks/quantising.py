@@ -44,7 +44,7 @@ def theirs(job: ScoredJob, requests: list[Feeds], folder: Path, bits: int, opera
     with tempfile.TemporaryDirectory() as scratch:
         raised, prepared = Path(scratch, "raised.onnx"), Path(scratch, "prepared.onnx")
         onnx.save(onnx.version_converter.convert_version(onnx.load(job.model.path()), _OPSET_WITH_16_BITS), raised)
-        peer.quant_pre_process(raised, prepared, skip_symbolic_shape=not job.is_transformer)
+        peer.quant_pre_process(raised, prepared, skip_symbolic_shape=True)  # That step fails on these models.
         peer.quantize_static(
             prepared,
             folder / "model.onnx",

@@ -29,7 +29,6 @@ class ScoredJob:
     request: Callable[[str, random.Random], Feeds]
     score: Callable[[Answers, Answers], float]
     trials: int
-    is_transformer: bool = False
     """onnxruntime's symbolic shape inference is meant for those. On the others it is slow, or fails."""
 
     def requests(self) -> tuple[list[Feeds], list[Feeds]]:
@@ -95,7 +94,6 @@ SCORED_JOBS = {
         lambda text, _: sentence(text)[0],
         _mean_cosine,
         trials=100,
-        is_transformer=True,
     ),
     "ocr_recognise": ScoredJob(
         MODELS["ocr_recognise"],

@@ -168,3 +168,37 @@ def test_a_bias_fits_although_its_channel_is_all_but_dead(tmp_path):
         "g (float[1, 3, 6, w] x) => (float[1, 4, 6, w] y) { y = Conv(x, k, b) }", k=kernel, b=np.float32([3, 0, 0, 0])
     )
     assert Quantised(tmp_path, model, images(), 16, dims={"w": 12}).error(images(first=50)) < 0.01
+
+
+def test_steps_are_chosen_well_even_if_every_request_is_a_sure_case(tmp_path):
+    """The probabilities are all 0 or 1 with or without the step, which shows only in the scores."""
+    gains = np.float32([60, 1, 1, 1, 1, 1, 1, 1])
+    model = parse(
+        """g (float[n, 8] x) => (float[n, 4] y) {
+            h = MatMul(x, up) r = Relu(h) scores = MatMul(r, down) sure = Add(scores, prior) y = Softmax(sure)
+        }""",
+        up=matrix(8, 8) * gains,
+        down=matrix(8, 4, seed=1) / gains[:, None],
+        prior=np.float32([40, 0, 0, 0]),
+    )
+    made = Quantised(tmp_path, model, [{"x": noise(6, 8, seed=seed)} for seed in range(12)], dims={"n": 6})
+    assert made.found["error"] < 1e-4
+    assert "equalisation" in made.found["steps"]
+
+
+@pytest.mark.parametrize(("mark", "is_loud_token_counted"), [(0, False), (1, True)])
+def test_tokens_that_the_request_masks_are_not_measured(tmp_path, mark, is_loud_token_counted):
+    """The padding token is so loud that it would hide the error of all others."""
+    model = parse(
+        """g (int64[1, n] ids, int64[1, n] attention_mask) => (float[1, n, 8] y) {
+            x = Gather(table, ids) y = MatMul(x, w)
+        }""",
+        table=noise(20, 8) * np.float32([[20]] + [[1]] * 19),
+        w=matrix(8, 8),
+    )
+    requests = [
+        {"ids": np.int64([[first, first + 1, first + 2, 0]]), "attention_mask": np.int64([[1, 1, 1, mark]])}
+        for first in range(1, 17)
+    ]
+    made = Quantised(tmp_path, model, requests, dims={"n": 4})
+    assert (made.found["error"] < 2 * made.error(requests)) == is_loud_token_counted
