@@ -29,7 +29,6 @@ class ScoredJob:
     request: Callable[[str, random.Random], Feeds]
     score: Callable[[Answers, Answers], float]
     trials: int
-    """onnxruntime's symbolic shape inference is meant for those. On the others it is slow, or fails."""
 
     def requests(self) -> tuple[list[Feeds], list[Feeds]]:
         """Those for the quantiser, and those for the score. No two have the same text."""
