@@ -14,9 +14,8 @@ import graphgear
 
 
 def generate(session, prompt, count):
-    """Yield the next `count` tokens. A prompt that is longer than any gear takes is fed in pieces."""
+    """Yield the next `count` tokens. With --causal, the prompt may be as long as the cache."""
     state, past = session.new_state(), 0
-    longest = max(gear["input_ids"][1] for gear in session.gears)
 
     def next_token(tokens):
         nonlocal past
@@ -30,8 +29,7 @@ def generate(session, prompt, count):
         past = total
         return int(logits[0, -1].argmax())
 
-    for start in range(0, len(prompt), longest):
-        token = next_token(prompt[start : start + longest])
+    token = next_token(prompt)
     yield token
     for _ in range(count - 1):
         token = next_token([token])

@@ -2,7 +2,8 @@
 
 import numpy as np
 import pytest
-from support.models import assert_same, noise, parse, run
+from support import plain_driver
+from support.models import assert_same, noise, operators, parse, run, saved
 
 import graphgear
 
@@ -56,9 +57,9 @@ INTERACTING = {
 }
 
 
-def compiled(tmp_path, body):
+def compiled(tmp_path, body, batch):
     model = parse(f"g (float[batch,4] x, bool flag) => (y) {{ {body} }}", **CONSTANTS)
-    graphgear.compile(model, dims={"batch": 3}, on_miss="mask", unroll_limit=0).save(tmp_path / "out.gears")
+    graphgear.compile(model, dims={"batch": batch}, on_miss="mask", unroll_limit=0).save(tmp_path / "out.gears")
     return model, graphgear.Session(tmp_path / "out.gears")
 
 
@@ -66,16 +67,50 @@ def feeds(rows):
     return {"x": noise(rows, 4), "flag": np.array(False)}
 
 
+@pytest.mark.parametrize("batch", [1, 3])
 @pytest.mark.parametrize("name", INDEPENDENT)
-def test_independent_rows_are_served_in_parts(tmp_path, name):
-    model, session = compiled(tmp_path, INDEPENDENT[name])
+def test_independent_rows_are_served_in_parts(tmp_path, name, batch):
+    model, session = compiled(tmp_path, INDEPENDENT[name], batch)
     assert_same(session.run(None, feeds(7)), run(model, feeds(7)), 1e-5)
 
 
 @pytest.mark.dynamic("RandomUniformLike")
+@pytest.mark.filterwarnings("ignore:no axis is masked")
+@pytest.mark.parametrize("batch", [1, 3])
 @pytest.mark.parametrize("name", INTERACTING)
-def test_rows_that_may_interact_are_not(tmp_path, name):
-    _, session = compiled(tmp_path, INTERACTING[name])
-    session.run(None, feeds(2))
+def test_rows_that_may_interact_are_not(tmp_path, name, batch):
+    _, session = compiled(tmp_path, INTERACTING[name], batch)
+    session.run(None, feeds(min(batch, 2)))
     with pytest.raises(graphgear.errors.NoGearError):
         session.run(None, feeds(7))
+
+
+@pytest.mark.parametrize("shape", ["x:1,-1", "x:1,8"], ids=["masked", "nothing masked"])
+def test_a_batch_that_a_flag_fixes_at_1_is_served_row_by_row(cli, tmp_path, shape):
+    model = parse("g (float[b, n] x) => (float[n, b] y) { s = Softmax(x) y = Transpose(s) }")
+    gears = ["--input-shape", shape, *["--dynamic-dims", "8"] * ("-1" in shape)]
+    printed = cli("compile", saved(model, "m.onnx"), "-o", "out", *gears, "--on-miss", "mask").out
+    assert "b: 1, and up to 65,536 in parts" in printed
+    session, request = graphgear.Session("out"), {"x": noise(3, 5 if "-1" in shape else 8)}
+    assert_same(session.run(None, request), run(model, request), 1e-6)
+    assert_same(list(plain_driver.run(tmp_path / "out", request).values()), run(model, request), 1e-6)
+    assert (session.counts.padded.total(), session.gear_for(request)) == (1, 0)
+    for refused in (noise(3, 9), noise(0, 8)):
+        with pytest.raises(graphgear.NoGearError):
+            session.run(None, {"x": refused})
+
+
+def test_a_batch_that_is_only_right_as_1_is_not_split(tmp_path):
+    """With more rows the original refuses, or gives them all as one."""
+    for body in ("y = Squeeze(x, first)", "f = Reshape(x, flat) y = Unsqueeze(f, first)"):
+        model = parse(f"g (float[batch, n, 2] x) => (y) {{ {body} }}", **CONSTANTS)
+        graphgear.compile(model, dims={"batch": 1, "n": 4}, on_miss="mask").save(tmp_path / "out")
+        with pytest.raises(graphgear.NoGearError):
+            graphgear.Session(tmp_path / "out").run(None, {"x": noise(2, 3, 2)})
+
+
+def test_the_blocks_for_one_row_are_those_of_a_model_that_fixes_it(tmp_path):
+    for batch, dims in (("batch", {"batch": 1}), ("1", {})):
+        model = parse(f"g (float[{batch}, n] x) => (y) {{ y = Softmax(x) }}")
+        graphgear.compile(model, dims=dims | {"n": 8}, on_miss="mask").save(tmp_path / batch)
+    assert operators(tmp_path / "batch") == operators(tmp_path / "1")

@@ -65,7 +65,7 @@ def symbolic(model, inputs, names):
     def types(sizes):
         return {name: TensorType(dtypes[name], tuple(sizes.get(n, n) for n in shape)) for name, shape in inputs.items()}
 
-    return analyse(program, types, dict.fromkeys(names, LARGEST), FoldOptions(), {}, never_empty=names)
+    return analyse(program, types, dict.fromkeys(names, LARGEST), FoldOptions(), {}, least=dict.fromkeys(names, 1))
 
 
 def check_analysis(model, inputs, sizes, feeds, tolerance):

@@ -34,13 +34,17 @@ class Refused(Exception):
     pass
 
 
+class NoGear(Refused):
+    """The original may well answer this request."""
+
+
 def fail(*_, node, message, is_check=False):
-    raise Refused(f"{node}: {message}")
+    raise (NoGear if "is past its largest gear" in message else Refused)(f"{node}: {message}")
 
 
 def choose(size, name, gears):
     if size > gears[-1]:
-        raise Refused(f"{name} is {size}, and its largest gear is {gears[-1]}")
+        raise NoGear(f"{name} is {size}, and its largest gear is {gears[-1]}")
     return next(position for position, gear in enumerate(gears) if size <= gear)
 
 
@@ -73,13 +77,23 @@ def run(folder, feeds):
     plan = json.loads((folder / "plan.json").read_text())
     assert plan["format"] == 3
     inputs = {port["name"]: feeds[port["name"]] for port in plan["inputs"]}
-    if "masking" in plan:
-        return run_masked(folder, plan, inputs)
     assert "padding" not in plan, "this driver leaves plain padding out"
-    gear = first_gear(plan, inputs) or plan.get("fallback")
+    try:
+        return serve(folder, plan, inputs)
+    except NoGear:
+        if "fallback" not in plan:
+            raise
+    return dict(zip(output_names(plan), run_code(folder, plan, plan["fallback"]["code"], inputs.values())))
+
+
+def serve(folder, plan, inputs):
+    sizes = real_sizes(plan["masking"], inputs) if "masking" in plan else None
+    gear = first_gear(plan, inputs)
     if gear is None:
-        raise Refused("no gear takes these shapes")
-    return dict(zip(output_names(plan), run_code(folder, plan, gear["code"], inputs.values())))
+        return run_in_parts(folder, plan, inputs) or run_prompt(folder, plan, inputs)
+    if sizes is None:
+        return dict(zip(output_names(plan), run_code(folder, plan, gear["code"], inputs.values())))
+    return run_masked(folder, plan, gear, inputs, sizes)
 
 
 def first_gear(plan, inputs):
@@ -105,11 +119,7 @@ def require(requirements, sizes):
             fail(node=need["node"], message=need["message"])
 
 
-def run_masked(folder, plan, inputs):
-    sizes = real_sizes(plan["masking"], inputs)
-    gear = first_gear(plan, inputs)
-    if gear is None:
-        return run_in_parts(folder, plan, inputs, sizes)
+def run_masked(folder, plan, gear, inputs, sizes):
     require(gear["masks"]["requirements"], sizes)
     padded = [
         np.pad(array, [(0, most - size) for size, most in zip(array.shape, gear["inputs"][name]["shape"])])
@@ -143,31 +153,72 @@ def real_sizes(masking, inputs):
     def size_at(places):
         sizes = {inputs[name].shape[axis] for name, axis in places}
         if len(sizes) > 1:
-            raise Refused(f"the sizes at {places} differ")
+            raise NoGear(f"the sizes at {places} differ")
         return sizes.pop()
 
     sizes = {dimension["name"]: size_at(dimension["places"]) for dimension in masking["dimensions"]}
     for derived in masking["derived"]:
         if size_at(derived["places"]) != evaluate(derived["size"], sizes):
-            raise Refused(f"the size at {derived['places']} does not follow its formula")
+            raise NoGear(f"the size at {derived['places']} does not follow its formula")
     return sizes
 
 
-def run_in_parts(folder, plan, inputs, sizes):
-    for dimension in plan["masking"]["dimensions"]:
-        splitting, places, size = dimension.get("splitting"), dimension["places"], sizes[dimension["name"]]
-        routing = plan["routing"]
-        column = next(number for number, column in enumerate(routing["columns"]) if places[0] in column)
-        routes = [route for route in routing["routes"] if takes(routing, route, inputs, but=places)]
-        ranges = [(route["least"][column], route["most"][column]) for route in routes]
-        length = max((most for least, most in ranges if least < most), default=0)
-        if splitting and 0 < length < size <= splitting["up_to"]:
-            parts = []
-            for start in range(0, size, length):
-                rows = range(start, min(start + length, size))
-                parts.append(run_masked(folder, plan, inputs | {n: inputs[n].take(rows, a) for n, a in places}))
-            return {n: np.concatenate([part[n] for part in parts], a) for n, a in splitting["output_axes"].items()}
-    raise Refused("no gear takes these shapes")
+def ranges_on(plan, inputs, places, but=()):
+    """The least and the most on a dimension, of each route that takes the request on all other places."""
+    routing = plan["routing"]
+    column = next(number for number, column in enumerate(routing["columns"]) if places[0] in column)
+    routes = [route for route in routing["routes"] if takes(routing, route, inputs, but=[*places, *but])]
+    return [(route["least"][column], route["most"][column]) for route in routes]
+
+
+def cut(inputs, places, start, stop):
+    part = dict(inputs)
+    for name, axis in places:
+        part[name] = part[name].take(range(start, min(stop, part[name].shape[axis])), axis)
+    return part
+
+
+def run_in_parts(folder, plan, inputs):
+    dimensions = plan.get("masking", {}).get("dimensions", [])
+    ways = [(each["places"], each["splitting"], False) for each in dimensions if "splitting" in each]
+    ways += [(each["places"], each, True) for each in plan.get("row_by_row", [])]
+    for places, way, is_by_row in ways:
+        ranges, size = ranges_on(plan, inputs, places), inputs[places[0][0]].shape[places[0][1]]
+        length = max((most for least, most in ranges if (most == 1 if is_by_row else least < most)), default=0)
+        if 0 < length < size <= way["up_to"] and all(inputs[name].shape[axis] == size for name, axis in places):
+            parts = [serve(folder, plan, cut(inputs, places, at, at + length)) for at in range(0, size, length)]
+            return {n: np.concatenate([part[n] for part in parts], a) for n, a in way["output_axes"].items()}
+    return None
+
+
+def run_prompt(folder, plan, inputs):
+    """Each piece is as long as a gear allows. It does not look ahead, so a full cache shows only on the way."""
+    causal = plan.get("causal", {"turns": []})
+    switches = {name: inputs[name].item() for name in plan["gears"][0].get("switches", {})}
+    turn = next((turn for turn in causal["turns"] if turn["first"] == switches), None)
+    if turn is None or not all(inputs[name].all() for name in causal.get("unpadded", [])):
+        raise NoGear("no gear takes these shapes")
+    places, totals, inputs = causal["places"], causal["totals"], dict(inputs)
+    batches = [place for each in plan.get("row_by_row", []) for place in each["places"]]
+    batches += [p for d in plan.get("masking", {}).get("dimensions", []) if "splitting" in d for p in d["places"]]
+    whole, start, answers, carried = inputs[places[0][0]].shape[places[0][1]], 0, [], {}
+    while not answers or start < whole:
+        longest = max((most for _, most in ranges_on(plan, inputs, places, but=totals + batches)), default=0)
+        stop = min(start + longest, whole)
+        if not 0 < stop - start < whole:
+            raise NoGear("no gear takes the next piece")
+        piece = cut(inputs, places, start, stop)
+        for name, axis in totals:
+            piece = cut(piece, [(name, axis)], 0, piece[name].shape[axis] - (whole - stop))
+        answers.append(serve(folder, plan, piece))
+        kept = next(gear for gear in plan["gears"] if gear.get("switches", {}) == switches).get("placeholders", [])
+        for each in plan["carry"]:
+            if each["output"] not in kept:
+                inputs[each["input"]] = carried[each["output"]] = answers[-1][each["output"]]
+        start, switches = stop, turn["later"]
+        inputs |= {name: np.full_like(inputs[name], value) for name, value in switches.items()}
+    joined = {n: np.concatenate([answer[n] for answer in answers], a) for n, a in causal["output_axes"].items()}
+    return answers[-1] | carried | joined
 
 
 def require_type(value, type_):

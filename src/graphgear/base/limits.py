@@ -13,6 +13,8 @@ MAX_INTERPRETED_DEPTH = 200_000
 MAX_FOLDED_BYTES = 1 << 30
 LARGEST_SPLIT = 1 << 16
 """A batch is analysed up to this size, so that what is learnt of it holds for a request that is served in parts."""
+MAX_PIECES = 1 << 16
+"""Of one prompt."""
 LARGEST_ASSUMED_SIZE = 1 << 20
 """The bound of a free dimension in an analysis that does not go by the gears."""
 MAX_DEEP_FORMULA_LENGTH = 400

@@ -57,10 +57,12 @@ def _collecting_rarely() -> Iterator[None]:
 @click.option("--out-nodes", multiple=True, metavar="NAME;NODE:0", help="Cut the graph at these outputs.")
 @click.option("--on-miss", type=click.Choice(["error", "mask", "pad", "dynamic"], False), default="error",
               show_default=True, help="What a request that matches no gear gets. With mask, the original's answer.")
+@click.option("--fallback", is_flag=True, help="For masks: run what no gear serves on the CPU, and count it as a miss.")
 @click.option("--inner-dim", multiple=True, metavar="[NAME=]N,N",
               help="For masks: gears of a size that data decides. Without a name, of each that has no bound.")
 @click.option("--carry", multiple=True, metavar="OUTPUT=INPUT",
               help="Have a state feed this output back. A * stands for the part that the names share.")
+@click.option("--causal", metavar="DIM", help="With --carry: feed a long prompt in pieces along this dimension.")
 @click.option("--on-host", multiple=True, metavar="OP", help="For masks: run an operator that has no rule on the CPU.")
 @click.option("--elementwise", multiple=True, metavar="DOMAIN.OP[:AXES]",
               help="For masks: an operator of your own treats each position alone, on these axes or on all.")

@@ -30,6 +30,7 @@ def summary(plan: Plan, output: Path, bytes_written: int) -> dict[str, Any]:
         "on_cpu": cpu_work(plan),
         "padding": plan.padding,
         "masks": mask_facts(plan),
+        "causal": plan.causal,
         "quantised": plan.report.quantised,
         "warnings": plan.report.warnings,
     }
@@ -45,6 +46,13 @@ def print_summary(plan: Plan, output: Path, bytes_written: int) -> None:
     if on_cpu := cpu_work(plan):
         _print_cpu_work(on_cpu, plan)
     _print_section("carried", _carried(plan))
+    if plan.causal:
+        unless = "".join(f', unless "{name}" has a zero' for name in plan.causal.unpadded)
+        _print_section("causal", [f"{plan.causal.name}: a longer prompt goes in pieces{unless}"])
+    if plan.fallback and plan.masking:
+        _print_section("fallback", ["what no gear serves runs on the CPU"])
+    if not plan.masking:
+        _print_section("sizes", [f"{each.name}: 1, and up to {each.up_to:,} in parts" for each in plan.row_by_row])
     if plan.padding:
         _print_section("padding", [f"{axis.name}: {axis.finding}" for axis in plan.padding.axes])
     if masks := mask_facts(plan):

@@ -10,7 +10,7 @@ from graphgear.compiler.emit.one_file.root import write_one_file
 from graphgear.compiler.partition.partition import partition_gears
 from graphgear.compiler.partition.placement import Placer
 from graphgear.core.program import Program
-from graphgear.errors import OutputError
+from graphgear.errors import OutputError, UsageError
 from graphgear.passes.masking.sections import Section, in_one_section
 from graphgear.plan.schema import InnerFinding, Plan, gear_shapes
 from graphgear.targets.target import Target
@@ -31,7 +31,7 @@ class Compiled:
         self._require_static = require_static
         self._plan = plan
         self._programs = programs
-        self._sections = sections or [in_one_section(program) for program in programs]
+        self._sections = [*sections, *map(in_one_section, programs[len(sections) :])]
 
     @property
     def gears(self) -> list[dict[str, tuple[int, ...]]]:
@@ -63,6 +63,10 @@ class Compiled:
             placer = Placer(self._target, with_host_blocks=bool(self._target or plan.masking))
             partition = partition_gears(plan, programs, sections, placer)
             return write_bundle(output, partition, self._target, require_static=self._require_static)
+        if plan.masking and plan.fallback:
+            raise UsageError(
+                "one file cannot hold both masks and --fallback", fix="Write a bundle, such as model.gears."
+            )
         if output.is_dir():
             raise OutputError(f"{output} is a folder, and will not be overwritten", fix="Choose another output path.")
         return write_one_file(output, plan, programs, sections, require_static=self._require_static)

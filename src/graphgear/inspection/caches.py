@@ -1,13 +1,12 @@
 """Recognising a cache: inputs that the model gives back with more rows."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from graphgear.base.name_groups import SEPARATOR
-from graphgear.compiler.frontend.carry import resolve_carry
-from graphgear.core.graph import Graph, Parameter, Value
+from graphgear.compiler.frontend.carry import extended_inputs, resolve_carry
+from graphgear.core.graph import Graph
 from graphgear.errors import UsageError
-from graphgear.operators.table import operator_of
 from graphgear.plan.routes import Place
 
 
@@ -27,30 +26,12 @@ def find_cache(main: Graph) -> Cache | None:
     found = [
         Cache({port.name: place[0]}, place, port.name, switches)
         for port, value in zip(main.ports, main.outputs)
-        for place, switches in _extended_inputs(main, value, {})
+        for place, switches in extended_inputs(main, value, {})
     ]
     pairs = {cache.output: cache.old_rows[0] for cache in found}
     if not pairs or len(set(pairs.values())) < len(pairs):
         return None
     return found[0]._replace(patterns=_as_patterns(main, pairs))
-
-
-def _extended_inputs(main: Graph, value: Value, switches: dict[str, bool]) -> Iterator[tuple[Place, dict[str, bool]]]:
-    node = value.producer
-    if node is None:
-        return
-    slot, operator = node.outputs.index(value), operator_of(node.op)
-    if node.kind == "Identity":
-        yield from _extended_inputs(main, node.inputs[0], switches)
-    elif node.kind == "If" and isinstance(switch := node.arguments[0], Parameter):
-        for is_on, arm in zip((True, False), node.bodies):
-            if isinstance(arm, Graph):
-                yield from _extended_inputs(main, arm.outputs[slot], switches | {switch.name: is_on})
-    elif (rule := operator.appends or operator.updates) and (extended := rule(node.op, slot)):
-        operand, axis = extended
-        old = node.inputs[operand] if operand < len(node.inputs) else None
-        if old in main.parameters and (dims := getattr(old.type, "dims", None)) and not isinstance(dims[axis], int):
-            yield (old.name, axis % len(dims)), switches
 
 
 def _as_patterns(main: Graph, pairs: Mapping[str, str]) -> dict[str, str]:

@@ -47,11 +47,13 @@ def suggest_for_decoder(
         rows = [fixed | row for row in _rows(lengths[0], prompt, past, sizes, cache.switches)]
         if total in fixed and total != past:
             rows = [row | {total: row[past] + row[lengths[0]]} for row in rows]
-        compiled = try_compile(program, dims=rows, on_miss="mask", carry=cache.patterns)
-        if not isinstance(compiled, str):
-            carry = [("--carry", f"{output}={name}") for output, name in cache.patterns.items()]
-            command = compile_command_line(path, [*gear_flags(rows), ("--on-miss", "mask"), *carry])
-            return Suggestion(command, compiled.dynamic, guess="the model looks like a decoder")
+        for causal in (lengths[0], None):
+            compiled = try_compile(program, dims=rows, on_miss="mask", carry=cache.patterns, causal=causal)
+            if not isinstance(compiled, str):
+                flags = [("--carry", f"{output}={name}") for output, name in cache.patterns.items()]
+                flags += [("--causal", causal)] if causal else []
+                command = compile_command_line(path, [*gear_flags(rows), ("--on-miss", "mask"), *flags])
+                return Suggestion(command, compiled.dynamic, guess="the model looks like a decoder")
     return None
 
 

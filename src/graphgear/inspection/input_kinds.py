@@ -28,8 +28,6 @@ _PHONEMES = (128, 384)
 _SPOKEN_FRAMES = (256, 640, 1536)
 """Up to four for each phoneme."""
 _LINE_WIDTHS = (320, 800, 2560)
-_LINE_BATCHES = (1, 2)
-"""A page gives many lines at once, and a gear for two serves them in parts."""
 _PHOTOS = ((224, 224), (640, 640))
 _PAGES = ((640, 640), (1024, 1024), (1024, 2048), (2048, 1024), (2048, 2048))
 
@@ -123,7 +121,7 @@ def _images(shape: list[int | None], after: _Downstream) -> Iterator[_Guess]:
     if stride.height > stride.width and (stride.height >= _LEAST_IMAGE_STRIDE or shape[height] in _LINE_HEIGHTS):
         # A reader of lines shrinks the height to one row, and keeps a column for each letter.
         for rows in sorted(_LINE_HEIGHTS, key=lambda rows: rows % stride.height != 0):
-            gears = [{0: batch, height: rows, width: size} for batch in _LINE_BATCHES for size in _LINE_WIDTHS]
+            gears = [{height: rows, width: size} for size in _LINE_WIDTHS]
             yield _Guess("a line of text", gears)
     elif min(stride.height, stride.width) >= _LEAST_IMAGE_STRIDE:
         # A model that enlarges its features again looks for small things, and is given large images.

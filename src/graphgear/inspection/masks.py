@@ -49,11 +49,12 @@ def mask_facts(plan: Plan) -> MaskFacts | None:
     if plan.masking is None:
         return None
     routes = route_table(plan).routes
+    by_row = {each.name: each.up_to for each in plan.row_by_row}
     dimensions = [
         ServedDimension(
             each.name,
             _merged((route.least[each.places[0]], route.most[each.places[0]]) for route in routes),
-            each.splitting.up_to if each.splitting else None,
+            each.splitting.up_to if each.splitting else by_row.get(each.name),
         )
         for each in plan.masking.dimensions
     ]

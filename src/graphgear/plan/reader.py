@@ -141,6 +141,7 @@ def _faults(plan: Plan, path: Path | bytes) -> Iterator[str]:
         yield "a padded axis names an unknown output"
     yield from _mask_faults(plan, ranks)
     yield from _carry_faults(plan, ranks)
+    yield from _split_faults(plan, ranks)
     yield from _route_faults(plan)
     if isinstance(path, Path) and path.is_dir():
         yield from _file_faults(plan, path)
@@ -152,7 +153,7 @@ def _faults(plan: Plan, path: Path | bytes) -> Iterator[str]:
             yield "a joined model does not match the blocks"
         for gear in [*plan.gears, *filter(None, [plan.fallback])]:
             results = len(plan.outputs) + (len(gear.masks.inner) if gear.masks else 0)
-            signature = _Signature(len(code_inputs(plan)), results)
+            signature = _Signature(len(code_inputs(plan) if gear.masks else plan.inputs), results)
             yield from _code_faults(gear.code, signature, plan) if gear.code else ["a gear has no code"]
         for port in plan.inputs:
             yield from _data_faults(port.default, plan) if port.default else ()
@@ -185,6 +186,21 @@ def _carry_faults(plan: Plan, ranks: dict[str, int]) -> Iterator[str]:
         appends = gear.masks.appends if gear.masks else {}
         if any(axis >= ranks.get(carry.get(output, ""), 0) for output, axis in appends.items()):
             yield "a gear appends to something that is not carried"
+
+
+def _split_faults(plan: Plan, ranks: dict[str, int]) -> Iterator[str]:
+    places = [place for each in plan.row_by_row for place in each.places]
+    places += [(each.input, each.cache_axis) for each in plan.carry if each.cache_axis is not None]
+    if causal := plan.causal:
+        places += [*causal.places, *causal.totals, *causal.pasts, *((name, 0) for name in causal.unpadded)]
+        if not causal.output_axes.keys() <= plan.gears[0].outputs.keys():
+            yield "its pieces name an unknown output"
+        if any(turn.later.keys() != plan.gears[0].switches.keys() for turn in causal.turns):
+            yield "the switches of its pieces do not match the gears"
+    if any(axis >= ranks.get(name, 0) for name, axis in places):
+        yield "a batch, a cache or a piece names an axis that no input has"
+    if any(each.output_axes.keys() != plan.gears[0].outputs.keys() for each in plan.row_by_row):
+        yield "the rows of a batch do not match the plan's outputs"
 
 
 def _mask_faults(plan: Plan, ranks: dict[str, int]) -> Iterator[str]:

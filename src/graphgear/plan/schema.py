@@ -238,6 +238,15 @@ class Splitting(Struct):
     up_to: Count
 
 
+class RowByRow(Struct):
+    """A batch that the gears with a size of 1 on it serve one row at a time."""
+
+    name: str
+    places: Annotated[list[tuple[str, Count]], Meta(min_length=1)]
+    output_axes: dict[str, Count]
+    up_to: Count
+
+
 class MaskedDimension(Struct, omit_defaults=True):
     name: str
     places: Annotated[list[tuple[str, Count]], Meta(min_length=1)]
@@ -265,6 +274,31 @@ class Carry(Struct, omit_defaults=True):
     input: str
     dtype: Literal["float16"] | None = None
     """The type in which the gears' code takes and gives it, if that is not the model's, which is then float32."""
+    cache_axis: Count | None = None
+    """If the output is the input with more rows, their axis. Dropping the last rows then undoes a step."""
+
+
+class Turn(Struct):
+    """The switches of a request, and so of its first piece, and those of its later pieces."""
+
+    first: dict[str, int]
+    later: dict[str, int]
+
+
+class Causal(Struct, omit_defaults=True):
+    """A dimension on which a request may be fed in pieces, with the carried values passed on."""
+
+    name: str
+    places: Annotated[list[tuple[str, Count]], Meta(min_length=1)]
+    totals: list[tuple[str, Count]]
+    """The axes that cover the past and the new positions, as an attention mask's does."""
+    pasts: list[tuple[str, Count]]
+    """The axes of carried inputs whose size may change from piece to piece."""
+    output_axes: dict[str, Count]
+    """The outputs that are joined. Any other is the last piece's."""
+    turns: list[Turn]
+    unpadded: list[str] = []
+    """The attention masks in which a zero rules pieces out."""
 
 
 class Dynamic(Struct):
@@ -406,6 +440,8 @@ class Plan(Struct, omit_defaults=True):
     masking: Masking | None = None
     sections: list[Code] = []
     carry: list[Carry] = []
+    causal: Causal | None = None
+    row_by_row: list[RowByRow] = []
     target: str | None = None
     """The name of the target for which the blocks were rewritten and cut."""
     built_by: str | None = None

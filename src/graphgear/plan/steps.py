@@ -4,6 +4,7 @@
 An empty optional is None.
 """
 
+import re
 from collections.abc import Sequence
 from typing import Annotated, Any, TypeAlias
 
@@ -21,6 +22,12 @@ _One = Annotated[list[Slot], Meta(min_length=1, max_length=1)]
 _OneOrTwo = Annotated[list[Slot], Meta(min_length=1, max_length=2)]
 _Two = Annotated[list[Slot], Meta(min_length=2, max_length=2)]
 _TwoOrThree = Annotated[list[Slot], Meta(min_length=2, max_length=3)]
+_PAST_LAST_GEAR = re.compile(r'the inner size ".*" is past its largest gear', re.DOTALL)
+
+
+def is_past_last_gear(error: RunError) -> bool:
+    """One file, and a check inside a branch, can tell it only in words."""
+    return isinstance(error, PastLastGear) or _PAST_LAST_GEAR.search(error.cause) is not None
 
 
 class PastLastGear(NoGearError):

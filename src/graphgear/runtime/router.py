@@ -16,6 +16,7 @@ from graphgear.plan.padding import Seams, cropped_size, seams_of
 from graphgear.plan.routes import VALUE, Place, Route, first_fit, route_table, sizes_by_place
 from graphgear.plan.schema import GearMasks, Masking, Plan, Requirement, gear_shapes, show_shapes
 from graphgear.plan.steps import choose_gear
+from graphgear.runtime.prompts import PieceChooser, Pieces
 from graphgear.runtime.requests import RequestShapes
 
 _CHOICES_KEPT = 1024
@@ -47,6 +48,7 @@ class Router:
         self.names = list(self.gears[0])
         self.exact = {tuple(gear[name] for name in self.names): index for index, gear in enumerate(self.gears)}
         """A short cut: the first route that takes a gear's own shapes is that gear's."""
+        self._pieces = plan.causal and PieceChooser(plan, plan.causal, self.table.routes, self._route_of_piece)
         self.choose = lru_cache(_CHOICES_KEPT)(self._choose)
 
     def without(self, gear: int) -> "Router":
@@ -55,7 +57,7 @@ class Router:
         other.table = replace(self.table, routes=[route for route in self.table.routes if route.gear != gear])
         return other
 
-    def _choose(self, shapes: RequestShapes, switches: tuple[int, ...]) -> Padded | Split | None:
+    def _choose(self, shapes: RequestShapes, switches: tuple[int, ...]) -> Padded | Split | Pieces | None:
         """None if no gear takes these shapes. Raise `NoGearError` if one does, but the model cannot run on them."""
         sizes = sizes_by_place(dict(zip(self.names, shapes)))
         sizes |= {(name, VALUE): value for name, value in zip(self._plan.gears[0].switches, switches)}
@@ -63,7 +65,8 @@ class Router:
             return None
         route = first_fit(self.table.routes, sizes)
         if route is None:
-            return self._split(sizes)
+            setting = dict(zip(self._plan.gears[0].switches, switches))
+            return self._split(sizes) or (self._pieces.choose(sizes, setting) if self._pieces else None)
         masking, masks = self._plan.masking, self._plan.gears[route.gear].masks
         if masking is None or masks is None:
             return self._padded(route, sizes)
@@ -72,6 +75,19 @@ class Router:
         vector = np.array(list(real.values()), np.int64)
         vector.flags.writeable = False
         return Padded(route.gear, {} if masks.inner else _crops(masks, real), {masking.sizes_input: vector}, real)
+
+    def _route_of_piece(self, sizes: Mapping[Place, int]) -> Route | None:
+        """For a batch that is split, the route of its first part."""
+        if not self._is_consistent(sizes):
+            return None
+        route = first_fit(self.table.routes, sizes)
+        if route is None:
+            split = self._split(sizes)
+            return split and self._route_of_piece({**sizes, **dict.fromkeys(split.seams.places, split.parts[0][1])})
+        masking, masks = self._plan.masking, self._plan.gears[route.gear].masks
+        if masking is not None and masks is not None:
+            _require(masks.requirements, _real_sizes(masking, sizes), "a piece")
+        return route
 
     def _is_consistent(self, sizes: Mapping[Place, int]) -> bool:
         if any(len({sizes[place] for place in places}) > 1 for places in self.table.equal_places):
@@ -102,6 +118,12 @@ class Router:
                 routes = [route for route in self.table.routes if route.least[first] < route.most[first]]
                 if parts := _parts(routes, dimension.places, sizes):
                     return Split(Seams(dimension.places, splitting.output_axes), parts)
+        for batch in self._plan.row_by_row:
+            first = batch.places[0]
+            if len({sizes[place] for place in batch.places}) == 1 and sizes[first] <= batch.up_to:
+                routes = [route for route in self.table.routes if route.most[first] == 1]
+                if parts := _parts(routes, batch.places, sizes):
+                    return Split(Seams(batch.places, batch.output_axes), parts)
         return None
 
 

@@ -10,15 +10,19 @@ import numpy as np
 from graphgear.base.wording import one_line
 from graphgear.errors import GraphgearError, NoGearError, RunError
 from graphgear.plan.padding import join_outputs, leading_corner, pad_feeds, split_feeds
+from graphgear.plan.pieces import cut_pieces, join_pieces
 from graphgear.plan.routes import gears_in_brief
 from graphgear.plan.schema import Plan, show_shapes
-from graphgear.plan.steps import PastLastGear
+from graphgear.plan.steps import PastLastGear, is_past_last_gear
 from graphgear.runtime.counts import Tally, Visit
+from graphgear.runtime.prompts import Pieces
 from graphgear.runtime.requests import Interface, RequestShapes
 from graphgear.runtime.router import Padded, Router, Split, crops_after_run
 
 RunGear = Callable[[dict[str, Any], Any], list[Any]]
 """From feeds and run options to what a gear gives."""
+Choice = Padded | Split | Pieces | None
+"""How a request is served. None stands for the fallback."""
 
 _THROUGH_AN_IF = re.compile(r"Non-zero status code returned while running If node\. Name:'' Status Message: ")
 
@@ -32,6 +36,8 @@ class Server:
         self.tally = Tally(self.router.names, plan.dimensions)
         self.takes_real_sizes = is_one_file and plan.masking is not None
         """Whether the gears pad a request and crop its results themselves."""
+        self.falls_back_midway = plan.fallback is not None
+        """Whether the fallback takes over once an inner size has turned out to be past its last gear."""
         self._gears = gears
         self._carried = {each.output: each.input for each in plan.carry}
         self._narrowed = [each for each in plan.carry if each.dtype]
@@ -62,17 +68,30 @@ class Server:
             return self._run(gear, feeds, options)
         with self.counting(shapes) as visit:
             choice = self.choose(feeds, shapes, visit)
-            if choice is None:
-                return self._run(-1, feeds, options)
-            outputs = self._whole_outputs(feeds, choice, options, visit)
+            try:
+                outputs = self.whole_outputs(feeds, choice, options, visit)
+            except RunError as error:
+                if not self.falls_back_on(error, visit):
+                    raise
+                outputs = self.whole_outputs(feeds, None, options, visit)
             return [outputs[name] for name in self.interface.outputs]
 
     def gear_for(self, feeds: dict[str, Any]) -> int | None:
         """For a request that is served in parts, the gear of the first."""
-        choice = self.choose(feeds, self.interface.shapes_of(feeds), Visit())
+        choice = self.choose_for_part(feeds)
         if isinstance(choice, Split):
             return self.gear_for(split_feeds(feeds, choice.seams, *choice.parts[0]))
+        if isinstance(choice, Pieces):
+            return self.gear_for(next(cut_pieces(choice.causal, feeds, choice.lengths, {})))
         return None if choice is None else choice.gear
+
+    def falls_back_on(self, error: BaseException, visit: Visit) -> bool:
+        """Whether the fallback is to serve a request on which a gear gave up. It is then counted as a miss."""
+        if not (self.falls_back_midway and isinstance(error, RunError) and is_past_last_gear(error)):
+            return False
+        visit.outcome = "misses"
+        visit.inner_sizes |= error.needed if isinstance(error, PastLastGear) else {}
+        return True
 
     @contextmanager
     def counting(self, shapes: RequestShapes) -> Iterator[Visit]:
@@ -85,16 +104,27 @@ class Server:
         finally:
             self.tally.add(visit.outcome, shapes, visit.inner_sizes)
 
-    def choose(self, feeds: Mapping[str, Any], shapes: RequestShapes, visit: Visit) -> Padded | Split | None:
-        """None stands for the fallback. Raise `NoGearError` if nothing serves the request."""
+    def choose(self, feeds: Mapping[str, Any], shapes: RequestShapes, visit: Visit) -> Choice:
+        """Raise `NoGearError` if nothing serves the request."""
         switches = self.interface.switches_of(feeds)
         choice = self.router.choose(shapes, switches)
+        if isinstance(choice, Pieces) and (
+            padded := [name for name in choice.causal.unpadded if not feeds[name].all()]
+        ):
+            if self.router.table.has_fallback:
+                return None
+            raise NoGearError(
+                f'the prompt is longer than any gear, and "{padded[0]}" has zeros, with which this model is not causal',
+                fix="Send each row alone and without padding, or compile a gear for the whole prompt.",
+            )
         if choice is not None:
             is_hit = isinstance(choice, Padded) and shapes == tuple(self.router.gears[choice.gear].values())
             visit.outcome = "hits" if is_hit else "padded"
         elif not self.router.table.has_fallback:
             settings = "".join(f", with {name}={value}" for name, value in zip(self.plan.gears[0].switches, switches))
             other_ways = ", or compile with --on-miss mask" if self.plan.on_miss == "error" else ""
+            if self.plan.causal:
+                settings, other_ways = f"{settings}, whole or in pieces", ", or one whose cache holds the whole prompt"
             raise NoGearError(
                 f"no gear takes {show_shapes(dict(zip(self.router.names, shapes)))}{settings}",
                 gears=gears_in_brief(self.plan),
@@ -120,9 +150,21 @@ class Server:
         masks = self.plan.gears[gear].masks
         return {} if masks is None or self.takes_real_sizes else masks.appends
 
-    def _whole_outputs(
-        self, feeds: dict[str, Any], choice: Padded | Split, options: Any, visit: Visit
-    ) -> dict[str, Any]:
+    def placeholders_for(self, feeds: Mapping[str, Any]) -> set[str]:
+        """Where no one gear serves a request, those that all gears with its switches have."""
+        switches = self.interface.switches_of(feeds)
+        alike = [set(gear.placeholders) for gear in self.plan.gears if tuple(gear.switches.values()) == switches]
+        return set.intersection(*alike) if alike else set()
+
+    def choose_for_part(self, feeds: Mapping[str, Any]) -> Choice:
+        """A part or a piece is not counted."""
+        return self.choose(feeds, self.interface.shapes_of(feeds), Visit())
+
+    def whole_outputs(self, feeds: dict[str, Any], choice: Choice, options: Any, visit: Visit) -> dict[str, Any]:
+        if choice is None:
+            return dict(zip(self.interface.outputs, self._run(-1, feeds, options)))
+        if isinstance(choice, Pieces):
+            return join_pieces(choice.causal, self._piece_by_piece(feeds, choice, options, visit))
         if isinstance(choice, Padded):
             outputs = self.run_padded(feeds, choice, options, visit)
             for name, axis in self.appended(choice.gear).items():
@@ -131,10 +173,19 @@ class Server:
         answers = []
         for start, stop in choice.parts:
             part = split_feeds(feeds, choice.seams, start, stop)
-            for_part = self.router.choose(self.interface.shapes_of(part), self.interface.switches_of(part))
-            assert for_part is not None  # Only a dimension that is served from a size of 1 up is split.
-            answers.append(self._whole_outputs(part, for_part, options, visit))
+            answers.append(self.whole_outputs(part, self.choose_for_part(part), options, visit))
         return join_outputs(answers, choice.seams)
+
+    def _piece_by_piece(
+        self, feeds: dict[str, Any], choice: Pieces, options: Any, visit: Visit
+    ) -> Iterator[dict[str, Any]]:
+        """Each piece's outputs. What an earlier piece gave takes the place of a placeholder."""
+        given: dict[str, Any] = {}
+        for piece in cut_pieces(choice.causal, feeds, choice.lengths, choice.later_switches):
+            piece |= {self._carried[output]: value for output, value in given.items()}
+            outputs = self.whole_outputs(piece, self.choose_for_part(piece), options, visit)
+            given |= {output: outputs[output] for output in self._carried.keys() - self.placeholders_for(piece)}
+            yield outputs | given
 
     def _run(self, gear: int, feeds: dict[str, Any], options: Any) -> list[Any]:
         try:

@@ -8,9 +8,12 @@ import numpy as np
 
 from graphgear.errors import NoGearError, UsageError
 from graphgear.plan.data import Array
+from graphgear.plan.pieces import cut_pieces, join_pieces
 from graphgear.plan.routes import Place, Route, sizes_by_place
+from graphgear.runtime.counts import Visit
+from graphgear.runtime.prompts import Pieces
 from graphgear.runtime.router import Padded
-from graphgear.runtime.server import Server
+from graphgear.runtime.server import Choice, Server
 
 
 class _Held(NamedTuple):
@@ -29,6 +32,11 @@ class _Held(NamedTuple):
         moved = _Held(_zeros(shape, self.buffer.dtype), self.shape)
         moved.value[...] = self.value
         return moved
+
+    def clear_padding(self) -> None:
+        for axis, size in enumerate(self.shape):
+            if size < self.buffer.shape[axis]:
+                self.buffer[(slice(None),) * axis + (slice(size, None),)] = _zeros((), self.buffer.dtype)
 
 
 class State:
@@ -76,30 +84,71 @@ class State:
             raise UsageError(f'"{min(unknown)}" is no carried input', fix=f"One that is: {min(self._carried)}.")
         self._held = self._copies(self._server.interface.as_arrays(start or {}))
 
+    def truncate(self, length: int) -> None:
+        """Keep the first `length` positions of each cache, as if no later one had been fed."""
+        plan = self._server.plan
+        axes = {each.input: each.cache_axis for each in plan.carry if each.cache_axis is not None}
+        constant = {self._inputs[output] for gear in plan.gears for output in gear.placeholders}
+        if others := self._carried - axes.keys() - constant:
+            raise UsageError(
+                f'the state cannot be cut back, as "{min(others)}" is no cache that only gains rows',
+                fix="Start again with reset(), and feed the earlier positions once more.",
+            )
+        lengths = {self._held[name].shape[axis] if name in self._held else 0 for name, axis in axes.items()} or {0}
+        if len(lengths) > 1:
+            raise UsageError("the state cannot be cut back, as its caches differ in length", fix="Use reset().")
+        if not isinstance(length, int | np.integer) or not 0 <= length <= max(lengths):
+            raise UsageError(
+                f"the state holds {max(lengths)} positions, and cannot be cut back to {length!r}",
+                fix="Give a whole number from 0 up to that.",
+            )
+        for name in axes.keys() & self._held.keys():
+            buffer, shape = self._held[name]
+            self._held[name] = _Held(buffer, (*shape[: axes[name]], int(length), *shape[axes[name] + 1 :]))
+            self._held[name].clear_padding()
+
     @property
     def shapes(self) -> dict[str, tuple[int, ...]]:
         """Those of the carried inputs at the next step. Before the first, only those that were given a value."""
         return {name: held.shape for name, held in self._held.items()}
 
     def _step(self, feeds: dict[str, Any], held: dict[str, _Held], options: Any) -> dict[str, Any]:
-        """Change `held` to what the next step takes. No buffer is written to before the run has succeeded."""
-        server = self._server
-        request = feeds | {name: each.value for name, each in held.items()}
+        """Change `held` to what the next step takes. If that fails, its earlier buffers are as they were."""
+        server, before = self._server, dict(held)
+        request = _with_values(feeds, held)
         shapes = server.interface.shapes_of(request)
-        switches = server.interface.switches_of(feeds)
-        choice = server.router.choose(shapes, switches)
+        choice = server.router.choose(shapes, server.interface.switches_of(feeds))
         if choice is None and not server.router.table.has_fallback:
             self._require_room(held)
+        with server.counting(shapes) as visit:
+            try:
+                return self._serve(request, held, server.choose(request, shapes, visit), options, visit)
+            except BaseException as error:  # An interrupt too may come after a piece has written its rows.
+                for each in before.values():
+                    each.clear_padding()
+                if not server.falls_back_on(error, visit):
+                    raise
+            held.clear()
+            held.update(before)
+            return self._serve(request, held, None, options, visit)
+
+    def _serve(
+        self, request: dict[str, Any], held: dict[str, _Held], choice: Choice, options: Any, visit: Visit
+    ) -> dict[str, Any]:
+        server = self._server
+        if isinstance(choice, Pieces):
+            cut = cut_pieces(choice.causal, request, choice.lengths, choice.later_switches)
+            pieces = (_with_values(piece, held) for piece in cut)
+            answers = (self._serve(piece, held, server.choose_for_part(piece), options, visit) for piece in pieces)
+            return join_pieces(choice.causal, answers)
         if not isinstance(choice, Padded):
-            outputs = dict(zip(server.interface.outputs, server.answer_as_carried(request, options)))
-            self._carry(outputs, held, {}, self._placeholders_for(switches))
+            outputs = server.whole_outputs(request, choice, options, visit)
+            self._carry(outputs, held, {}, server.placeholders_for(request))
             return outputs
         if server.plan.masking is not None and not server.takes_real_sizes:
             held.update({name: each.within(server.router.gears[choice.gear][name]) for name, each in held.items()})
-            request |= {name: each.buffer for name, each in held.items()}
-        with server.counting(shapes) as visit:
-            server.choose(feeds, shapes, visit)
-            outputs = server.run_padded(request, choice, options, visit)
+            request = request | {name: each.buffer for name, each in held.items()}
+        outputs = server.run_padded(request, choice, options, visit)
         self._carry(outputs, held, server.appended(choice.gear), server.plan.gears[choice.gear].placeholders)
         return outputs
 
@@ -115,13 +164,6 @@ class State:
                 held[name] = self._extended(name, held[name], outputs[output], appended[output])
             elif output not in placeholders:
                 held[name] = _Held(outputs[output], outputs[output].shape)
-
-    def _placeholders_for(self, switches: tuple[int, ...]) -> set[str]:
-        """Where no one gear serves a step, those that all gears with its switches have."""
-        alike = [
-            set(gear.placeholders) for gear in self._server.plan.gears if tuple(gear.switches.values()) == switches
-        ]
-        return set.intersection(*alike) if alike else set()
 
     def _extended(self, name: str, held: _Held, rows: Array, axis: int) -> _Held:
         start, length = held.shape[axis], held.shape[axis] + rows.shape[axis]
@@ -191,6 +233,10 @@ class State:
                         f"{largest}",
                         fix="Start again with reset(), or compile a larger gear.",
                     )
+
+
+def _with_values(feeds: dict[str, Any], held: Mapping[str, _Held]) -> dict[str, Any]:
+    return feeds | {name: each.value for name, each in held.items()}
 
 
 def _zeros(shape: Sequence[int], dtype: Any) -> Array:

@@ -1,6 +1,5 @@
 """The compiled model as `verify` runs it: in the worker process, where a crash is a finding like any other."""
 
-import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
@@ -15,14 +14,12 @@ from graphgear.engines.vendors.process import Python, python_program
 from graphgear.engines.worker import Hosted
 from graphgear.errors import BundleError, NoGearError, RunError
 from graphgear.plan.data import Array
-from graphgear.plan.steps import PastLastGear
+from graphgear.plan.steps import is_past_last_gear
 from graphgear.runtime.counts import Visit
 from graphgear.runtime.router import Padded
 from graphgear.runtime.session import Session
 
 _Result = TypeVar("_Result")
-_PAST_LAST_GEAR = re.compile(r'the inner size ".*" is past its largest gear')
-"""One file, and a check inside a branch, can tell it only in words."""
 
 
 class NeedsLargerGear(RunError):
@@ -62,14 +59,16 @@ class CompiledRuns:
 
 
 def _open(path: Path, backend: str, python: Python) -> Session:
-    return Session(path, quiet_options() if backend == "onnxruntime" else None, backend=backend, python=python)
+    session = Session(path, quiet_options() if backend == "onnxruntime" else None, backend=backend, python=python)
+    session._server.falls_back_midway = False  # Or the fallback's answer would pass for a gear's.
+    return session
 
 
 def _run(session: Session, feeds: Mapping[str, Any]) -> list[Any]:
     try:
         return session.run(None, feeds)
     except RunError as error:
-        if isinstance(error, PastLastGear) or _PAST_LAST_GEAR.search(error.cause):
+        if is_past_last_gear(error):
             raise NeedsLargerGear(error.cause) from None
         raise
 

@@ -11,6 +11,7 @@ Proved plain padding is tried one below each gear, and at the least size that is
 
 The dynamic fallback counts as a gear. It is tried at the smallest gear's shapes, made longer by 1 and by the first
 factor that misses the gears. It is also tried at the sample's shapes, and with a switch's value that no gear has.
+Beside masks, it is tried just above the largest gear.
 """
 
 import random
@@ -57,11 +58,14 @@ def choose_trials(plan: Plan, seed: int, sample: Mapping[str, Any]) -> list[Tria
     for route in chooser.router.table.routes:
         for trial in chooser.for_gear(route):
             trials[*trial.shapes.values(), *plan.gears[trial.gear].switches.values()] = trial
-    return sorted(trials.values(), key=lambda trial: trial.gear)
+    beyond = chooser.beyond_the_gears() if plan.fallback else []
+    return sorted(trials.values(), key=lambda trial: trial.gear) + beyond
 
 
 def can_reach_fallback(plan: Plan) -> bool:
     """Whether there is one, and the model takes some request that no gear does."""
+    if plan.fallback is not None and plan.masking is not None:
+        return bool(_Chooser(plan, plan.masking, 0).beyond_the_gears())
     return plan.fallback is not None and (bool(_free_places(plan)) or _other_switches(plan) is not None)
 
 
@@ -144,6 +148,16 @@ class _Chooser:
             in_parts = self._trial(route, most | {name: self._sizes_on(name)[-1] + 1})
             if in_parts.is_served:
                 yield in_parts
+
+    def beyond_the_gears(self) -> list[Trial]:
+        """For the fallback: the largest gear with one dimension longer, and with all that are masked doubled."""
+        route = self.router.table.routes[-1]
+        most = {name: route.most[place] for name, place in self._places.items()}
+        masked = [name for name, place in self._places.items() if route.least[place] < most[name]]
+        rows = [most | {name: self._sizes_on(name)[-1] + 1} for name in most]
+        rows.append(most | {name: 2 * most[name] for name in masked})
+        switches, trials = self._gears[route.gear].switches, [self._trial(route, row) for row in rows]
+        return [Trial(len(self._gears), each.shapes, switches=switches) for each in trials if not each.is_served]
 
     def _starts(self, least: NamedSizes, most: NamedSizes) -> Iterator[tuple[NamedSizes, int]]:
         """Sizes for each masked dimension alone and for all together, with the way to go if they are not served."""

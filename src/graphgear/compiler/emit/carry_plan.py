@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
+from graphgear.compiler.frontend.carry import extended_inputs
 from graphgear.core.graph import Constant, Graph, Value
 from graphgear.core.types import TensorType
 from graphgear.plan.routes import Place
@@ -14,8 +15,8 @@ def describe_carry(plan: Plan, source: Graph, carry: Mapping[str, str]) -> None:
     An output is a placeholder in a gear if the model gives an empty constant that its input could not take, as a
     merged decoder gives a batch of 0 for what it keeps of the encoder. Any other empty output is a value like the rest.
     """
-    plan.carry = [Carry(output, name) for output, name in carry.items()]
     values = {port.name: value for port, value in zip(source.ports, source.outputs)}
+    plan.carry = [Carry(each, name, cache_axis=_cache_axis(source, values[each], name)) for each, name in carry.items()]
     dictated = _dictated_places(plan, source)
     for output, name in carry.items():
         for shape in set(_constant_shapes(values[output])):
@@ -26,6 +27,10 @@ def describe_carry(plan: Plan, source: Graph, carry: Mapping[str, str]) -> None:
                 takes_rows = all(gear_shapes(gear)[name][axis] > 0 for axis in empty_axes)
                 if takes_rows and gear.outputs[output].shape == list(shape):
                     gear.placeholders = [*gear.placeholders, output]
+
+
+def _cache_axis(source: Graph, output: Value, name: str) -> int | None:
+    return next((axis for (extended, axis), _ in extended_inputs(source, output, {}) if extended == name), None)
 
 
 def _dictated_places(plan: Plan, source: Graph) -> set[Place]:

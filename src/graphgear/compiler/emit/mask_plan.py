@@ -8,7 +8,8 @@ from graphgear.compiler.analysis.census import is_heavy
 from graphgear.compiler.analysis.dynamic_sizes import source_node
 from graphgear.compiler.frontend.bounds import Bounds
 from graphgear.compiler.frontend.gear_shapes import GearShapes
-from graphgear.compiler.gears.masked import AnalysedGear, independent_rows
+from graphgear.compiler.gears.masked import AnalysedGear
+from graphgear.compiler.gears.rows import independent_rows
 from graphgear.core.analyses import all_nodes
 from graphgear.core.types import is_static
 from graphgear.passes.masking.state import buffer_type
@@ -116,7 +117,7 @@ def masked_nodes(gears: Sequence[AnalysedGear]) -> dict[str, list[str]]:
 
 
 def _splitting(name: str, gears: Sequence[AnalysedGear]) -> Splitting | None:
-    found = [independent_rows(gear, name) for gear in gears if name in gear.symbolic.symbols]
+    found = [independent_rows(symbolic, masked.domain, name) for symbolic, masked in gears if name in symbolic.symbols]
     if not found or found[0] is None or any(axes != found[0] for axes in found):
         return None
     return Splitting(found[0], min(gear.symbolic.symbols[name].high for gear in gears if name in gear.symbolic.symbols))

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from graphgear.compiler.analysis.census import count_operators
 from graphgear.compiler.analysis.dynamic_sizes import DynamicParts
 from graphgear.compiler.emit.carry_plan import describe_carry
+from graphgear.compiler.emit.causal_plan import describe_causal
 from graphgear.compiler.emit.mask_plan import (
     describe_gear_masks,
     describe_masking,
@@ -71,11 +72,15 @@ def describe_plan(source: Source, made: GearPrograms, options: Options) -> Plan:
         {name: written_out(array) for name, array in listed.pins.items()},
         report,
         padding,
-        described[-1] if made.on_miss == "dynamic" else None,
+        described[-1] if made.has_fallback else None,
         masking=describe_masking(masks.bounds, masks.gears) if masks else None,
     )
     plan.target = options.target.name if options.target else None
+    plan.row_by_row = list(made.row_by_row)
     describe_carry(plan, main, carry)
+    if source.causal is not None:
+        options.progress("checking a prompt in pieces", 0, 1)
+        plan.causal = describe_causal(plan, source, source.causal)
     return plan
 
 

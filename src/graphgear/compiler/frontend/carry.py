@@ -1,12 +1,14 @@
 """`--carry`: the outputs that a state feeds back as the next step's inputs."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from graphgear.base.name_groups import list_names
-from graphgear.core.graph import Graph
+from graphgear.core.graph import Graph, Parameter, Value
 from graphgear.core.types import TensorType, Type
 from graphgear.errors import UsageError
+from graphgear.operators.table import operator_of
+from graphgear.plan.routes import Place
 
 
 def resolve_carry(main: Graph, patterns: Mapping[str, str]) -> dict[str, str]:
@@ -30,6 +32,25 @@ def resolve_carry(main: Graph, patterns: Mapping[str, str]) -> dict[str, str]:
                 )
             carry[output] = name
     return carry
+
+
+def extended_inputs(main: Graph, value: Value, switches: dict[str, bool]) -> Iterator[tuple[Place, dict[str, bool]]]:
+    """Each input that a value may be with more rows, with their axis and the switches under which it is."""
+    node = value.producer
+    if node is None:
+        return
+    slot, operator = node.outputs.index(value), operator_of(node.op)
+    if node.kind == "Identity":
+        yield from extended_inputs(main, node.inputs[0], switches)
+    elif node.kind == "If" and isinstance(switch := node.arguments[0], Parameter):
+        for is_on, arm in zip((True, False), node.bodies):
+            if isinstance(arm, Graph):
+                yield from extended_inputs(main, arm.outputs[slot], switches | {switch.name: is_on})
+    elif (rule := operator.appends or operator.updates) and (extended := rule(node.op, slot)):
+        operand, axis = extended
+        old = node.inputs[operand] if operand < len(node.inputs) else None
+        if old in main.parameters and (dims := getattr(old.type, "dims", None)) and not isinstance(dims[axis], int):
+            yield (old.name, axis % len(dims)), switches
 
 
 def _matches(output_pattern: str, input_pattern: str, outputs: Sequence[str]) -> dict[str, str]:

@@ -37,12 +37,14 @@ class Options:
     inputs: Sequence[str] = ()
     outputs: Sequence[str] | None = None
     carry: Mapping[str, str] = field(default_factory=dict)
+    causal: str | None = None
 
     opset: int | None = None
     folding: FoldOptions = field(default_factory=FoldOptions)
     passes: Sequence[Pass] = ()
 
     on_miss: OnMiss = "error"
+    fallback: bool = False
     pad_values: Mapping[str, int | float | str] = field(default_factory=dict)
     pad_anyway: bool = False
     inner_dims: InnerGears = field(default_factory=dict)
@@ -69,6 +71,15 @@ class Options:
             raise UsageError(
                 f"quantise cannot be {self.quantise!r}", fix="Give graphgear.Quantisation(requests, bits)."
             )
+        if self.causal is not None and not self.carry:
+            raise UsageError(
+                "--causal needs --carry, as a piece learns of the earlier ones only by what is carried",
+                fix='Add --carry OUTPUT=INPUT, such as --carry "present.*=past_key_values.*".',
+            )
+        if self.fallback and self.on_miss not in ("mask", "dynamic"):
+            raise UsageError("--fallback goes with masks", fix="Add --on-miss mask, or use --on-miss dynamic.")
+        if self.fallback and self.require_static:
+            raise UsageError("--require-static rules out --fallback", fix="Leave one of them out.")
         if self.on_miss == "dynamic" and self.require_static:
             raise UsageError("--require-static rules out the fallback of --on-miss dynamic", fix="Use --on-miss mask.")
 

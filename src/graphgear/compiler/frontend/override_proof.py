@@ -96,7 +96,7 @@ class OverrideProof:
 
     def _served(self, size: FreedSize, atom: Atom) -> dict[Atom, Any]:
         """For each symbol, its value in each request to consider: the gears, and the other sizes that they serve."""
-        on_miss, exact = self._options.on_miss, self._options.exact
+        on_miss, exact = "dynamic" if self._options.fallback else self._options.on_miss, self._options.exact
         is_exact = on_miss == "error" or any(place_name(place) in exact for place in size.places)
         cases: list[Mapping[Atom, Any]] = []
         for gear in self._bounds.gears:

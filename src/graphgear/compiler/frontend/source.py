@@ -7,6 +7,7 @@ import onnx
 
 from graphgear.compiler.analysis.census import count_operators
 from graphgear.compiler.frontend.carry import resolve_carry
+from graphgear.compiler.frontend.causal import CausalAxes
 from graphgear.compiler.frontend.gear_list import GearList, list_gears
 from graphgear.compiler.frontend.options import Options
 from graphgear.compiler.frontend.shape_override import follow_sizes
@@ -43,6 +44,7 @@ class Source:
     """Whether it has an unknown operator, whose shapes only the file tells."""
     report: Report
     """What there is to say of the model so far. The plan completes it."""
+    causal: CausalAxes | None = None
 
 
 def read_source(model: Model, options: Options, dump: StageDumper) -> Source:
@@ -57,6 +59,7 @@ def read_source(model: Model, options: Options, dump: StageDumper) -> Source:
         report.new_inputs = choose_inputs(program, options.inputs)
     gears = list_gears(program, options)
     carry = resolve_carry(program.main, options.carry)
+    causal = None if options.causal is None else CausalAxes(program.main, gears.shapes, carry, options.causal)
 
     _prepare(program)
     has_declared_shapes = forget_uncheckable_shapes(program)
@@ -67,7 +70,7 @@ def read_source(model: Model, options: Options, dump: StageDumper) -> Source:
         program = follow_sizes(program, gears.overridden, gears.shapes, options)
         report.overridden = list(gears.overridden)
     dump("prepared", program)
-    return Source(program, gears, carry, has_declared_shapes, report)
+    return Source(program, gears, carry, has_declared_shapes, report, causal)
 
 
 def _own_copy(model: Model) -> Program:

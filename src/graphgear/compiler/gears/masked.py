@@ -5,8 +5,6 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-import numpy as np
-
 from graphgear.base.limits import LARGEST_SPLIT
 from graphgear.compiler.frontend.bounds import Bounds
 from graphgear.compiler.frontend.dimensions import input_types
@@ -24,8 +22,6 @@ from graphgear.passes.masking.gear import GearMasker, MaskedGear
 from graphgear.passes.masking.inner_sizes import InnerGears
 from graphgear.passes.masking.least_opset import MASKING_OPSET, raise_opset
 from graphgear.passes.masking.symbolic_program import Symbolic, analyse
-from graphgear.passes.reach.analysis import row_axis
-from graphgear.passes.reach.tracks import Track
 from graphgear.passes.specialiser import Specialiser
 from graphgear.sizes.expressions import Size
 
@@ -109,31 +105,13 @@ class MaskCompiler:
                 self._options.elementwise,
                 self._options.inner_dims,
                 self._carry,
-                bounds.never_empty,
+                dict.fromkeys(bounds.never_empty, 1),
             )
         symbolic = self._analyses[key]
         return AnalysedGear(symbolic, self._masker.run(symbolic, bounds.sizes(gear), gear, fillers))
 
     def _input_types(self, gear: GearShapes, sizes: Mapping[str, Size]) -> dict[str, TensorType]:
         return input_types(self._shared, self._bounds.shapes(gear, sizes))
-
-
-def independent_rows(gear: AnalysedGear, name: str) -> dict[str, int] | None:
-    """If each position on a dimension gives its own part of every output, the axis on which each output has it."""
-    atom, masked = gear.symbolic.symbols[name], gear.masked
-    if atom.high < LARGEST_SPLIT or atom.low > 1:
-        return None
-    any_batch = masked.domain.with_values(atom, np.arange(1, LARGEST_SPLIT + 1))
-    for requirements in gear.symbolic.requirements.values():
-        if not all(any_batch.proves(each) for each in requirements if atom in each.symbols and any_batch.decides(each)):
-            return None
-    main, axes = gear.symbolic.program.main, {}
-    for port, output, dependence in zip(main.ports, main.outputs, gear.symbolic.trace(atom)):
-        axis = row_axis(output, dependence, atom)
-        if axis is None or not isinstance(dependence, Track) or dependence.run != 1:
-            return None
-        axes[port.name] = axis
-    return axes
 
 
 def _require_inner_gears_used(gears: Sequence[AnalysedGear], given: InnerGears) -> None:

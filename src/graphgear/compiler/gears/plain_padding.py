@@ -11,9 +11,9 @@ from graphgear.compiler.frontend.options import Options
 from graphgear.compiler.frontend.shared_program import SharedProgram
 from graphgear.compiler.frontend.source import Source
 from graphgear.compiler.gears.crops import find_crops, require_formulas
-from graphgear.compiler.gears.masked import independent_rows
 from graphgear.compiler.gears.padded_axes import PaddedAxes
 from graphgear.compiler.gears.padding_analysis import PaddingAnalyser
+from graphgear.compiler.gears.rows import independent_rows
 from graphgear.core.graph import Graph
 from graphgear.core.program import Program
 from graphgear.core.types import TensorType, numpy_dtype
@@ -69,7 +69,7 @@ class PlainPadding:
         wide = self._analyser.run(unbounded=[axis.name])
         if wide is None or wide.uncovered_size():
             return False
-        return independent_rows(wide.gear, axis.name) == seams_of(axis).output_axes
+        return independent_rows(wide.gear.symbolic, wide.gear.masked.domain, axis.name) == seams_of(axis).output_axes
 
     def _is_ever_padded(self, axis: Dimension) -> bool:
         return self._axes.has_gaps(axis, self._crops[axis.name].smallest)

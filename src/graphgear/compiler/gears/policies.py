@@ -9,11 +9,12 @@ from graphgear.compiler.frontend.source import Source
 from graphgear.compiler.gears.exact import exact_gears
 from graphgear.compiler.gears.masked import MaskedGears, at_masking_opset, masked_gears
 from graphgear.compiler.gears.plain_padding import PlainPadding
+from graphgear.compiler.gears.rows import batches_by_row
 from graphgear.core.program import Program
 from graphgear.errors import LimitError, MaskError, PaddingError, UsageError
 from graphgear.passes.masking.sections import Section
 from graphgear.passes.specialiser.knowledge import Knowledge
-from graphgear.plan.schema import OnMiss, Padding
+from graphgear.plan.schema import OnMiss, Padding, RowByRow
 
 _NO_INNER_SIZE = "--inner-dim has no effect, as data decides no size of the model"
 _NOTHING_TO_MASK = (
@@ -36,6 +37,8 @@ class GearPrograms:
     why_masked: dict[str, str] = field(default_factory=dict)
     """If masks took the place of plain padding, the axes that had no proof, each with the reason."""
     warnings: Sequence[str] = ()
+    row_by_row: Sequence[RowByRow] = ()
+    has_fallback: bool = False
 
     @property
     def sections(self) -> list[list[Section]]:
@@ -45,29 +48,35 @@ class GearPrograms:
     def static_programs(self) -> list[Program]:
         """The gears, and each variant of their sections, once each."""
         variants = [variant for row in self.sections for section in row for variant in section.variants.values()]
-        gears = self.programs[:-1] if self.on_miss == "dynamic" else self.programs
+        gears = self.programs[:-1] if self.has_fallback else self.programs
         return list({program.main: program for program in (*gears, *variants)}.values())
 
 
 def make_gears(source: Source, shared: SharedProgram, options: Options) -> GearPrograms:
-    if options.on_miss == "mask":
-        return _masked(source, shared, options) or replace(_exact(source, shared, options), warnings=[_NOTHING_TO_MASK])
     if options.on_miss == "pad":
         return _padded(source, shared, options)
-    exact = _exact(source, shared, options)
-    if options.on_miss == "dynamic":
-        fallback = shared.specialiser.run(shared.program, {})
-        return replace(exact, on_miss="dynamic", programs=[*exact.programs, fallback])
-    return exact
+    gears = _within_bounds(source, shared, options) if options.on_miss == "mask" else _exact(source, shared, options)
+    if options.on_miss != "dynamic" and not options.fallback:
+        return gears
+    programs = [*gears.programs, shared.specialiser.run(shared.program, {})]
+    return replace(gears, on_miss="mask" if gears.masks else "dynamic", programs=programs, has_fallback=True)
+
+
+def _within_bounds(source: Source, shared: SharedProgram, options: Options) -> GearPrograms:
+    masks = masked_gears(source, shared, options)
+    rows = batches_by_row(shared, masks, source.gears.settings, options)
+    if masked := _masked(masks, shared, options):
+        return replace(masked, row_by_row=rows)
+    serves_all = options.fallback or 0 < len(rows) == len(masks.bounds.dimensions.independent)
+    return replace(_exact(source, shared, options), row_by_row=rows, warnings=[] if serves_all else [_NOTHING_TO_MASK])
 
 
 def _exact(source: Source, shared: SharedProgram, options: Options) -> GearPrograms:
     return GearPrograms("error", exact_gears(shared, source.gears, options), shared.specialiser.knowledge)
 
 
-def _masked(source: Source, shared: SharedProgram, options: Options) -> GearPrograms | None:
+def _masked(masks: MaskedGears, shared: SharedProgram, options: Options) -> GearPrograms | None:
     """None if no gear has anything to mask."""
-    masks = masked_gears(source, shared, options)
     if not any(gear.symbolic.symbols or gear.symbolic.inner for gear in masks.gears):
         return None
     is_idle = options.inner_dims and not any(gear.symbolic.inner for gear in masks.gears)
@@ -93,7 +102,8 @@ def _masked_instead(
     """Only the axes that would have been padded are masked, so the others need no mask rules."""
     source = replace(source, gears=replace(source.gears, exact=plain.exact_axes))
     try:
-        return _masked(source, shared if shared.keeps_opset else at_masking_opset(shared), options)
+        raised = shared if shared.keeps_opset else at_masking_opset(shared)
+        return _masked(masked_gears(source, raised, options), raised, options)
     except (MaskError, LimitError, UsageError) as error:
         name, obstacle = next(iter(plain.obstacles.items()))
         raise PaddingError(

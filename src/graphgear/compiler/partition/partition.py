@@ -35,7 +35,10 @@ def partition_gears(
 ) -> Partition:
     """`gears` end with the fallback if the plan has one. They are not changed."""
     cutter = Cutter(placer)
-    routines = list(map(cutter.cut_gear, gears, sections))
+    if plan.masking and plan.fallback:
+        routines = [*map(cutter.cut_gear, gears[:-1], sections), cutter.cut_for_host(gears[-1])]
+    else:
+        routines = list(map(cutter.cut_gear, gears, sections))
     defaults = {
         port.name: parameter.default
         for port, parameter in zip(plan.inputs, gears[0].main.parameters)

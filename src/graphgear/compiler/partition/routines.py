@@ -1,7 +1,7 @@
 """From gears to routines: the code that runs their blocks, their control flow and their sections."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import product
 
@@ -61,6 +61,13 @@ class Cutter:
         self.blocks.append(whole)
         types = [value.type for value in (*gear.main.parameters, *gear.main.outputs)]
         return Routine(slot_types(types, segments), {}, segments)
+
+    def cut_for_host(self, program: Program) -> Routine:
+        """All its blocks are the host's, heavy or not. So no toolchain is ever given one."""
+        first, straight = len(self.blocks), program if _is_straight(Census(program.main)) else lowered(program)
+        routine = _RoutineMaker(straight, Placer(None, with_host_blocks=False), self.blocks).run()
+        self.blocks[first:] = [replace(block, on_host=True) for block in self.blocks[first:]]
+        return routine
 
     def _call_sections(self, gear: Program, sections: Sequence[Section]) -> Routine:
         """Call each in turn, and choose the gears of inner sizes in between."""

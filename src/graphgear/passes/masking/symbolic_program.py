@@ -60,9 +60,9 @@ def analyse(
     elementwise: ElementwiseAxes,
     inner_gears: InnerGears | None = None,
     carry: Mapping[str, str] = MappingProxyType({}),
-    never_empty: Collection[str] = (),
+    least: Mapping[str, int] = MappingProxyType({}),
 ) -> Symbolic:
-    """The result holds for sizes from 0, or from 1 in `never_empty`, up to `largest`, each of which is at least 2."""
+    """The result holds for sizes from `least`, or else from 0, up to `largest`, each of which is at least 2."""
     opset = program.opsets.get("", 0)
     if opset < OLDEST_OPSET:
         raise UsageError(
@@ -91,7 +91,7 @@ def analyse(
         return Symbolic(result, atoms, symbols.requirements, inner, elements, trace, appended, carried, pointwise)
 
     gears = inner_gears or {}
-    lowest = {name: int(name in never_empty) for name in largest}
+    lowest = {name: least.get(name, 0) for name in largest}
     first = walk(lowest, gears)
     # Formulas are much simpler once it is known that, say, an image is not empty.
     least = {name: min(size, largest[name] - 1) for name, size in _least_sizes(first).items()}

@@ -156,7 +156,7 @@ OPERATORS = {
         _grouped,
         sizing=(Slot.TOTAL,),
         multiply_adds=lambda call, result: attention_work(call, result, Slot.KEY, Slot.PAST_KEY),
-        updates=lambda op, slot: _CACHES.get(slot),
+        updates=lambda op, slot: None if _slides(op) else _CACHES.get(slot),
         mask=_mask_grouped,
         ignores_sizing=_slides,
         reach=_reach_of_grouped,
