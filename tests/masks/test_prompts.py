@@ -187,11 +187,11 @@ MERGED = """
     => (float[n] y, float[?] new, float[?] next_memory) {
         y, new, next_memory = If(is_later) <
             then_branch = later () => (float[n] y1, float[?] new1, float[0] nothing) {
-                new1 = Concat<axis = 0>(old, x) before = ReduceSum(old) known = ReduceSum(memory)
+                new1 = Concat<axis = 0>(old, x) before = ReduceSum(old) known = Gather(memory, one)
                 sum = Add(before, known) y1 = Add(x, sum) nothing = Constant<value = float[0] {}>()
             },
             else_branch = early () => (float[n] y0, float[?] new0, float[m] made) {
-                new0 = Identity(x) made = Neg(source) found = ReduceSum(made)
+                new0 = Identity(x) made = Neg(source) found = Gather(made, one)
                 sums = CumSum(x, zero) y0 = Add(sums, found)
             }>
     }"""
@@ -203,7 +203,7 @@ def test_a_merged_decoder_switches_after_its_first_piece(tmp_path):
     model = parse(MERGED, **WEIGHTS)
     served = compiled(tmp_path / "out", model, dims, CARRY | {"next_memory": "memory"})
     feeds = {"x": noise(9), "source": noise(3, seed=1), "is_later": np.array([False])}
-    whole, state = feeds | {"old": noise(0), "memory": noise(3)}, served.new_state()
+    whole, state = feeds | {"old": noise(0), "memory": noise(0)}, served.new_state()
     wanted = session(model).run(None, whole)
     for got in (served.run(None, whole), state.run(None, feeds), plain_driver.run(tmp_path / "out", whole).values()):
         assert_same(list(got), wanted, 1e-5)

@@ -114,3 +114,13 @@ def test_the_blocks_for_one_row_are_those_of_a_model_that_fixes_it(tmp_path):
         model = parse(f"g (float[{batch}, n] x) => (y) {{ y = Softmax(x) }}")
         graphgear.compile(model, dims=dims | {"n": 8}, on_miss="mask").save(tmp_path / batch)
     assert operators(tmp_path / "batch") == operators(tmp_path / "1")
+
+
+def test_if_the_analysis_of_a_free_batch_fails_the_gears_are_made_all_the_same(tmp_path, monkeypatch):
+    model = parse("g (float[batch, n] x) => (y) { y = Softmax(x) }")
+    monkeypatch.setattr("graphgear.compiler.gears.rows.analyse", lambda *_, **__: 1 / 0)
+    graphgear.compile(model, dims={"batch": 1, "n": 8}, on_miss="mask").save(tmp_path / "out")
+    session = graphgear.Session(tmp_path / "out")
+    assert_same(session.run(None, {"x": noise(1, 5)}), run(model, {"x": noise(1, 5)}), 1e-6)
+    with pytest.raises(graphgear.NoGearError):
+        session.run(None, {"x": noise(2, 5)})

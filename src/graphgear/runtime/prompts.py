@@ -73,7 +73,7 @@ class PieceChooser:
         return min(served, key=lambda pair: (pair[1].most[place] + _COST_OF_A_RUN) / pair[0][place], default=None)
 
     def _carried_after(self, piece: Sizes, route: Route) -> dict[Place, int]:
-        """The sizes that the next piece is given on the axes of the past."""
+        """The sizes that the next piece is given on the free axes of the carried inputs."""
         gear, masking = self._plan.gears[route.gear], self._plan.masking
         real = {each.name: piece[each.places[0]] for each in masking.dimensions} if masking else {}
         outputs = {each.input: each.output for each in self._plan.carry if each.output not in gear.placeholders}

@@ -11,6 +11,7 @@ from graphgear.compiler.frontend.switches import Setting
 from graphgear.core.types import Array
 from graphgear.errors import ModelError, RunError
 from graphgear.plan.pieces import cut_pieces, join_pieces
+from graphgear.plan.routes import Place
 from graphgear.plan.schema import Causal, Plan, Turn
 from graphgear.probing.comparison import compare, least_blocker
 from graphgear.probing.probes import Probes
@@ -33,7 +34,7 @@ class _Differs(Exception):
 
 def describe_causal(plan: Plan, source: Source, axes: CausalAxes) -> Causal:
     """Raise `ModelError` unless the original gives the same in pieces as for a whole prompt."""
-    causal = Causal(axes.name, axes.places, axes.totals, axes.pasts, output_axes={}, turns=[])
+    causal = Causal(axes.name, axes.places, axes.totals, _followed_places(plan, axes), output_axes={}, turns=[])
     check, failures = _Check(plan, source, axes, causal), []
     settings = list({tuple(setting.values()): setting for setting in source.gears.settings}.values())
     for first in settings:
@@ -55,6 +56,19 @@ def describe_causal(plan: Plan, source: Source, axes: CausalAxes) -> Causal:
     if not all(map(check.may_be_padded, causal.turns)):
         causal.unpadded = check.masks
     return causal
+
+
+def _followed_places(plan: Plan, axes: CausalAxes) -> list[Place]:
+    """The free axes of the carried inputs. Even an encoder's length may change, from that of a first step's dummy.
+
+    A batch that is served in parts is left out, as a gear tells only the size of a part.
+    """
+    split = [each.places for each in plan.row_by_row]
+    split += [each.places for each in plan.masking.dimensions if each.splitting] if plan.masking else []
+    split += [each.places for each in plan.padding.axes if each.splits] if plan.padding else []
+    carried = {each.input for each in plan.carry}
+    free = [place for each in plan.dimensions for place in each.places if place[0] in carried]
+    return sorted({*free, *axes.pasts}.difference(*split))
 
 
 class _Check:
@@ -171,7 +185,7 @@ class _Check:
 
     def _after_left_padding(self, outputs: Mapping[str, Any]) -> dict[str, Any]:
         """A position that may attend to nothing holds whatever the model makes of that."""
-        pasts = dict(self._causal.pasts)
+        pasts = dict(self._axes.pasts)
         axes = {output: pasts[name] for output, name in self._carry.items() if name in pasts}
         axes |= self._causal.output_axes
         cut = {
