@@ -15,6 +15,10 @@ LARGEST_SPLIT = 1 << 16
 """A batch is analysed up to this size, so that what is learnt of it holds for a request that is served in parts."""
 MAX_PIECES = 1 << 16
 """Of one prompt."""
+TILED_SIZE_LIMITS = (MAX_MASKED_SIZE, 1 << 22, 1 << 18, 1 << 14)
+"""Tiles serve an axis up to the first of these at which the model's arithmetic on its sizes is known to be exact."""
+MAX_TILES = 100_000
+"""In one pass over a request."""
 LARGEST_ASSUMED_SIZE = 1 << 20
 """The bound of a free dimension in an analysis that does not go by the gears."""
 MAX_DEEP_FORMULA_LENGTH = 400

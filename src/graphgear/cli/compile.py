@@ -63,6 +63,7 @@ def _collecting_rarely() -> Iterator[None]:
 @click.option("--carry", multiple=True, metavar="OUTPUT=INPUT",
               help="Have a state feed this output back. A * stands for the part that the names share.")
 @click.option("--causal", metavar="DIM", help="With --carry: feed a long prompt in pieces along this dimension.")
+@click.option("--tile", is_flag=True, help="For masks: serve a request above the largest gear in overlapping tiles.")
 @click.option("--on-host", multiple=True, metavar="OP", help="For masks: run an operator that has no rule on the CPU.")
 @click.option("--elementwise", multiple=True, metavar="DOMAIN.OP[:AXES]",
               help="For masks: an operator of your own treats each position alone, on these axes or on all.")

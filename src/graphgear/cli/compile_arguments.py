@@ -47,6 +47,7 @@ def compile_arguments(flags: SimpleNamespace, model: Path) -> dict[str, Any]:
         "pad_anyway": flags.pad_anyway,
         "inner_dims": _with_planned(_inner_gears(flags.inner_dim, names), planned, flags.on_miss) or None,
         "on_host": [name for text in flags.on_host for name in shape_flags.split_list(text.replace("::", "."), ",;")],
+        "tile": flags.tile,
         "carry": _carry(flags.carry),
         "causal": flags.causal and (names.dimensions.find(flags.causal) or bare(flags.causal)),
         "target": flags.target,

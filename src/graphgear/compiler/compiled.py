@@ -26,7 +26,9 @@ class Compiled:
         sections: Sequence[Sequence[Section]] = (),
         require_static: bool = False,
         target: Target | None = None,
+        stages: Sequence[Program] = (),
     ) -> None:
+        self._stages = stages
         self._target = target
         self._require_static = require_static
         self._plan = plan
@@ -61,11 +63,15 @@ class Compiled:
         output, plan, programs, sections = Path(path).expanduser(), self._plan, self._programs, self._sections
         if output.suffix.lower() != ".onnx":
             placer = Placer(self._target, with_host_blocks=bool(self._target or plan.masking))
-            partition = partition_gears(plan, programs, sections, placer)
+            partition = partition_gears(plan, programs, sections, placer, self._stages)
             return write_bundle(output, partition, self._target, require_static=self._require_static)
         if plan.masking and plan.fallback:
             raise UsageError(
                 "one file cannot hold both masks and --fallback", fix="Write a bundle, such as model.gears."
+            )
+        if plan.report.tiles:
+            raise UsageError(
+                "--tile needs a bundle, and one file cannot tile", fix="Write to one, such as model.gears."
             )
         if output.is_dir():
             raise OutputError(f"{output} is a folder, and will not be overwritten", fix="Choose another output path.")

@@ -53,6 +53,7 @@ def compile(
     pad_values: Mapping[str, int | float | str] | None = None,
     pad_anyway: bool = False,
     inner_dims: Sequence[int] | Mapping[str | None, Sequence[int]] | None = None,
+    tile: bool = False,
     exact: Collection[str] = (),
     on_host: Collection[str] = (),
     elementwise: Mapping[str, Collection[int] | None] | Collection[str] = (),
@@ -89,6 +90,7 @@ def compile(
         pad_values=pad_values or {},
         pad_anyway=pad_anyway,
         inner_dims=inner_gears(inner_dims),
+        tile=tile,
         exact=as_names(exact),
         on_host=as_names(on_host),
         elementwise=elementwise_axes(elementwise),
@@ -100,7 +102,7 @@ def compile(
     plan, made = _run_stages(model, options, StageDumper(dump))
     for warning in plan.report.warnings:
         warnings.warn(warning, GraphgearWarning, 2)
-    return Compiled(plan, made.programs, made.sections, options.require_static, options.target)
+    return Compiled(plan, made.programs, made.sections, options.require_static, options.target, made.stages)
 
 
 def _run_stages(model: Model, options: Options, dump: StageDumper) -> tuple[Plan, GearPrograms]:

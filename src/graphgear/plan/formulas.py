@@ -1,10 +1,11 @@
 """Sizes as the plan writes them: a number, a dimension's name, or [operation, left, right]."""
 
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
 from typing import Literal
 
+from graphgear.errors import NoGearError
 from graphgear.plan.schema import Formula, Operation, Requirement
 from graphgear.sizes.arithmetic import floor_div, maximum, minimum, remainder
 from graphgear.sizes.expressions import Atom, Monomial, Size
@@ -45,6 +46,17 @@ def is_met(requirement: Requirement, sizes: Mapping[str, int]) -> bool:
         (operator.eq if relation == "==" else operator.le)(number_of(left, sizes), number_of(right, sizes))
         for left, relation, right in requirement.any_of
     )
+
+
+def require(requirements: Sequence[Requirement], real: Mapping[str, int], request: str) -> None:
+    """Refuse a request whose sizes fail one of them."""
+    for requirement in requirements:
+        if not is_met(requirement, real):
+            raise NoGearError(
+                f"the model cannot run on {request}: {requirement.message}",
+                node=requirement.node,
+                fix="Give inputs that the original model takes.",
+            )
 
 
 def _term(monomial: Monomial, coefficient: int) -> Formula:

@@ -30,10 +30,12 @@ from graphgear.plan.schema import (
     Jump,
     Plan,
     Return,
+    Tiling,
     code_inputs,
     gear_shapes,
 )
 from graphgear.plan.steps import Call, Run
+from graphgear.plan.tile_checks import tiling_faults
 
 RECOMPILE = "Copy it again in full, or compile the model again."
 
@@ -155,8 +157,21 @@ def _faults(plan: Plan, path: Path | bytes) -> Iterator[str]:
             results = len(plan.outputs) + (len(gear.masks.inner) if gear.masks else 0)
             signature = _Signature(len(code_inputs(plan) if gear.masks else plan.inputs), results)
             yield from _code_faults(gear.code, signature, plan) if gear.code else ["a gear has no code"]
+        for gear in plan.gears:
+            yield from _stage_faults(gear.tiling, plan) if gear.tiling else ()
         for port in plan.inputs:
             yield from _data_faults(port.default, plan) if port.default else ()
+    elif any(gear.tiling for gear in plan.gears):
+        yield "it has tiles, and is no bundle"
+
+
+def _stage_faults(tiling: Tiling, plan: Plan) -> Iterator[str]:
+    yield from tiling_faults(tiling, plan)
+    for stage in filter(None, [tiling.prelude, *tiling.stages, *tiling.untiled]):
+        results = len(stage.outputs) + (len(tiling.inner) if stage is tiling.prelude else 0)
+        if stage.section >= len(plan.sections):
+            yield "a stage runs a section that is not there"
+        yield from _code_faults(plan.sections[stage.section], _Signature(1 + len(stage.inputs), results), plan)
 
 
 def _route_faults(plan: Plan) -> Iterator[str]:

@@ -24,6 +24,7 @@ from graphgear.plan.schema import (
     Routing,
     gear_shapes,
 )
+from graphgear.sizes.expressions import LARGEST_SIZE
 
 Place = tuple[str, int]
 """An input's name and one of its axes."""
@@ -102,6 +103,20 @@ def route_table(plan: Plan) -> RouteTable:
     equal_places = [axis.places for axis in padded_axes] + [each.places for each in masked]
     pad_values = plan.padding.values if plan.padding else {}
     return RouteTable(list(routes[0].most), routes, equal_places, padded_axes, pad_values, plan.fallback is not None)
+
+
+def tiled_routes(plan: Plan, routes: Sequence[Route]) -> list[Route]:
+    """Those whose gears have tiles, without a limit on the places that follow a tiled axis."""
+    if plan.masking is None:
+        return []
+    widened = []
+    for route in routes:
+        if (tiling := plan.gears[route.gear].tiling) is not None:
+            names = {axis.name for axis in tiling.axes}
+            places = [place for each in plan.masking.dimensions if each.name in names for place in each.places]
+            places += [place for each in plan.masking.derived for place in each.places]  # Their operands limit them.
+            widened.append(Route(route.gear, route.least, route.most | dict.fromkeys(places, LARGEST_SIZE)))
+    return widened
 
 
 def inner_routes(name: str, gears: Sequence[int]) -> list[Route]:

@@ -16,6 +16,8 @@ METADATA_KEY = "graphgear.plan"
 
 TypeNumber = Count
 """A position in the plan's `types`, which lists each type once."""
+Positive = Annotated[int, Meta(gt=0)]
+Initial = Literal["0", "inf", "-inf"]
 OnMiss = Literal["error", "pad", "dynamic", "mask"]
 
 
@@ -164,6 +166,59 @@ class GearMasks(Struct, omit_defaults=True):
     """Those that can be checked only after the run."""
 
 
+class TiledAxis(Struct):
+    """A dimension or an inner size on which a request may exceed the gear."""
+
+    name: str
+    gear: Positive
+    stride: Positive
+    """Each tile starts at a multiple of it."""
+    up_to: Count
+
+
+class StoredTensor(Struct, omit_defaults=True):
+    """What a driver holds at the whole request's size, between stages."""
+
+    dtype: str
+    shape: list[Formula]
+    follows: dict[str, tuple[Count, Positive, Positive]] = {}
+    """By tiled axis: its own axis, and how many of its positions it has for how many of the tiled axis."""
+    input: str | None = None
+    """The model's input that it is."""
+    initial: Initial | None = None
+    """What a total holds before the first tile."""
+
+
+class Stage(Struct, omit_defaults=True):
+    """One pass over the tiles. Its section takes a tile's vector, and then its inputs."""
+
+    section: Count
+    inputs: list[Count]
+    buffers: list[list[Count]]
+    """The shape up to which each input is filled."""
+    outputs: list[Count]
+    overlaps: dict[str, tuple[Count, Count]] = {}
+    """The axes that it tiles, each with how much of a tile is lost at its start and at its end."""
+
+
+class Tiling(Struct, omit_defaults=True):
+    """How a gear serves a request that exceeds it. Stages and outputs give tensors by position."""
+
+    axes: Annotated[list[TiledAxis], Meta(min_length=1)]
+    sizes: list[str]
+    """The columns of a tile's vector."""
+    tensors: list[StoredTensor]
+    stages: list[Stage]
+    outputs: list[Count]
+    requirements: list[Requirement]
+    prelude: Stage | None = None
+    """What no tiled axis bears on. After its outputs it gives a scalar for each of `inner`."""
+    inner: list[InnerSize] = []
+    inner_requirements: list[Requirement] = []
+    untiled: list[Stage] = []
+    """If an inner size is tiled, one for each of its gears. It replaces `stages` for a request that fits."""
+
+
 class Gear(Struct, omit_defaults=True):
     inputs: dict[str, Extent]
     outputs: dict[str, Extent]
@@ -174,6 +229,7 @@ class Gear(Struct, omit_defaults=True):
     """The inputs whose values choose the gear, each with the value that this one takes."""
     placeholders: list[str] = []
     """The carried outputs that hold nothing in this gear. A state keeps what it has of those."""
+    tiling: Tiling | None = None
 
 
 class RouteRow(Struct):
@@ -320,6 +376,19 @@ class InnerFinding(Struct):
     """The most that any gear has room for. None if it has no bound, and what depends on it is not static."""
 
 
+class TileFinding(Struct, omit_defaults=True):
+    """What --tile made of a dimension or an inner size."""
+
+    name: str
+    obstacle: str = ""
+    """Why it is not tiled. Then the other fields are empty."""
+    gear: Count = 0
+    overlaps: list[tuple[Count, Count]] = []
+    """For each stage, what is lost at the start and at the end of a tile."""
+    work: float = 0
+    """A rough forecast for a request that is long on this axis, as a multiple of the original's work."""
+
+
 class Work(Struct):
     """Multiply-adds. Each node that was written counts once, however often it runs, and the fallback not at all."""
 
@@ -417,6 +486,7 @@ class Report(Struct, omit_defaults=True):
     """The tensors that --in-nodes made inputs."""
     checked: Checked | None = None
     quantised: Quantised | None = None
+    tiles: list[TileFinding] = []
 
 
 class Plan(Struct, omit_defaults=True):

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterable, Sequence
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
@@ -17,7 +17,7 @@ from graphgear.runtime.backends.on_openvino import OpenVino
 from graphgear.runtime.compiled_files import CompiledFiles
 from graphgear.runtime.executor import Executor, only_block
 from graphgear.runtime.models import LoadedModels
-from graphgear.runtime.server import RunGear
+from graphgear.runtime.server import RunGear, RunSection
 
 _ON = np.array(True)
 
@@ -26,6 +26,9 @@ class Opened(Protocol):
     @property
     def gears(self) -> list[RunGear]:
         """The fallback, if there is one, comes last."""
+
+    @property
+    def run_section(self) -> RunSection | None: ...
 
     def load_all(self) -> None: ...
 
@@ -123,6 +126,14 @@ class _Bundle:
             files.require_weights_not_overwritten()
             return results
 
+        section_at = cache(lambda number: Executor(plan.sections[number], files, blocks.run, max_trips))
+
+        def run_section(number: int, inputs: list[Any], options: Any) -> list[Any]:
+            results: list[Any] = section_at(number)(inputs, options)
+            files.require_weights_not_overwritten()
+            return results
+
+        self.run_section: RunSection = run_section
         self.gears: list[RunGear] = [
             partial(checked, opened(gear.code)) for gear in (*plan.gears, plan.fallback) if gear and gear.code
         ]
@@ -143,6 +154,8 @@ class _Bundle:
 
 class _OneFile:
     """The file chooses the gear itself, so all gears have one function."""
+
+    run_section = None
 
     def __init__(self, files: CompiledFiles, models: LoadedModels) -> None:
         self._model = ModelFile(files.source)

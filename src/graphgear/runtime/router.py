@@ -1,6 +1,6 @@
 """Following the plan's route table for one request."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import lru_cache
 from types import MappingProxyType
@@ -9,12 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from graphgear.base.limits import LARGEST_SPLIT
-from graphgear.errors import NoGearError
 from graphgear.plan.data import Array
-from graphgear.plan.formulas import is_met, number_of
+from graphgear.plan.formulas import number_of, require
 from graphgear.plan.padding import Seams, cropped_size, seams_of
-from graphgear.plan.routes import VALUE, Place, Route, first_fit, route_table, sizes_by_place
-from graphgear.plan.schema import GearMasks, Masking, Plan, Requirement, gear_shapes, show_shapes
+from graphgear.plan.routes import VALUE, Place, Route, first_fit, route_table, sizes_by_place, tiled_routes
+from graphgear.plan.schema import GearMasks, Masking, Plan, Tiling, gear_shapes, show_shapes
 from graphgear.plan.steps import choose_gear
 from graphgear.runtime.prompts import PieceChooser, Pieces
 from graphgear.runtime.requests import RequestShapes
@@ -31,6 +30,8 @@ class Padded(NamedTuple):
     more_feeds: dict[str, Array]
     real: Mapping[str, int] = MappingProxyType({})
     """Under masks, the request's size on each dimension."""
+    tiling: Tiling | None = None
+    """If it is served by the gear's stages, and not by its code."""
 
 
 class Split(NamedTuple):
@@ -66,12 +67,15 @@ class Router:
         route = first_fit(self.table.routes, sizes)
         if route is None:
             setting = dict(zip(self._plan.gears[0].switches, switches))
-            return self._split(sizes) or (self._pieces.choose(sizes, setting) if self._pieces else None)
+            in_parts = self._split(sizes, self.table.routes) or self._past_the_gears(sizes, shapes)
+            return in_parts or (self._pieces.choose(sizes, setting) if self._pieces else None)
         masking, masks = self._plan.masking, self._plan.gears[route.gear].masks
         if masking is None or masks is None:
             return self._padded(route, sizes)
         real = _real_sizes(masking, sizes)
-        _require(masks.requirements, real, show_shapes(dict(zip(self.names, shapes))))
+        if (tiling := self._plan.gears[route.gear].tiling) is not None and tiling.untiled:
+            return self._tiled(route.gear, sizes, shapes)  # Only the prelude tells whether the inner size fits.
+        require(masks.requirements, real, show_shapes(dict(zip(self.names, shapes))))
         vector = np.array(list(real.values()), np.int64)
         vector.flags.writeable = False
         return Padded(route.gear, {} if masks.inner else _crops(masks, real), {masking.sizes_input: vector}, real)
@@ -82,12 +86,25 @@ class Router:
             return None
         route = first_fit(self.table.routes, sizes)
         if route is None:
-            split = self._split(sizes)
+            split = self._split(sizes, self.table.routes)
             return split and self._route_of_piece({**sizes, **dict.fromkeys(split.seams.places, split.parts[0][1])})
         masking, masks = self._plan.masking, self._plan.gears[route.gear].masks
         if masking is not None and masks is not None:
-            _require(masks.requirements, _real_sizes(masking, sizes), "a piece")
+            require(masks.requirements, _real_sizes(masking, sizes), "a piece")
         return route
+
+    def _past_the_gears(self, sizes: Mapping[Place, int], shapes: RequestShapes) -> Padded | Split | None:
+        """The largest gear wastes the least on overlap."""
+        routes = tiled_routes(self._plan, self.table.routes)
+        route = first_fit(routes[::-1], sizes)
+        return self._split(sizes, routes) if route is None else self._tiled(route.gear, sizes, shapes)
+
+    def _tiled(self, gear: int, sizes: Mapping[Place, int], shapes: RequestShapes) -> Padded:
+        masking, tiling = self._plan.masking, self._plan.gears[gear].tiling
+        assert masking is not None and tiling is not None
+        real = _real_sizes(masking, sizes)
+        require(tiling.requirements, real, show_shapes(dict(zip(self.names, shapes))))
+        return Padded(gear, {}, {}, real, tiling)
 
     def _is_consistent(self, sizes: Mapping[Place, int]) -> bool:
         if any(len({sizes[place] for place in places}) > 1 for places in self.table.equal_places):
@@ -106,23 +123,23 @@ class Router:
                 on_output[crop.axis] = min(end, on_output.get(crop.axis, end))
         return Padded(route.gear, crops, {})
 
-    def _split(self, sizes: Mapping[Place, int]) -> Split | None:
+    def _split(self, sizes: Mapping[Place, int], routes: list[Route]) -> Split | None:
         for axis in self.table.padded_axes:
             may_split = axis.splits and sizes[axis.places[0]] <= LARGEST_SPLIT
-            if may_split and (parts := _parts(self.table.routes, axis.places, sizes)):
+            if may_split and (parts := _parts(routes, axis.places, sizes)):
                 return Split(seams_of(axis), parts)
         for dimension in self._plan.masking.dimensions if self._plan.masking else ():
             first, splitting = dimension.places[0], dimension.splitting
             if splitting is not None and sizes[first] <= splitting.up_to:
                 # Only where the dimension is masked has it been shown that its rows do not interact.
-                routes = [route for route in self.table.routes if route.least[first] < route.most[first]]
-                if parts := _parts(routes, dimension.places, sizes):
+                masked = [route for route in routes if route.least[first] < route.most[first]]
+                if parts := _parts(masked, dimension.places, sizes):
                     return Split(Seams(dimension.places, splitting.output_axes), parts)
         for batch in self._plan.row_by_row:
             first = batch.places[0]
             if len({sizes[place] for place in batch.places}) == 1 and sizes[first] <= batch.up_to:
-                routes = [route for route in self.table.routes if route.most[first] == 1]
-                if parts := _parts(routes, batch.places, sizes):
+                single = [route for route in routes if route.most[first] == 1]
+                if parts := _parts(single, batch.places, sizes):
                     return Split(Seams(batch.places, batch.output_axes), parts)
         return None
 
@@ -144,18 +161,8 @@ def crops_after_run(masks: GearMasks, choice: Padded, found: Mapping[str, Array]
         if inner.gears:
             choose_gear(found[inner.name], inner.name, inner.gears)
     real = {**choice.real, **{name: int(size) for name, size in found.items()}}
-    _require(masks.inner_requirements, real, "this request")
+    require(masks.inner_requirements, real, "this request")
     return _crops(masks, real)
-
-
-def _require(requirements: Sequence[Requirement], real: Mapping[str, int], request: str) -> None:
-    for requirement in requirements:
-        if not is_met(requirement, real):
-            raise NoGearError(
-                f"the model cannot run on {request}: {requirement.message}",
-                node=requirement.node,
-                fix="Give inputs that the original model takes.",
-            )
 
 
 def _crops(masks: GearMasks, real: Mapping[str, int]) -> dict[str, dict[int, int]]:

@@ -1,7 +1,7 @@
 """Serving one checked request: choosing its gear, padding it, running it, cutting the results back, and counting it."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -18,9 +18,12 @@ from graphgear.runtime.counts import Tally, Visit
 from graphgear.runtime.prompts import Pieces
 from graphgear.runtime.requests import Interface, RequestShapes
 from graphgear.runtime.router import Padded, Router, Split, crops_after_run
+from graphgear.runtime.tiles import TiledRun
 
 RunGear = Callable[[dict[str, Any], Any], list[Any]]
 """From feeds and run options to what a gear gives."""
+RunSection = Callable[[int, list[Any], Any], list[Any]]
+"""From a section's number, its inputs and run options to its results."""
 Choice = Padded | Split | Pieces | None
 """How a request is served. None stands for the fallback."""
 
@@ -28,17 +31,20 @@ _THROUGH_AN_IF = re.compile(r"Non-zero status code returned while running If nod
 
 
 class Server:
-    def __init__(self, plan: Plan, interface: Interface, gears: Sequence[RunGear], *, is_one_file: bool) -> None:
-        """The fallback, if there is one, comes last in `gears`."""
+    def __init__(
+        self, plan: Plan, interface: Interface, gears: Sequence[RunGear], run_section: RunSection | None
+    ) -> None:
+        """The fallback, if there is one, comes last in `gears`. One file has no sections."""
         self.plan = plan
         self.interface = interface
         self.router = Router(plan)
         self.tally = Tally(self.router.names, plan.dimensions)
-        self.takes_real_sizes = is_one_file and plan.masking is not None
+        self.takes_real_sizes = run_section is None and plan.masking is not None
         """Whether the gears pad a request and crop its results themselves."""
         self.falls_back_midway = plan.fallback is not None
         """Whether the fallback takes over once an inner size has turned out to be past its last gear."""
         self._gears = gears
+        self._run_section = run_section
         self._carried = {each.output: each.input for each in plan.carry}
         self._narrowed = [each for each in plan.carry if each.dtype]
         self._narrowed_outputs = {each.output for each in self._narrowed}
@@ -50,6 +56,25 @@ class Server:
             return self.answer_as_carried(feeds, options)
         outputs = self.answer_as_carried(self.as_carried(feeds), options)
         return list(map(self.as_declared, self.interface.outputs, outputs))
+
+    def pieces(self, feeds: dict[str, Any], positions: Sequence[int], options: Any) -> Generator[list[Any], None, None]:
+        """These outputs, in parts that follow each other along a tiled axis."""
+        shapes = self.interface.shapes_of(feeds)
+        choice = self.router.choose(shapes, self.interface.switches_of(feeds))
+        if not isinstance(choice, Padded) or choice.tiling is None:
+            outputs = self.answer(feeds, options)
+            yield [outputs[position] for position in positions]
+            return
+        with self.counting(shapes) as visit:
+            self.choose(feeds, shapes, visit)
+            try:
+                pieces = self._tiled_run(feeds, choice, options, visit).pieces(positions)
+            except RunError as error:
+                if not self.falls_back_on(error, visit):
+                    raise
+                outputs = self._run(-1, feeds, options)
+                pieces = iter([[outputs[position] for position in positions]])
+        yield from pieces
 
     def as_carried(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
         """With the carried inputs in the types that the gears take."""
@@ -100,6 +125,7 @@ class Server:
             yield visit
         except PastLastGear as error:
             visit.outcome, visit.inner_sizes = "misses", visit.inner_sizes | error.needed
+            error.where["tiles"] = self._why_not_tiled(error.needed)
             raise
         finally:
             self.tally.add(visit.outcome, shapes, visit.inner_sizes)
@@ -128,12 +154,16 @@ class Server:
             raise NoGearError(
                 f"no gear takes {show_shapes(dict(zip(self.router.names, shapes)))}{settings}",
                 gears=gears_in_brief(self.plan),
+                tiles=self._why_not_tiled([each.name for each in self.plan.report.tiles]),
                 fix=f"Compile a gear for this shape{other_ways}.",
             )
         return choice
 
     def run_padded(self, feeds: dict[str, Any], choice: Padded, options: Any, visit: Visit) -> dict[str, Any]:
         """The outputs at their real sizes. One that `appended` lists has only its new rows."""
+        if choice.tiling is not None:
+            names = self.interface.outputs
+            return dict(zip(names, self._tiled_run(feeds, choice, options, visit).outputs(range(len(names)))))
         if self.takes_real_sizes:
             return dict(zip(self.interface.outputs, self._run(choice.gear, feeds, options)))
         padded = pad_feeds(feeds, self.router.gears[choice.gear], self.router.table.pad_values)
@@ -188,13 +218,32 @@ class Server:
             yield outputs | given
 
     def _run(self, gear: int, feeds: dict[str, Any], options: Any) -> list[Any]:
-        try:
-            return self._gears[gear](feeds, options)
-        except GraphgearError:
-            raise
-        except Exception as error:  # The runtimes' exceptions share no base class.
-            cause = _THROUGH_AN_IF.sub("", one_line(error))
-            raise RunError(f"the run failed: {cause}", fix="Check the inputs' values.") from error
+        return _guarded(self._gears[gear], feeds, options)
+
+    def _tiled_run(self, feeds: dict[str, Any], choice: Padded, options: Any, visit: Visit) -> TiledRun:
+        tiling, run_section = choice.tiling, self._run_section
+        assert tiling is not None and run_section is not None  # The reader allows tiles only in a bundle.
+        outcome, visit.outcome = visit.outcome, "misses"
+        run = TiledRun(
+            tiling, feeds, choice.real, lambda number, inputs: _guarded(run_section, number, inputs, options)
+        )
+        visit.outcome = outcome
+        visit.inner_sizes |= {inner.name: run.sizes[inner.name] for inner in tiling.inner if inner.gears}
+        return run
+
+    def _why_not_tiled(self, names: Collection[str]) -> str:
+        findings = [each for each in self.plan.report.tiles if each.obstacle and each.name in names]
+        return "; ".join(f'"{each.name}" is not tiled, as {each.obstacle}' for each in findings)
+
+
+def _guarded(run: Callable[..., list[Any]], *arguments: Any) -> list[Any]:
+    try:
+        return run(*arguments)
+    except GraphgearError:
+        raise
+    except Exception as error:  # The runtimes' exceptions share no base class.
+        cause = _THROUGH_AN_IF.sub("", one_line(error))
+        raise RunError(f"the run failed: {cause}", fix="Check the inputs' values.") from error
 
 
 def _in_float16(name: str, cache: Any) -> Any:

@@ -78,7 +78,7 @@ class Session:
         self._models = LoadedModels(files, self._backend_for(providers, provider_options), max_loaded)
         self._opened = open_gears(files, self._models, max_trips)
         self._interface = Interface(files)
-        self._server = Server(files.plan, self._interface, self._opened.gears, is_one_file=files.folder is None)
+        self._server = Server(files.plan, self._interface, self._opened.gears, self._opened.run_section)
 
     def __enter__(self) -> Self:
         return self
@@ -119,6 +119,18 @@ class Session:
         interface.require_outputs(output_names)
         outputs = self._server.answer(interface.checked(input_feed), run_options)
         return [outputs[interface.outputs.index(name)] for name in output_names]
+
+    def run_in_pieces(
+        self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: Any = None
+    ) -> Generator[list[Any], None, None]:
+        """Yield the outputs in parts, as the tiles make them. Joined along the tiled axis, they are `run`'s answer.
+
+        There is one piece if the request needs no tiles, or if a named output does not lie along that axis.
+        """
+        interface = self._interface
+        interface.require_outputs(output_names or ())
+        positions = list(map(interface.outputs.index, output_names or interface.outputs))
+        return self._server.pieces(interface.checked(input_feed), positions, run_options)
 
     def new_state(self, start: Mapping[str, Any] | None = None) -> State:
         """A state that feeds the carried outputs back. What `start` does not give is its default, or zeros."""

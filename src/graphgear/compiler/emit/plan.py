@@ -14,6 +14,7 @@ from graphgear.compiler.emit.mask_plan import (
     least_shapes_of,
     masked_nodes,
 )
+from graphgear.compiler.emit.tile_plan import describe_tiling, tile_findings
 from graphgear.compiler.frontend.dimensions import confirmed_dimensions
 from graphgear.compiler.frontend.options import Options
 from graphgear.compiler.frontend.source import Source
@@ -56,6 +57,10 @@ def describe_plan(source: Source, made: GearPrograms, options: Options) -> Plan:
         report.warnings += [f"{entry.node} is not static: {entry.cause}" for entry in report.dynamic]
         for entry, analysed in zip(described, masks.gears):
             entry.masks = describe_gear_masks(analysed)
+        for entry, tiles in zip(described, masks.tiles):
+            entry.tiling = describe_tiling(tiles.gear, made.stages) if tiles and tiles.gear else None
+        report.tiles = tile_findings(masks.tiles)
+        report.warnings += [f'"{each.name}" is not tiled, as {each.obstacle}' for each in report.tiles if each.obstacle]
         least = [least_shapes_of(masks.bounds, shapes, analysed) for shapes, analysed in zip(gears, masks.gears)]
     for entry, setting in zip(described, listed.settings):
         entry.switches = setting

@@ -48,6 +48,7 @@ class Options:
     pad_values: Mapping[str, int | float | str] = field(default_factory=dict)
     pad_anyway: bool = False
     inner_dims: InnerGears = field(default_factory=dict)
+    tile: bool = False
     exact: Sequence[str] = ()
     on_host: Sequence[str] = ()
     elementwise: ElementwiseAxes = field(default_factory=dict)
@@ -67,6 +68,8 @@ class Options:
             raise UsageError(
                 "--inner-dim, --on-host and exact dimensions have no effect without masks", fix="Add --on-miss mask."
             )
+        if self.tile and self.on_miss != "mask":
+            raise UsageError("--tile needs masks, as a tile may be shorter than its gear", fix="Add --on-miss mask.")
         if not isinstance(self.quantise, Quantisation | None):
             raise UsageError(
                 f"quantise cannot be {self.quantise!r}", fix="Give graphgear.Quantisation(requests, bits)."

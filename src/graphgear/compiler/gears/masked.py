@@ -14,6 +14,7 @@ from graphgear.compiler.frontend.shared_program import SharedProgram
 from graphgear.compiler.frontend.source import Source
 from graphgear.compiler.frontend.switches import Setting, inputs_read, with_setting
 from graphgear.compiler.gears.exact import for_each_gear
+from graphgear.compiler.gears.tiled import Tiles, tile_gear
 from graphgear.core.program import Program
 from graphgear.core.types import TensorType
 from graphgear.errors import GearError, MaskError
@@ -23,6 +24,7 @@ from graphgear.passes.masking.inner_sizes import InnerGears
 from graphgear.passes.masking.least_opset import MASKING_OPSET, raise_opset
 from graphgear.passes.masking.symbolic_program import Symbolic, analyse
 from graphgear.passes.specialiser import Specialiser
+from graphgear.passes.tiling.reductions import AS_REDUCTIONS
 from graphgear.sizes.expressions import Size
 
 
@@ -34,6 +36,8 @@ class AnalysedGear(NamedTuple):
 class MaskedGears(NamedTuple):
     bounds: Bounds
     gears: list[AnalysedGear]
+    tiles: Sequence[Tiles | None] = ()
+    """Under `--tile`, for each gear. One that a larger gear covers has None."""
 
 
 def masked_gears(source: Source, shared: SharedProgram, options: Options) -> MaskedGears:
@@ -43,7 +47,27 @@ def masked_gears(source: Source, shared: SharedProgram, options: Options) -> Mas
     compiler = MaskCompiler(shared, bounds, options, source.carry)
     for_each_gear(lambda index: compiler.make(shapes[index], setting=settings[index]), source.gears, options)
     _require_inner_gears_used(compiler.gears, options.inner_dims)
-    return MaskedGears(bounds, compiler.gears)
+    tiles = []
+    for index in range(len(shapes)) if options.tile else ():
+        options.progress("tiling", index, len(shapes))
+        is_needed = _has_inner_gears(compiler.gears[index]) or not _is_covered(index, bounds, settings)
+        tiles.append(compiler.tile(index, settings[index]) if is_needed else None)
+    return MaskedGears(bounds, compiler.gears, tiles)
+
+
+def _has_inner_gears(gear: AnalysedGear) -> bool:
+    return any(each.gears for each in gear.symbolic.inner.values())
+
+
+def _is_covered(index: int, bounds: Bounds, settings: Sequence[Setting]) -> bool:
+    """Whether a gear of the same family is at least as large on every dimension."""
+    gear, own = bounds.gears[index], bounds.sizes(bounds.gears[index])
+    return any(
+        (bounds.family(other), setting) == (bounds.family(gear), settings[index])
+        and bounds.sizes(other) != own
+        and all(size >= own[name] for name, size in bounds.sizes(other).items())
+        for other, setting in zip(bounds.gears, settings)
+    )
 
 
 def at_masking_opset(shared: SharedProgram) -> SharedProgram:
@@ -81,6 +105,27 @@ class MaskCompiler:
             # Arithmetic on sizes in a narrow type may be exact only for batches as small as the gears'.
             self.gears.append(self._analysed(gear, fillers, setting or {}, may_split=False))
         return self.gears[-1].masked.program
+
+    def tile(self, index: int, setting: Setting) -> Tiles:
+        """For a gear that has been made."""
+        gear, narrow, options = self._bounds.gears[index], self.gears[index].symbolic, self._options
+        sizes = self._bounds.sizes(gear)
+
+        def widen(limits: Mapping[str, int]) -> Symbolic:
+            inner = {atom.text: each.gears for atom, each in narrow.inner.items() if each.gears}
+            return analyse(
+                with_setting(self._shared, setting),
+                partial(self._input_types, gear),
+                {name: limits.get(name, max(sizes[name], atom.low + 1)) for name, atom in narrow.symbols.items()},
+                options.folding,
+                options.elementwise,
+                {name: [limits.get(name, gears[-1])] for name, gears in inner.items()},
+                least={name: atom.low for name, atom in narrow.symbols.items()},
+                is_least_known=True,
+                more_handlers=AS_REDUCTIONS,
+            )
+
+        return tile_gear(narrow, sizes, widen, self._masker, options)
 
     def _analysed(
         self, gear: GearShapes, fillers: Mapping[str, float] | None, setting: Setting, *, may_split: bool

@@ -45,11 +45,17 @@ class GearPrograms:
         return [gear.masked.sections for gear in self.masks.gears] if self.masks else []
 
     @property
+    def stages(self) -> list[Program]:
+        """Those of all gears that have tiles."""
+        tiled = [tiles.gear for tiles in self.masks.tiles if tiles and tiles.gear] if self.masks else []
+        return [program for gear in tiled for program in gear.programs]
+
+    @property
     def static_programs(self) -> list[Program]:
-        """The gears, and each variant of their sections, once each."""
+        """The gears, and each variant of their sections and each stage, once each."""
         variants = [variant for row in self.sections for section in row for variant in section.variants.values()]
         gears = self.programs[:-1] if self.has_fallback else self.programs
-        return list({program.main: program for program in (*gears, *variants)}.values())
+        return list({program.main: program for program in (*gears, *variants, *self.stages)}.values())
 
 
 def make_gears(source: Source, shared: SharedProgram, options: Options) -> GearPrograms:

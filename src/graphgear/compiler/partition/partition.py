@@ -31,10 +31,16 @@ class Partition:
 
 
 def partition_gears(
-    plan: Plan, gears: Sequence[Program], sections: Sequence[Sequence[Section]], placer: Placer
+    plan: Plan,
+    gears: Sequence[Program],
+    sections: Sequence[Sequence[Section]],
+    placer: Placer,
+    stages: Sequence[Program] = (),
 ) -> Partition:
-    """`gears` end with the fallback if the plan has one. They are not changed."""
+    """`gears` end with the fallback if the plan has one. They are not changed. `stages` become the first sections."""
     cutter = Cutter(placer)
+    for stage in stages:
+        cutter.cut_section(stage)
     if plan.masking and plan.fallback:
         routines = [*map(cutter.cut_gear, gears[:-1], sections), cutter.cut_for_host(gears[-1])]
     else:

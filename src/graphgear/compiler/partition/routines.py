@@ -94,14 +94,14 @@ class Cutter:
                 for position, port in enumerate(graph.ports)
             ]
             selectors = [Selector(choice.outputs[0], len(choice.gears)) for choice in chosen_by]
-            steps.append(Call(inputs, outputs, list(map(self._cut_section, variants)), selectors))
+            steps.append(Call(inputs, outputs, list(map(self.cut_section, variants)), selectors))
             for name, found in section.finds.items():
                 choices[name] = Choose([slots[name]], [new_slot(None)], found.name, list(found.gears))
                 steps.append(choices[name])
         segments = [Segment("main", parameters, steps, Return([slots[port.name] for port in gear.main.ports]))]
         return Routine(slot_types(types, segments), {}, segments)
 
-    def _cut_section(self, variant: Program) -> int:
+    def cut_section(self, variant: Program) -> int:
         if variant.main not in self._section_numbers:
             self._section_numbers[variant.main] = len(self.sections)
             program = variant if _is_straight(Census(variant.main)) else lowered(variant)

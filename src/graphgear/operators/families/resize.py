@@ -194,6 +194,13 @@ def _mask_crops(call: MaskCall, m: Masks) -> Masked:
     return call.native({slot: m.fill_all(buffer, 0) for slot, buffer in regions.items()})
 
 
+def _repeats_each_position(call: ReachCall, coordinates: str) -> bool:
+    """Where an axis grows by a whole factor."""
+    rounding = call.attrs.get("nearest_mode", "round_prefer_floor")
+    is_stated = "coordinate_transformation_mode" in call.attrs and call.attrs.get("mode", "nearest") == "nearest"
+    return is_stated and (coordinates, rounding) in (("asymmetric", "floor"), ("half_pixel", "round_prefer_floor"))
+
+
 def _reach_of_resize(call: ReachCall) -> Reaches:
     """The axes that stay as they are, and those that grow by a whole factor."""
     coordinates = call.attrs.get("coordinate_transformation_mode", "half_pixel")
@@ -207,6 +214,8 @@ def _reach_of_resize(call: ReachCall) -> Reaches:
             continue
         if factor == 1:
             reaches[axis] = [Reach(0, axis)]
+        elif factor > 1 and _repeats_each_position(call, coordinates):
+            reaches[axis] = [Reach(0, axis, Stencil(Fraction(1, factor), Fraction(1 - factor, factor), 0))]
         elif factor > 1 and coordinates in _EVENLY_SPACED:  # A sample lies at most half a position before i / factor.
             reaches[axis] = [Reach(0, axis, Stencil(Fraction(1, factor), -radius - Fraction(1, 2), radius))]
     return reaches

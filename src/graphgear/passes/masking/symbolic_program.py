@@ -61,6 +61,9 @@ def analyse(
     inner_gears: InnerGears | None = None,
     carry: Mapping[str, str] = MappingProxyType({}),
     least: Mapping[str, int] = MappingProxyType({}),
+    *,
+    is_least_known: bool = False,
+    more_handlers: Mapping[str, Handler] = MappingProxyType({}),
 ) -> Symbolic:
     """The result holds for sizes from `least`, or else from 0, up to `largest`, each of which is at least 2."""
     opset = program.opsets.get("", 0)
@@ -74,7 +77,7 @@ def analyse(
                 f'a gear has {size:,} for "{name}", and the limit for a masked size is {MAX_MASKED_SIZE:,}',
                 fix="Every request costs as much as its gear, so list the sizes that real requests have.",
             )
-    handlers = size_handlers(program, elementwise) | cache_products(carry.values())
+    handlers = size_handlers(program, elementwise) | cache_products(carry.values()) | dict(more_handlers)
     specialiser = Specialiser(program.opsets, options, may_assume=True)
 
     def walk(least: Mapping[str, int], gears: InnerGears, implied: Mapping[str, Size] | None = None) -> Symbolic:
@@ -93,6 +96,8 @@ def analyse(
     gears = inner_gears or {}
     lowest = {name: least.get(name, 0) for name in largest}
     first = walk(lowest, gears)
+    if is_least_known:
+        return first
     # Formulas are much simpler once it is known that, say, an image is not empty.
     least = {name: min(size, largest[name] - 1) for name, size in _least_sizes(first).items()}
     if None in gears and len(first.inner) == 1 and not next(iter(first.inner.values())).gears:
