@@ -137,6 +137,7 @@ def test_the_steps_of_a_decoder_give_a_command_that_generates(cli):
     save_requests(steps)
     facts, compiled = compile_suggested(cli, "inspect", saved(model, "m.onnx"), "--requests", "requests")
     assert "--carry" in facts["command"]
+    assert "--causal sequence_length" in facts["command"]
     for got, step in zip(generate(compiled, [9, 1, 1]), wanted, strict=True):
         assert_same(got, step, 1e-3)
 

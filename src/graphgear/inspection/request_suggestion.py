@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 
 from graphgear.base.name_groups import list_names
 from graphgear.base.wording import compile_command_line, gear_flags, inner_gear_flags
+from graphgear.compiler.frontend.dimensions import declared_dimensions
 from graphgear.core.program import Program
 from graphgear.files.request_files import Requests
 from graphgear.inspection.inner_sizes import InnerChooser, InnerSizeFacts
-from graphgear.inspection.real_requests import RealRequests
+from graphgear.inspection.real_requests import RealRequests, looks_like_batch
 from graphgear.inspection.suggestion import Suggestion, rankless_inputs, try_compile, with_inner_gears
 from graphgear.onnx_io.loading import load
 from graphgear.passes.dead_code import remove_dead_code
@@ -48,6 +49,8 @@ def suggest_for_requests(path: Path, program: Program, real: RealRequests, carry
         *inner_gear_flags(choice.inner_gears),
         *(("--carry", f"{output}={name}") for output, name in carry.items()),
     ]
+    if carry and not refusal and (causal := _causal_dimension(program, choice, options)):
+        flags.append(("--causal", causal))
     command = compile_command_line(path, flags)
     plain = try_compile(program, dims=choice.gears if refusal else real.sizes[:1], **options)
     if isinstance(plain, str):
@@ -75,6 +78,13 @@ def _plan(program: Program, real: RealRequests, options: Mapping[str, Any]) -> _
     gears = {each.name: each.suggested_gears for each in inner if each.suggested_gears}
     waste = {name: chooser.waste[name] for name in gears if name in chooser.waste}
     return _Planned(replace(choice, inner_gears=gears, inner_waste=waste), inner)
+
+
+def _causal_dimension(program: Program, choice: GearChoice, options: Mapping[str, Any]) -> str | None:
+    """The first that passes the compile's check."""
+    masking = {**options, "dims": choice.gears, "inner_dims": choice.inner_gears or None, "on_miss": "mask"}
+    lengths = [each.name for each in declared_dimensions(program.main).independent if not looks_like_batch(each)]
+    return next((name for name in lengths if not isinstance(try_compile(program, causal=name, **masking), str)), None)
 
 
 def _rankless_shapes(program: Program, real: RealRequests) -> dict[str, list[int]]:
