@@ -17,12 +17,14 @@ class Network:
         self.random, self.rank, self.lines, self.weights = random.Random(seed), rank, [], {}
         layers = [self.conv, self.conv, self.pool, self.transposed, self.resize, self.pad, self.skip, self.crop]
         layers += [self.centred, self.shuffle]
-        last = "x"
+        trunk = ["x"]
         for _ in range(self.random.randint(2, 4)):
-            last = self.random.choice(layers)(last)
-        axes = ",".join("hw"[:rank])
-        signature = f"net (float[1,2,{axes}] x) => (float[1,2,{','.join('?' * rank)}] y)"
-        self.model = parse(f"{signature} {{ {' '.join(self.lines)} y = Identity({last}) }}", **self.weights)
+            trunk.append(self.random.choice(layers)(trunk[-1]))
+        side = self.random.choice([*layers, *[self.centred] * 4])(self.random.choice(trunk))
+        axes, free = ",".join("hw"[:rank]), ",".join("?" * rank)
+        signature = f"net (float[1,2,{axes}] x) => (float[1,2,{free}] y, float[1,2,{free}] z)"
+        self.lines += [f"y = Identity({trunk[-1]})", f"z = Identity({side})"]
+        self.model = parse(f"{signature} {{ {' '.join(self.lines)} }}", **self.weights)
 
     def node(self, call):
         self.lines.append(f"v{len(self.lines)} = {call}")
@@ -86,9 +88,10 @@ class Network:
         return self.node(f"Slice({x}, {', '.join(self.weight(np.int64(each)) for each in operands)})")
 
     def centred(self, x):
-        kind = self.random.choice(["ReduceMean", "ReduceMax", "ReduceMin"])
+        kind = self.random.choice(["ReduceMean", "ReduceMean", "ReduceMax", "ReduceMin"])
         axes = self.weight(np.int64(self.random.sample([2, 3][: self.rank], self.random.randint(1, self.rank))))
-        return self.node(f"Sub({x}, {self.node(f'{kind}({x}, {axes})')})")
+        total = self.node(f"{kind}({self.node(f'Abs({x})')}, {axes})")
+        return self.node(f"Sub({x}, {total})")
 
     def shuffle(self, x):
         if self.rank == 2:

@@ -156,3 +156,28 @@ def test_a_damaged_tiling_is_refused(tmp_path, path, value):
     file.write_text(json.dumps(plan))
     with pytest.raises(graphgear.BundleError, match="damaged"):
         graphgear.Session(file.parent)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y = GroupNormalization<num_groups = 2, epsilon = 0.1>(a, four, four)",
+        "g = Reshape(a, merged) n = InstanceNormalization(g, two, two) shape = Shape(a) y = Reshape(n, shape)",
+        "y = LayerNormalization<axis = 1>(a, column, column)",
+    ],
+)
+def test_a_norm_may_span_channels_and_both_sides_of_an_image(tmp_path, body):
+    constants = {"four": noise(4), "two": noise(2), "merged": np.int64([0, 2, -1]), "column": noise(4, 1, 1)}
+    text = f"net (float[batch,1,h,w] x) => (float[batch,4,h,w] y) {{ a = Conv<pads = [1,1,1,1]>(x, kernel) {body} }}"
+    model = parse(text, 21, kernel=noise(4, 1, 3, 3), **{name: a for name, a in constants.items() if name in body})
+    Tiled(tmp_path, model, {"batch": 2, "h": 16, "w": 12}).assert_answers(x=noise(3, 1, 41, 30) + 3)
+
+
+def test_a_total_counts_by_the_tiles_of_its_own_stage(tmp_path):
+    """The pool's stage has other tiles than the mean's, and a cut between them is worth its price."""
+    model = parse(
+        """net (float[1,2,h,w] x) => (float[1,2,?,?] local, float[1,2,h,w] scaled) {
+        e = Exp(x) local = AveragePool<kernel_shape = [3, 3], pads = [1, 1, 1, 1], strides = [2, 2]>(e)
+        mean = GlobalAveragePool(e) scaled = Mul(x, mean) }"""
+    )
+    Tiled(tmp_path, model, {"h": 24, "w": 20}).assert_answers(x=noise(1, 2, 49, 20))

@@ -24,7 +24,7 @@ from graphgear.passes.masking.inner_sizes import InnerGears
 from graphgear.passes.masking.least_opset import MASKING_OPSET, raise_opset
 from graphgear.passes.masking.symbolic_program import Symbolic, analyse
 from graphgear.passes.specialiser import Specialiser
-from graphgear.passes.tiling.reductions import AS_REDUCTIONS
+from graphgear.passes.tiling.norms import AS_REDUCTIONS
 from graphgear.sizes.expressions import Size
 
 

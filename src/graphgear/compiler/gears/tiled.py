@@ -8,7 +8,7 @@ from graphgear.base.limits import LARGEST_SPLIT, TILED_SIZE_LIMITS
 from graphgear.compiler.frontend.options import Options
 from graphgear.core.graph import Value
 from graphgear.core.program import Program
-from graphgear.errors import MaskError, ShapeError
+from graphgear.errors import LimitError, MaskError, ShapeError
 from graphgear.passes.masking.domains import gear_domain
 from graphgear.passes.masking.gear import GearMasker
 from graphgear.passes.masking.symbolic_program import Requirements, Symbolic, symbols_of
@@ -82,7 +82,7 @@ def tile_gear(narrow: Symbolic, bounds: Mapping[str, int], widen: Widen, masker:
             obstacles |= found.obstacles
         except Obstacle as obstacle:
             obstacles[names[0]] = str(obstacle)
-        except (MaskError, ShapeError) as error:
+        except (LimitError, MaskError, ShapeError) as error:
             obstacles[names[0]] = ": ".join(filter(None, [error.where.get("node"), error.cause]))
     return Tiles(None, obstacles)
 

@@ -77,7 +77,8 @@ def analyse(
                 f'a gear has {size:,} for "{name}", and the limit for a masked size is {MAX_MASKED_SIZE:,}',
                 fix="Every request costs as much as its gear, so list the sizes that real requests have.",
             )
-    handlers = size_handlers(program, elementwise) | cache_products(carry.values()) | dict(more_handlers)
+    handlers = size_handlers(program, elementwise) | cache_products(carry.values())
+    handlers |= {kind: _or_else(handler, handlers.get(kind)) for kind, handler in more_handlers.items()}
     specialiser = Specialiser(program.opsets, options, may_assume=True)
 
     def walk(least: Mapping[str, int], gears: InnerGears, implied: Mapping[str, Size] | None = None) -> Symbolic:
@@ -103,6 +104,10 @@ def analyse(
     if None in gears and len(first.inner) == 1 and not next(iter(first.inner.values())).gears:
         return walk(least, {next(iter(first.inner)).text: gears[None]})  # The gears can only be meant for that one.
     return walk(least, gears) if least != lowest else first
+
+
+def _or_else(first: Handler, second: Handler | None) -> Handler:
+    return first if second is None else lambda *call: first(*call) or second(*call)
 
 
 def size_handlers(program: Program, elementwise: ElementwiseAxes) -> dict[str, Handler]:

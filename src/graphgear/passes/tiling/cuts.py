@@ -11,7 +11,7 @@ from graphgear.passes.reach.rules import sizes_of
 from graphgear.passes.tiling.dataflow import Dataflow
 from graphgear.passes.tiling.locality import Locality
 from graphgear.sizes.evaluating import evaluate
-from graphgear.sizes.expressions import Atom
+from graphgear.sizes.expressions import Atom, symbols_in
 
 _WIDEST_CUT = 2
 """As a multiple of the tiled inputs and outputs together."""
@@ -51,14 +51,17 @@ class CutFinder:
         outputs = weights[0 if "Conv" in node.kind else -1]
         return elements * self._elements(node.inputs[1]) // max(outputs if isinstance(outputs, int) else 1, 1)
 
-    def cuts(self, nodes: list[Node], ends: Sequence[Value]) -> dict[Value, set[Node]]:
-        """The values to keep, each with the nodes that read what was kept. `ends` must be exact in some stage."""
+    def cuts(self, nodes: list[Node], ends: Sequence[Value], never: set[Value]) -> dict[Value, set[Node]]:
+        """The values to keep, each with the nodes that read what was kept.
+
+        `ends` must be exact in some stage, and `never` may not be kept.
+        """
         flow, position = self._flow, {node: index for index, node in enumerate(nodes)}
         readers: dict[Value, list[Node]] = {}
         for node in nodes:
             for operand in flow.operands(node):
                 readers.setdefault(operand, []).append(node)
-        frontiers = self._narrow_frontiers(nodes, readers)
+        frontiers = self._narrow_frontiers(nodes, readers, never)
         work = [0]
         for node in nodes:
             work.append(work[-1] + self.work_of(node))
@@ -80,7 +83,9 @@ class CutFinder:
                 kept.setdefault(value, set()).update(node for node in readers[value] if position[node] >= place)
         return kept
 
-    def _narrow_frontiers(self, nodes: list[Node], readers: Mapping[Value, list[Node]]) -> dict[int, list[Value]]:
+    def _narrow_frontiers(
+        self, nodes: list[Node], readers: Mapping[Value, list[Node]], never: set[Value]
+    ) -> dict[int, list[Value]]:
         """By the number of nodes before it, what would pass a cut. Between two heavy nodes, only the narrowest."""
         flow = self._flow
         ports = [*flow.symbolic.program.main.parameters, *flow.outputs]
@@ -98,7 +103,8 @@ class CutFinder:
                 costly.update(made)
                 live |= {value: self._elements(value) for value in made}
             width = sum(live.values())
-            if live and width <= narrowest.get(heavy_nodes, (widest,))[0] and not any(map(_is_in_a_group, live)):
+            may_keep = live and never.isdisjoint(live) and not any(map(_is_in_a_group, live))
+            if may_keep and width <= narrowest.get(heavy_nodes, (widest,))[0]:
                 narrowest[heavy_nodes] = width, place, list(live)
         found = list(narrowest.values())
         return {place: values for _, place, values in found[:: len(found) // _MOST_CANDIDATES + 1]}
@@ -107,7 +113,8 @@ class CutFinder:
         return any(value in axis.locality.local for axis in self._axes)
 
     def _elements(self, value: Value) -> int:
-        return math.prod(int(evaluate(size, self._bounds)) for size in sizes_of(value) or ())
+        sizes = [size for size in sizes_of(value) or () if symbols_in(size) <= self._bounds.keys()]
+        return math.prod(int(evaluate(size, self._bounds)) for size in sizes)
 
 
 def _is_in_a_group(value: Value) -> bool:

@@ -36,7 +36,7 @@ def find_stages(
     # Overlapping tiles must see the same noise, so it is drawn once and stored.
     drawn = [value for node in nodes if _is_random(node) for value in node.outputs if value.is_used]
     always_stored = {*drawn, *(total.after for total in totals)}
-    cuts = finder.cuts(nodes, [*flow.outputs, *(total.terms for total in totals)])
+    cuts = finder.cuts(nodes, [*flow.outputs, *(total.terms for total in totals)], _shares(flow, totals))
 
     passes: dict[Value, int] = {}
     for node in nodes:
@@ -60,6 +60,15 @@ def find_stages(
         return Stage(own, takes, gives, {a: a.locality.overlap(a.locality.exact_parts(own), exact) for a in along})
 
     return [stage(number, along, gives) for (number, along), gives in groups.items()]
+
+
+def _shares(flow: Dataflow, totals: Sequence[Total]) -> set[Value]:
+    """A tile's shares of the totals. They hold only for the tiles of the stage that makes them."""
+    shares, ends = {total.terms for total in totals}, {total.after for total in totals}
+    for node in flow.nodes:
+        if not shares.isdisjoint(flow.operands(node)):
+            shares.update(value for value in node.outputs if value not in ends)
+    return shares
 
 
 def _is_random(node: Node) -> bool:
