@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmarks import compile_time, fusion, generation, masks, plot, scale, sessions
+from benchmarks import compile_time, fusion, generation, masks, plot, scale, sessions, tiles
 from benchmarks.clocks import Row
 from benchmarks.peers import PEERS
 
@@ -16,6 +16,7 @@ PARTS = {
     "nodes": scale.node_rows,
     "session": sessions.session_rows,
     "masks": masks.mask_rows,
+    "tiles": tiles.tile_rows,
     "generation": generation.generation_rows,
     "fusion": fusion.fusion_rows,
     "trips": sessions.trip_rows,

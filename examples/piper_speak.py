@@ -21,16 +21,13 @@ config = json.loads(Path(config_file).read_text(encoding="utf-8"))
 scales = np.float32([config["inference"][name] for name in ("noise_scale", "length_scale", "noise_w")])
 session = graphgear.Session(compiled)
 
-pieces = []
-for sentence in EspeakPhonemizer().phonemize(config["espeak"]["voice"], text):
-    ids = np.int64([phonemes_to_ids(sentence, config["phoneme_id_map"])])
-    (audio,) = session.run(None, {"input": ids, "input_lengths": np.int64([ids.size]), "scales": scales})
-    pieces.append(audio.ravel())
-samples, rate = np.concatenate(pieces), config["audio"]["sample_rate"]
-
 with wave.open(output, "wb") as file:
     file.setnchannels(1)
     file.setsampwidth(2)
-    file.setframerate(rate)
-    file.writeframes((np.clip(samples, -1, 1) * 32767).astype("<i2").tobytes())
-print(f"Wrote {output}: {len(samples) / rate:.1f} seconds")
+    file.setframerate(config["audio"]["sample_rate"])
+    for sentence in EspeakPhonemizer().phonemize(config["espeak"]["voice"], text):
+        ids = np.int64([phonemes_to_ids(sentence, config["phoneme_id_map"])])
+        feeds = {"input": ids, "input_lengths": np.int64([ids.size]), "scales": scales}
+        for (audio,) in session.run_in_pieces(None, feeds):  # A player could start on the first.
+            file.writeframes((np.clip(audio, -1, 1) * 32767).astype("<i2").tobytes())
+    print(f"Wrote {output}: {file.getnframes() / file.getframerate():.1f} seconds")

@@ -6,10 +6,13 @@ python plain_driver.py BUNDLE INPUTS.npz OUTPUTS.npz
 import json
 import operator
 import sys
+from itertools import pairwise, product
 from pathlib import Path
 
 import numpy as np
 import onnxruntime
+
+TO_THE_END = 2**30
 
 
 def read_data(folder, data):
@@ -90,7 +93,12 @@ def serve(folder, plan, inputs):
     sizes = real_sizes(plan["masking"], inputs) if "masking" in plan else None
     gear = first_gear(plan, inputs)
     if gear is None:
-        return run_in_parts(folder, plan, inputs) or run_prompt(folder, plan, inputs)
+        in_parts = run_in_parts(folder, plan, inputs)
+        if not in_parts and (tiling := last_tiling(plan, inputs)):
+            return run_tiled(folder, plan, tiling, inputs, sizes)
+        return in_parts or run_prompt(folder, plan, inputs)
+    if gear.get("tiling", {}).get("untiled"):
+        return run_tiled(folder, plan, gear["tiling"], inputs, sizes)
     if sizes is None:
         return dict(zip(output_names(plan), run_code(folder, plan, gear["code"], inputs.values())))
     return run_masked(folder, plan, gear, inputs, sizes)
@@ -101,9 +109,12 @@ def first_gear(plan, inputs):
     return next((plan["gears"][route["gear"]] for route in routing["routes"] if takes(routing, route, inputs)), None)
 
 
-def takes(routing, route, inputs, but=()):
+def takes(routing, route, inputs, but=(), unlimited=()):
     return all(
-        [name, axis] in but or least <= (inputs[name].item() if axis == -1 else inputs[name].shape[axis]) <= most
+        [name, axis] in but
+        or least
+        <= (inputs[name].item() if axis == -1 else inputs[name].shape[axis])
+        <= (np.inf if [name, axis] in unlimited else most)
         for column, least, most in zip(routing["columns"], route["least"], route["most"])
         for name, axis in column
     )
@@ -219,6 +230,102 @@ def run_prompt(folder, plan, inputs):
         inputs |= {name: np.full_like(inputs[name], value) for name, value in switches.items()}
     joined = {n: np.concatenate([answer[n] for answer in answers], a) for n, a in causal["output_axes"].items()}
     return answers[-1] | carried | joined
+
+
+def last_tiling(plan, inputs):
+    for route in reversed(plan["routing"]["routes"]):
+        if tiling := plan["gears"][route["gear"]].get("tiling"):
+            names, masking = [axis["name"] for axis in tiling["axes"]], plan["masking"]
+            free = [each for each in masking["dimensions"] if each["name"] in names] + masking["derived"]
+            places = [place for each in free for place in each["places"]]
+            if takes(plan["routing"], route, inputs, unlimited=places):
+                return tiling
+    return None
+
+
+def run_tiled(folder, plan, tiling, inputs, sizes):
+    axes, tensors = {axis["name"]: axis for axis in tiling["axes"]}, tiling["tensors"]
+    stored = {number: inputs[tensor["input"]] for number, tensor in enumerate(tensors) if "input" in tensor}
+
+    def array(number):
+        if number not in stored:
+            tensor = tensors[number]
+            stored[number] = np.full(shape_at(tensor, sizes), float(tensor.get("initial", 0))).astype(tensor["dtype"])
+        return stored[number]
+
+    def run_tile(stage, tile):
+        wholes = [sizes.get(name, 0) for name in tiling["sizes"]]
+        columns = [(*tile.get(name, (n, 0, 0, TO_THE_END)), n) for name, n in zip(tiling["sizes"], wholes)]
+        arguments = [np.array(columns, np.int64).T.ravel()]
+        for number, buffer in zip(stage["inputs"], stage["buffers"]):
+            part = array(number)[*part_under(tensors[number], tile, sizes), ...]
+            arguments.append(np.zeros(buffer, part.dtype))
+            arguments[-1][*map(slice, part.shape), ...] = part
+        return run_code(folder, plan, plan["sections"][stage["section"]], arguments)
+
+    def store(stage, tile, results):
+        for number, result in zip(stage["outputs"], results):
+            part = array(number)[*part_under(tensors[number], tile, sizes), ...]
+            kept = [slice(size) for size in part.shape]
+            for name, (axis, p, q) in tensors[number].get("follows", {}).items():
+                if name in tile:
+                    kept[axis] = slice(*(min(-(-end * p // q), part.shape[axis]) for end in tile[name][2:]))
+            part[*kept, ...] = result[*kept, ...]
+
+    def require_limits():
+        if any(sizes.get(name, 0) > axis["up_to"] for name, axis in axes.items()):
+            raise NoGear("a size is past what tiles serve")
+
+    require(tiling["requirements"], sizes)
+    require_limits()
+    inner_requirements, stages = tiling.get("inner_requirements", []), tiling["stages"]
+    if prelude := tiling.get("prelude"):
+        results = run_tile(prelude, {})
+        for inner, size in zip(tiling.get("inner", []), results[len(prelude["outputs"]) :]):
+            sizes[inner["name"]] = int(size)
+            if inner.get("gears") and inner["name"] not in axes:
+                choose(size, **inner)
+        require_limits()
+        require(inner_requirements, sizes)
+        store(prelude, {}, results)
+    if tiling.get("untiled") and all(sizes[name] <= axis["gear"] for name, axis in axes.items()):
+        (inner,) = (each for each in tiling["inner"] if each["name"] in axes)
+        stages = [tiling["untiled"][choose(sizes[inner["name"]], **inner)]]
+    else:
+        lengths = {name: tile_length(axis, sizes[name]) for name, axis in axes.items()}
+        require(tiling["requirements"] + inner_requirements, sizes | lengths)
+    for stage in stages:
+        overlaps = stage.get("overlaps", {})
+        for spans in product(*(tiles_on(axes[name], sizes[name], *overlaps[name]) for name in overlaps)):
+            tile = dict(zip(overlaps, spans))
+            store(stage, tile, run_tile(stage, tile))
+    return dict(zip(output_names(plan), map(array, tiling["outputs"])))
+
+
+def tile_length(axis, size):
+    return size if size <= axis["gear"] else axis["gear"] - (axis["gear"] - size) % axis["stride"]
+
+
+def tiles_on(axis, size, before, after):
+    """Each tile's length and start, and from where to where it keeps."""
+    length, stride = tile_length(axis, size), axis["stride"]
+    starts = (
+        [*range(0, size - length, (length - before - after) // stride * stride), size - length]
+        if size > length
+        else [0]
+    )
+    ends = [following + before - start for start, following in pairwise(starts)] + [TO_THE_END]
+    return [(length, start, before if start else 0, end) for start, end in zip(starts, ends)]
+
+
+def shape_at(tensor, sizes):
+    return [max(evaluate(size, sizes), 0) for size in tensor["shape"]]
+
+
+def part_under(tensor, tile, sizes):
+    starts = {axis: tile[name][1] * p // q for name, (axis, p, q) in tensor.get("follows", {}).items() if name in tile}
+    shape = shape_at(tensor, sizes | {name: span[0] for name, span in tile.items()})
+    return [slice(starts.get(axis, 0), starts.get(axis, 0) + size) for axis, size in enumerate(shape)]
 
 
 def require_type(value, type_):

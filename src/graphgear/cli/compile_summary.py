@@ -10,7 +10,7 @@ from graphgear.engines.vendors.catalogue import TOOLCHAINS
 from graphgear.inspection.cpu_work import CpuWork, cpu_work, show_counts
 from graphgear.inspection.masks import MaskFacts, mask_facts
 from graphgear.inspection.quantised import is_quantised, show_quantised
-from graphgear.inspection.static_parts import StaticFacts, show_block, show_inner_size, static_facts
+from graphgear.inspection.static_parts import StaticFacts, show_block, show_inner_size, show_tiles, static_facts
 from graphgear.plan.routes import show_gears
 from graphgear.plan.schema import Plan, gear_shapes
 
@@ -69,6 +69,7 @@ def _print_static(facts: StaticFacts) -> None:
     _print_section("dynamic", [*causes, *map(show_block, facts.dynamic_blocks)] or [nothing])
     _print_section("work", [facts.verdict])
     _print_section("inner", [f"{inner.name}: {show_inner_size(inner)}" for inner in facts.inner_sizes])
+    _print_section("tiles", [f"{each.name}: {show_tiles(each)}" for each in facts.tiles])
     _print_section("host", list(map(show_block, facts.host_blocks)))
 
 

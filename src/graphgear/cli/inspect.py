@@ -82,6 +82,8 @@ def _print_model(path: Path, facts: "ModelFacts", has_requests: bool) -> None:
         say(f"The sizes are a guess: {facts.guess}.{advice}")
     if facts.mask_refusal:
         say(f"Sizes between the gears cannot be served with --on-miss mask: {facts.mask_refusal}")
+    if facts.tileable:
+        say(f"To serve requests above the largest gear on {list_names(facts.tileable)}, add --tile.")
     if facts.command_compiles:
         say("Compile with this command:")
     else:
@@ -115,7 +117,7 @@ def _print_compiled(path: Path, facts: "CompiledFacts") -> None:
     from graphgear.core.types import show_dims
     from graphgear.inspection.cpu_work import show_counts
     from graphgear.inspection.quantised import show_quantised
-    from graphgear.inspection.static_parts import show_inner_size
+    from graphgear.inspection.static_parts import show_inner_size, show_tiles
     from graphgear.plan.routes import show_gears
 
     def extents(ports: Mapping[str, "Extent"]) -> str:
@@ -159,6 +161,7 @@ def _print_compiled(path: Path, facts: "CompiledFacts") -> None:
     print_table("Blocks", ["file", "nodes", "inputs", "outputs", "", *more_headers], blocks)
     inner = [(each.name, show_inner_size(each), each.node) for each in facts.static.inner_sizes]
     print_table("Inner sizes", ["name", "bound", "node"], inner)
+    print_table("Tiles", ["axis", ""], [(each.name, show_tiles(each)) for each in facts.static.tiles])
     print_table("Operators", ["operator", "nodes"], facts.operators.items())
     verdicts = [
         (axis.name, "proved" if axis.proved else axis.verdict, "yes" if axis.splits else "no", axis.finding)

@@ -12,7 +12,7 @@ from graphgear.compiler.partition.placement import Placer
 from graphgear.core.program import Program
 from graphgear.errors import OutputError, UsageError
 from graphgear.passes.masking.sections import Section, in_one_section
-from graphgear.plan.schema import InnerFinding, Plan, gear_shapes
+from graphgear.plan.schema import InnerFinding, Plan, TileFinding, gear_shapes
 from graphgear.targets.target import Target
 
 
@@ -54,6 +54,11 @@ class Compiled:
     def inner_sizes(self) -> list[InnerFinding]:
         """Under masks, each size that data decides, with its `name`, `node`, `gears` and `bound`."""
         return deepcopy(self._plan.report.inner)
+
+    @property
+    def tiles(self) -> list[TileFinding]:
+        """Under `tile`, each axis with its `name`, and its `gear`, `overlaps` and `work` or else its `obstacle`."""
+        return deepcopy(self._plan.report.tiles)
 
     def save(self, path: str | os.PathLike[str]) -> int:
         """Write one ONNX file if the path ends in .onnx, or else a bundle. Return the bytes written.

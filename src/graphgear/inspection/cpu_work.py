@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from graphgear.core.op import Op
-from graphgear.inspection.static_parts import blocks_run, codes_of
+from graphgear.inspection.static_parts import blocks_run, codes_of, stage_codes
 from graphgear.operators.table import operator_of
-from graphgear.plan.schema import Block, Gear, Plan
+from graphgear.plan.schema import Block, Code, Plan
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,8 @@ def cpu_work(plan: Plan) -> CpuWork | None:
         return None
     most = Counter[str]()
     for gear in plan.gears:
-        most |= sum(map(_on_cpu, _blocks_of(plan, gear)), Counter())
+        for codes in (codes_of(plan, gear.code, only_largest=True), stage_codes(plan, gear)):
+            most |= sum(map(_on_cpu, _blocks_of(plan, codes)), Counter())
     operators = dict(most.most_common())
     return CpuWork(operators, {kind: count for kind, count in operators.items() if operator_of(Op(kind)).multiply_adds})
 
@@ -35,8 +36,7 @@ def show_counts(operators: Mapping[str, int]) -> str:
     return ", ".join(f"{count:,} {operator}" for operator, count in operators.items())
 
 
-def _blocks_of(plan: Plan, gear: Gear) -> list[Block]:
-    codes = codes_of(plan, gear.code, only_largest=True)
+def _blocks_of(plan: Plan, codes: list[Code]) -> list[Block]:
     return [plan.blocks[number] for code in codes for number in blocks_run(code)]
 
 

@@ -72,6 +72,8 @@ class ModelFacts:
     """Why the command has no `--on-miss mask`, though it compiles and has sizes to mask."""
     guess: str | None
     """What the command's sizes rest on, unless requests or a sample gave them."""
+    tileable: list[str]
+    """The axes on which the command would serve requests above its gears, with `--tile`."""
     kind: Literal["model"] = "model"
 
 
@@ -134,6 +136,7 @@ def inspect_model(path: Path, sample: Mapping[str, Any] | None = None, requests:
         command_compiles=suggestion.dynamic is not None,
         mask_refusal=suggestion.mask_refusal,
         guess=suggestion.guess,
+        tileable=list(suggestion.tileable),
     )
 
 

@@ -13,7 +13,7 @@ from graphgear.core.program import Program
 from graphgear.files.request_files import Requests
 from graphgear.inspection.inner_sizes import InnerChooser, InnerSizeFacts
 from graphgear.inspection.real_requests import RealRequests, looks_like_batch
-from graphgear.inspection.suggestion import Suggestion, rankless_inputs, try_compile, with_inner_gears
+from graphgear.inspection.suggestion import Suggestion, rankless_inputs, tileable_axes, try_compile, with_inner_gears
 from graphgear.onnx_io.loading import load
 from graphgear.passes.dead_code import remove_dead_code
 from graphgear.passes.inlining import inline_calls
@@ -57,7 +57,8 @@ def suggest_for_requests(path: Path, program: Program, real: RealRequests, carry
         return Suggestion(command, None) if refusal else Suggestion(command, {}, None, inner)
     unmeasured = [each.name for each in inner if each.suggested_gears and each.in_sample is None]
     guess = f"requests do not show {list_names(unmeasured)}, inside a branch or loop" if unmeasured else None
-    return Suggestion(command, plain.dynamic, refusal, inner, guess)
+    tileable = [] if refusal or carry else tileable_axes(program, choice.gears, inner, options)
+    return Suggestion(command, plain.dynamic, refusal, inner, guess, tileable)
 
 
 def _plan(program: Program, real: RealRequests, options: Mapping[str, Any]) -> _Planned:

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from graphgear.base.wording import counted
-from graphgear.plan.schema import Block, Code, Dynamic, InnerFinding, Plan, Work
+from graphgear.plan.schema import Block, Code, Dynamic, Gear, InnerFinding, Plan, TileFinding, Work
 from graphgear.plan.steps import Call, Run
 
 _MAX_OPERATORS_NAMED = 6
@@ -18,6 +18,7 @@ class StaticFacts:
     """None if the release that compiled the model did not count them."""
     verdict: str
     inner_sizes: list[InnerFinding]
+    tiles: list[TileFinding]
     host_blocks: list[Block]
     dynamic_blocks: list[Block]
     """Those of the gears that are neither static nor meant for the host."""
@@ -27,6 +28,7 @@ class StaticFacts:
 
 def static_facts(plan: Plan) -> StaticFacts:
     work, codes = plan.report.work, [code for gear in plan.gears for code in codes_of(plan, gear.code)]
+    codes += [code for gear in plan.gears for code in stage_codes(plan, gear)]
     blocks = [plan.blocks[number] for number in sorted({number for code in codes for number in blocks_run(code)})]
     dynamic = [block for block in blocks if not block.static and not block.host]
     are_all_static = bool(plan.blocks) and work is not None and not dynamic
@@ -35,6 +37,7 @@ def static_facts(plan: Plan) -> StaticFacts:
         multiply_adds=work,
         verdict=_verdict(work, "blocks" if plan.blocks else "nodes"),
         inner_sizes=plan.report.inner,
+        tiles=plan.report.tiles,
         host_blocks=[block for block in blocks if block.host],
         dynamic_blocks=dynamic,
         causes=[] if are_all_static else plan.report.dynamic,
@@ -50,6 +53,12 @@ def codes_of(plan: Plan, code: Code | None, *, only_largest: bool = False) -> li
     return [code, *(plan.sections[number] for number in dict.fromkeys(called))]
 
 
+def stage_codes(plan: Plan, gear: Gear) -> list[Code]:
+    """The sections that serve a request above the gear."""
+    stages = [gear.tiling.prelude, *gear.tiling.stages] if gear.tiling else []
+    return [plan.sections[stage.section] for stage in stages if stage]
+
+
 def first_gear_operators(plan: Plan) -> dict[str, int]:
     """In a bundle, those in its blocks, which hold no control flow."""
     codes = codes_of(plan, plan.gears[0].code, only_largest=True)
@@ -63,6 +72,16 @@ def show_inner_size(inner: InnerFinding) -> str:
     if inner.gears:
         return f"gears {', '.join(map(str, inner.gears))}"
     return "no bound" if inner.bound is None else f"at most {inner.bound:,}"
+
+
+def show_tiles(finding: TileFinding) -> str:
+    if finding.obstacle:
+        return f"not tiled, as {finding.obstacle}"
+    overlaps = [before + after for before, after in finding.overlaps] or [0]
+    least, most = min(overlaps), max(overlaps)
+    overlap = str(most) if least == most else f"{least} to {most}"
+    stages = counted(len(overlaps), "stage")
+    return f"tiles of {finding.gear} overlap by {overlap}, in {stages}, for about {finding.work:.1f} times the work"
 
 
 def show_block(block: Block) -> str:

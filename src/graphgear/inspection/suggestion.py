@@ -35,6 +35,7 @@ class Suggestion(NamedTuple):
     inner_sizes: Sequence[InnerSizeFacts] = ()
     guess: str | None = None
     """What the sizes rest on, unless the user gave them."""
+    tileable: Sequence[str] = ()
 
 
 class _Attempt(NamedTuple):
@@ -74,7 +75,8 @@ def suggest_command(
             return Suggestion(command(rows), dynamic)
         inner = with_inner_gears(program, masked, chooser, options)
         flags = inner_gear_flags({each.name: each.suggested_gears for each in inner if each.suggested_gears})
-        return Suggestion(command(rows, ("--on-miss", "mask"), *flags), dynamic, None, inner)
+        tileable = tileable_axes(program, rows, inner, options)
+        return Suggestion(command(rows, ("--on-miss", "mask"), *flags), dynamic, None, inner, tileable=tileable)
 
     def exactly(rows: list[dict[str, int]]) -> dict[str, str]:
         with warnings.catch_warnings(action="ignore"):
@@ -161,6 +163,18 @@ def with_inner_gears(
         )
         for each in compiled.inner_sizes
     ]
+
+
+def tileable_axes(
+    program: Program, rows: Sequence[Mapping[str, int]], inner: Sequence[InnerSizeFacts], options: Mapping[str, Any]
+) -> list[str]:
+    """Those that the last gear tiles. A batch does not count, as it is split without tiles."""
+    gears = {each.name: each.suggested_gears[-1:] for each in inner if each.suggested_gears}
+    last = {**options, "dims": list(rows[-1:]), "inner_dims": gears or None, "on_miss": "mask"}
+    if isinstance(tiled := try_compile(program, tile=True, **last), str):
+        return []
+    batches = {each.name for each in declared_dimensions(program.main).independent if looks_like_batch(each)}
+    return [each.name for each in tiled.tiles if not each.obstacle and each.name not in batches]
 
 
 def sample_sizes(sample: Mapping[str, Any], dimensions: Sequence[Dimension]) -> dict[str, int]:

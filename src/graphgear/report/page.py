@@ -15,7 +15,14 @@ from graphgear.inspection.cpu_work import cpu_work, show_counts
 from graphgear.inspection.facts import stored_bytes
 from graphgear.inspection.masks import mask_facts, show_range
 from graphgear.inspection.quantised import show_error, show_quantised, show_share
-from graphgear.inspection.static_parts import codes_of, first_gear_operators, show_block, show_inner_size, static_facts
+from graphgear.inspection.static_parts import (
+    codes_of,
+    first_gear_operators,
+    show_block,
+    show_inner_size,
+    show_tiles,
+    static_facts,
+)
 from graphgear.plan.reader import read_plan
 from graphgear.plan.routes import least_shapes
 from graphgear.plan.schema import Code, Extent, Gear, Plan, gear_shapes
@@ -38,7 +45,7 @@ def write_report(compiled: Path, target: Path, traffic: Path | None = None, keep
     )
     environment.filters |= {"bytes": show_bytes, "counted": counted, "number": "{:,}".format}
     environment.filters |= {"block": show_block, "inner": show_inner_size, "counts": show_counts}
-    environment.filters |= {"check": show_check, "repair": show_repair}
+    environment.filters |= {"check": show_check, "repair": show_repair, "tiles": show_tiles}
     environment.filters |= {"findings": show_quantised, "error": show_error, "share": show_share}
     stored, quantised = stored_bytes(compiled), plan.report.quantised
     page = environment.get_template("report.html").render(

@@ -44,6 +44,14 @@ class CompiledRuns:
         """None stands for the fallback. Raise `RunError` if nothing serves the request."""
         return self._call(Session.gear_for, feeds)
 
+    def tiled_sizes(self, feeds: Mapping[str, Any]) -> dict[str, int]:
+        """The sizes that tiles would have to cover. Only the prelude is run. Raise `RunError` if it fails."""
+        return self._call(_tiled_sizes, feeds)
+
+    def largest_inner_sizes(self) -> dict[str, int]:
+        """Over the runs so far."""
+        return self._session.call(_largest_inner_sizes)
+
     def run_with_other_padding(self, feeds: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
         """Under masks, the outputs with other numbers in the padding, and those of the next larger gear.
 
@@ -73,12 +81,25 @@ def _run(session: Session, feeds: Mapping[str, Any]) -> list[Any]:
         raise
 
 
+def _tiled_sizes(session: Session, given: Mapping[str, Any]) -> dict[str, int]:
+    server = session._server
+    feeds = server.interface.checked(given)
+    choice = server.router.choose(server.interface.shapes_of(feeds), server.interface.switches_of(feeds))
+    if not isinstance(choice, Padded) or choice.tiling is None:
+        return {}
+    return server._tiled_run(feeds, choice, None, Visit()).sizes
+
+
+def _largest_inner_sizes(session: Session) -> dict[str, int]:
+    return {name: max(sizes, default=0) for name, sizes in session.counts.inner.items()}
+
+
 def _run_with_other_padding(session: Session, given: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     server = session._server
     feeds = server.as_carried(server.interface.checked(given))
     shapes, switches = server.interface.shapes_of(feeds), server.interface.switches_of(feeds)
     choice = server.router.choose(shapes, switches)
-    if server.plan.masking is None or server.takes_real_sizes or not isinstance(choice, Padded):
+    if server.plan.masking is None or server.takes_real_sizes or not isinstance(choice, Padded) or choice.tiling:
         return {}, {}
     carried = {each.output for each in server.plan.carry}
 
@@ -92,7 +113,8 @@ def _run_with_other_padding(session: Session, given: Mapping[str, Any]) -> tuple
         if shapes != tuple(buffers.values()):
             free = (buffers.keys() & feeds.keys()) - {each.input for each in server.plan.carry}  # Those need zeros.
             in_noise = answer(feeds | {name: _padded_with_itself(feeds[name], buffers[name]) for name in free}, choice)
-        if isinstance(larger := server.router.without(choice.gear).choose(shapes, switches), Padded):
+        larger = server.router.without(choice.gear).choose(shapes, switches)
+        if isinstance(larger, Padded) and larger.tiling is None:
             in_larger_gear = answer(feeds, larger)
     return in_noise, in_larger_gear
 

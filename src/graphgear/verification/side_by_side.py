@@ -14,7 +14,7 @@ import math
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import partial
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,6 +32,7 @@ from graphgear.probing.probabilities import Probabilities
 from graphgear.probing.probes import Probes
 from graphgear.probing.reference import Run
 from graphgear.verification.compiled_runs import NeedsLargerGear
+from graphgear.verification.inner_tiles import InnerTiles
 from graphgear.verification.quantised import QuantisedJudge
 from graphgear.verification.trials import Trial
 
@@ -67,6 +68,7 @@ class SideBySide:
         probes: Probes,
         random_names: set[str],
         program: Program,
+        inner_tiles: InnerTiles,
         tolerance: float | None,
         quantised: QuantisedJudge | None,
     ) -> None:
@@ -75,6 +77,7 @@ class SideBySide:
         `quantised` takes the place of both if the compile has quantised it.
         """
         self._quantised = quantised
+        self._inner_tiles = inner_tiles
         self._dithered = DitheredRuns(program)
         self._near_ties = NearTies(program)
         self._probabilities = Probabilities(program.graphs)
@@ -98,6 +101,7 @@ class SideBySide:
             if not requests:
                 return Finding([], [], is_skipped=True, is_too_large=True)
         if trial.shapes in self._own_shapes:
+            requests += list(islice(self._inner_tiles.longer(requests), 1))
             answers, refusal = self._answers(requests, len(requests))
         else:
             first = turn % len(requests)
@@ -138,6 +142,8 @@ class SideBySide:
 
     def _fits(self, feeds: Feeds) -> bool:
         """It is asked first, as a made-up request may cost the original any amount of memory."""
+        if self._inner_tiles.is_too_long(feeds):
+            return False
         try:
             self._run_compiled(feeds)
         except RunError as error:

@@ -5,7 +5,8 @@ Under masks it tries these sizes, on each masked dimension alone and on all toge
 - one below the gear, one above the gear before it, and one that the seed picks;
 - 0, 1 and 2, as far as the gear takes them, and one below the least that it takes;
 - for a size that fails a requirement, also the nearest size that meets it;
-- for a batch that is split, one row more than the largest gear.
+- for a batch that is split, one row more than the largest gear;
+- with tiles, one above the gear, and one that the seed picks above twice the gear, which has a tile in the middle.
 
 Proved plain padding is tried one below each gear, and at the least size that is padded.
 
@@ -16,7 +17,7 @@ Beside masks, it is tried just above the largest gear.
 
 import random
 from collections.abc import Iterator, Mapping
-from itertools import count, product, takewhile
+from itertools import count, islice, product, takewhile
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -43,6 +44,8 @@ class Trial(NamedTuple):
     """By what the plan says."""
     switches: Mapping[str, int] | None = None
     """If they are not its gear's."""
+    is_above_gear: bool = False
+    """Then tiles serve it."""
 
     @property
     def is_empty(self) -> bool:
@@ -56,7 +59,7 @@ def choose_trials(plan: Plan, seed: int, sample: Mapping[str, Any]) -> list[Tria
         return own + (_for_fallback(plan, sample) if can_reach_fallback(plan) else _for_padding(plan))
     chooser, trials = _Chooser(plan, plan.masking, seed), {}
     for route in chooser.router.table.routes:
-        for trial in chooser.for_gear(route):
+        for trial in (*chooser.for_gear(route), *chooser.for_tiles(route)):
             trials[*trial.shapes.values(), *plan.gears[trial.gear].switches.values()] = trial
     beyond = chooser.beyond_the_gears() if plan.fallback else []
     return sorted(trials.values(), key=lambda trial: trial.gear) + beyond
@@ -148,6 +151,21 @@ class _Chooser:
             in_parts = self._trial(route, most | {name: self._sizes_on(name)[-1] + 1})
             if in_parts.is_served:
                 yield in_parts
+
+    def for_tiles(self, route: Route) -> Iterator[Trial]:
+        """Each tiled dimension alone, and all together."""
+        tiling, most = self._gears[route.gear].tiling, {name: route.most[at] for name, at in self._places.items()}
+        above = {
+            axis.name: self._sizes_on(axis.name)[-1] + 1
+            for axis in (tiling.axes if tiling else ())
+            if axis.name in most
+        }
+        rows = [{name: size} for name, size in above.items()]
+        rows += [{name: size + most[name] + self._random.randrange(size)} for name, size in above.items()]
+        for row in filter(None, [*rows, above]):
+            longer = ({name: size + steps for name, size in row.items()} for steps in range(_MAX_STEPS))
+            trials = (self._trial(route, most | sizes) for sizes in longer)
+            yield from islice((trial._replace(is_above_gear=True) for trial in trials if trial.is_served), 1)
 
     def beyond_the_gears(self) -> list[Trial]:
         """For the fallback: the largest gear with one dimension longer, and with all that are masked doubled."""

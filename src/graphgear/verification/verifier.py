@@ -36,6 +36,7 @@ from graphgear.probing.judge import checked_tolerance
 from graphgear.probing.probes import Probes
 from graphgear.probing.reference import Run, random_outputs, run_as_written, run_program
 from graphgear.verification.compiled_runs import CompiledRuns
+from graphgear.verification.inner_tiles import InnerTiles
 from graphgear.verification.quantised import QuantisedJudge
 from graphgear.verification.side_by_side import Finding, SideBySide
 from graphgear.verification.trials import Trial, can_reach_fallback, choose_trials
@@ -78,7 +79,7 @@ class Verification:
     """Whether each output of each gear was compared, and none differs."""
     outputs: list[OutputCheck]
     unreached: list[str]
-    """The branches and loop bodies that no request ran."""
+    """The branches, loop bodies and tiles of an inner size that no request ran."""
     shapes: list[ShapeCheck] = field(default_factory=list)
     untried: list[int] = field(default_factory=list)
     """The gears with an output of which no element could be compared. Its note says why."""
@@ -127,7 +128,8 @@ def verify(
         quantised = QuantisedJudge(plan.report.quantised, gears, unmeasured, tolerance)
         if sample and {port.name for port in plan.inputs if not port.overridable} <= {*sample, *plan.pins}:
             readers.append(dict(sample).copy)
-    both = SideBySide(plan, reference, gears.run, probes, random_names, program, tolerance, quantised)
+    tiles = InnerTiles(plan, gears)
+    both = SideBySide(plan, reference, gears.run, probes, random_names, program, tiles, tolerance, quantised)
     real = _real_findings(readers, program, plan, gears, both, progress)
     trials = choose_trials(plan, seed, sample or {})
     outputs: list[OutputCheck] = []
@@ -149,7 +151,8 @@ def verify(
         outputs += _output_checks(plan, gear, findings, random_names, quantised)
     untried = sorted({check.gear for check in outputs if check.verdict == "untried"})
     passed = all(check.verdict in ("same", "random", "unmeasured") for check in outputs)
-    return Verification(passed, outputs, _unreached(program, plan, tracer), shapes, untried, [], fallback)
+    unreached = [*_unreached(program, plan, tracer), *tiles.unreached()]
+    return Verification(passed, outputs, unreached, shapes, untried, [], fallback)
 
 
 def _reference(original: str | os.PathLike[str] | onnx.ModelProto, program: Program, plan: Plan) -> Run:

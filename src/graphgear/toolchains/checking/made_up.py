@@ -28,10 +28,12 @@ _STEPS = 3
 
 
 def gear_trials(plan: Plan) -> list[Trial]:
-    """For each gear, the largest size that it serves, one between, and the smallest."""
+    """For each gear, the largest size that it serves, one between, the smallest, and the least above it."""
     served, chosen = _served_trials(plan), []
     for gear in sorted({trial.gear for trial in served}):
         own = sorted((trial for trial in served if trial.gear == gear), key=_elements)
+        chosen += [trial for trial in own if trial.is_above_gear][:1]
+        own = [trial for trial in own if not trial.is_above_gear] or own
         own = [trial for trial in own if not _has_empty_input(trial, plan)] or own
         between = max(own, key=lambda trial: (_axes_between(trial, own[0], own[-1]), _elements(trial)))
         chosen += [trial for trial in own if trial in (own[0], between, own[-1])][::-1]
