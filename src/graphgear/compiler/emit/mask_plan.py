@@ -13,7 +13,7 @@ from graphgear.compiler.gears.rows import independent_rows
 from graphgear.core.analyses import all_nodes
 from graphgear.core.types import is_static
 from graphgear.passes.masking.state import buffer_type
-from graphgear.passes.masking.symbolic_program import Symbolic, symbols_of
+from graphgear.passes.masking.symbolic_program import Requirements, Symbolic, symbols_of
 from graphgear.plan.formulas import as_formula
 from graphgear.plan.schema import (
     DerivedSize,
@@ -65,14 +65,22 @@ def describe_gear_masks(gear: AnalysedGear) -> GearMasks:
         for port, shape in zip(masked.program.main.ports, masked.output_shapes)
         if shape is not None
     }
-    before: list[Requirement] = []
-    after: list[Requirement] = []
-    for each, demand in masked.requirements.items():
-        any_of = [(as_formula(left), relation, as_formula(right)) for left, relation, right in each.any_of]
-        (before if each.symbols.isdisjoint(masked.reported) else after).append(Requirement(any_of, *demand))
+    before, after = split_requirements(masked.requirements, masked.reported)
     known = gear.symbolic.inner
     inner = [InnerSize(atom.text, list(known[atom].gears) if atom in known else []) for atom in masked.reported]
     return GearMasks(outputs, before, dict(gear.symbolic.appended), inner, after)
+
+
+def split_requirements(
+    requirements: Requirements, found: Sequence[Atom]
+) -> tuple[list[Requirement], list[Requirement]]:
+    """Those that can be checked before a run, and those that need the numbers that it has found."""
+    before: list[Requirement] = []
+    after: list[Requirement] = []
+    for each, demand in requirements.items():
+        any_of = [(as_formula(left), relation, as_formula(right)) for left, relation, right in each.any_of]
+        (before if each.symbols.isdisjoint(found) else after).append(Requirement(any_of, *demand))
+    return before, after
 
 
 def inner_findings(gears: Sequence[AnalysedGear]) -> list[InnerFinding]:

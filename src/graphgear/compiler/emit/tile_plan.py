@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+from graphgear.compiler.emit.mask_plan import split_requirements
 from graphgear.compiler.gears.tiled import MaskedStage, TiledGear, Tiles
 from graphgear.core.graph import Parameter, Value, element_type
 from graphgear.core.program import Program
@@ -10,7 +11,7 @@ from graphgear.core.types import numpy_dtype
 from graphgear.operators.masks.buffers import Buffer
 from graphgear.passes.reach.rules import sizes_of
 from graphgear.plan.formulas import as_formula
-from graphgear.plan.schema import Initial, InnerSize, Requirement, Stage, StoredTensor, TiledAxis, TileFinding, Tiling
+from graphgear.plan.schema import Initial, InnerSize, Stage, StoredTensor, TiledAxis, TileFinding, Tiling
 
 _INITIAL: dict[float, Initial] = {0: "0", math.inf: "inf", -math.inf: "-inf"}
 
@@ -40,11 +41,7 @@ def describe_tiling(gear: TiledGear, sections: Sequence[Program]) -> Tiling:
             {axis.locality.dimension.text: overlap for axis, overlap in stage.overlaps.items()},
         )
 
-    before: list[Requirement] = []
-    after: list[Requirement] = []
-    for each, demand in gear.requirements.items():
-        any_of = [(as_formula(left), relation, as_formula(right)) for left, relation, right in each.any_of]
-        (before if each.symbols.isdisjoint(gear.finds) else after).append(Requirement(any_of, *demand))
+    before, after = split_requirements(gear.requirements, gear.finds)
     inner = gear.flow.symbolic.inner
     gears = {atom: each.gears for atom, each in inner.items()} | gear.inner_gears
     return Tiling(

@@ -30,7 +30,7 @@ from graphgear.operators.record import Operator
 from graphgear.sizes.conditions import at_most, equal
 from graphgear.sizes.ordering import differ
 
-_DEFAULT_EPSILON = 1e-5
+DEFAULT_EPSILON = 1e-5
 _SEGMENTS, _TOKEN_MASK, _POSITIONS = 1, 7, 8
 
 
@@ -90,7 +90,7 @@ def _standardised(call: MaskCall, m: Masks, axes: Sequence[int], *, centre: bool
         mean = m.mean(buffer, axes)
         buffer = Buffer(b.Sub(buffer.value, mean), buffer.sizes)
     squares = Buffer(b.Mul(buffer.value, buffer.value), buffer.sizes)
-    epsilon = m.constant(call.attrs.get("epsilon", _DEFAULT_EPSILON), buffer.dtype)
+    epsilon = m.constant(call.attrs.get("epsilon", DEFAULT_EPSILON), buffer.dtype)
     factor = b.Reciprocal(b.Sqrt(b.Add(m.mean(squares, axes), epsilon)))
     return b.Cast(b.Mul(buffer.value, factor), to=call.dtype()), mean or factor, factor
 

@@ -8,14 +8,13 @@ from onnx import TensorProto
 
 from graphgear.core.graph import ABSENT, Node, Value, element_type
 from graphgear.operators.call import OpCall
+from graphgear.operators.families.normalisations import DEFAULT_EPSILON
 from graphgear.operators.families.reductions import softmax_axes
 from graphgear.operators.masks.toolkit import reduced
 from graphgear.passes.reach.rules import sizes_of
 from graphgear.passes.specialiser.emitter import Emitter
 from graphgear.passes.specialiser.walk import Handler, Walk
 from graphgear.passes.tiling.reductions import FLOATS
-
-_DEFAULT_EPSILON = 1e-5
 
 
 def _moves(value: Value, axes: Sequence[int]) -> bool:
@@ -37,7 +36,7 @@ def _standardised(b: Emitter, node: Node, x: Value, mean: Callable[[Value], Valu
     wide = x if dtype == TensorProto.DOUBLE else b.Cast(x, to=TensorProto.FLOAT)
     centred = b.Sub(wide, mean(wide))
     variance = mean(b.Mul(centred, centred))
-    factor = b.Reciprocal(b.Sqrt(b.Add(variance, float(node.attrs.get("epsilon", _DEFAULT_EPSILON)))))
+    factor = b.Reciprocal(b.Sqrt(b.Add(variance, float(node.attrs.get("epsilon", DEFAULT_EPSILON)))))
     result: Value = b.Cast(b.Mul(centred, factor), to=dtype)
     return result
 
