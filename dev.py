@@ -2,6 +2,7 @@
 
 import os
 import platform
+import shutil
 import subprocess
 import sys
 import venv
@@ -15,6 +16,9 @@ TEST_EXTRAS = "[test,qnn]" if (sys.platform, platform.machine()) == ("linux", "x
 # These need a Python of their own.
 TOOLCHAINS = ("rknn", "nncase")
 FAULTS = ROOT.parent / "shared" / "faults"
+NATIVE = ROOT / ".venv-native"
+# From conda-forge. The header is of the oldest onnxruntime that we allow, so that any later library serves.
+NATIVE_HEADERS = ["onnxruntime-cpp=1.24.2", "nlohmann_json=3.12.0", "xxhash=0.8.3"]
 
 # Each task's extras and commands.
 TASKS = {
@@ -24,6 +28,7 @@ TASKS = {
     "survey": (TEST_EXTRAS, [["python", "-m", "benchmarks.survey"]]),
     "lint": ("[lint]", [["ruff", "check"], ["ruff", "format", "--check"], ["mypy"], ["lint-imports"]]),
     "bench": ("[bench]", [["python", "-m", "benchmarks"]]),
+    "native": ("", []),
 }
 
 
@@ -57,6 +62,31 @@ def install_toolchain(name: str) -> str:
     return os.environ[variable]
 
 
+def install_native_tools() -> None:
+    """Without micromamba, CMake must find the headers on the system or under CMAKE_PREFIX_PATH."""
+    packages = NATIVE_HEADERS + ([] if shutil.which("cmake") and shutil.which("ninja") else ["cmake", "ninja"])
+    stamp, micromamba = NATIVE / "installed", shutil.which("micromamba")
+    if micromamba and not (stamp.exists() and stamp.read_text() == str(packages)):
+        print(f"Installing {', '.join(packages)} into {NATIVE}", flush=True)
+        channel = ["--override-channels", "--channel=conda-forge"]
+        run(micromamba, "create", "--yes", "--quiet", f"--prefix={NATIVE}", *channel, *packages)
+        stamp.write_text(str(packages))
+    os.environ["PATH"] += os.pathsep + str(NATIVE / "bin")
+
+
+def build_native(options: list[str]) -> None:
+    """Build in build/native, or where `-B` says. The program loads the C library that onnxruntime's wheel holds."""
+    install_native_tools()
+    cmake = shutil.which("cmake") or sys.exit("The native build needs micromamba, or else CMake and Ninja")
+    libraries = list(VENV.glob("lib/python*/site-packages/onnxruntime/capi/libonnxruntime.so*"))
+    if not libraries:
+        sys.exit("The native build needs Linux, and an onnxruntime wheel that holds libonnxruntime.so")
+    folder = next((option[2:] for option in options if option.startswith("-B")), "build/native")
+    paths = [f"-DCMAKE_PREFIX_PATH={NATIVE}", f"-DGRAPHGEAR_ONNXRUNTIME_LIBRARY={libraries[0]}"]
+    run(cmake, "-Snative", f"-B{folder}", "-GNinja", "-DCMAKE_BUILD_TYPE=Release", *paths, *options)
+    run(cmake, "--build", folder)
+
+
 if __name__ == "__main__":
     if sys.version_info < (3, 11):  # noqa: UP036  (This runs before pip can say so.)
         sys.exit("graphgear needs Python 3.11 or later")
@@ -69,6 +99,8 @@ if __name__ == "__main__":
         arguments += [f"--toolchain={name}={install_toolchain(name)}" for name in TOOLCHAINS]
     if task == "survey" and arguments and arguments[0] in TOOLCHAINS:
         install_toolchain(arguments[0])
+    if task == "native":
+        build_native(arguments)
     for command in commands:
         run(*command, *arguments)
     if task == "toolchains" and (FAULTS / "boards").is_dir():

@@ -1,0 +1,40 @@
+cmake_minimum_required(VERSION 3.18)
+project(graphgear C CXX)
+
+option(BUILD_SHARED_LIBS "Build a shared library" ON)
+option(GRAPHGEAR_SANITIZE "Build with the address and undefined-behaviour sanitizers, and build the fuzzer" OFF)
+set(GRAPHGEAR_ONNXRUNTIME_LIBRARY libonnxruntime.so CACHE STRING "What is loaded unless gg_options names another")
+
+set(CMAKE_C_STANDARD 99)
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+add_compile_options(-Wall -Wextra -ffunction-sections -fdata-sections)
+add_link_options(-Wl,--gc-sections)
+if(GRAPHGEAR_SANITIZE)
+    set(sanitizers -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all)
+    add_compile_options(${sanitizers} -g1 -D_GLIBCXX_ASSERTIONS)
+    add_link_options(${sanitizers})
+endif()
+
+# Only headers are needed, and they suit any processor, so a cross build may take them from outside its root.
+find_path(ONNXRUNTIME_INCLUDE onnxruntime_c_api.h PATH_SUFFIXES onnxruntime onnxruntime/core/session
+          CMAKE_FIND_ROOT_PATH_BOTH REQUIRED)
+find_path(JSON_INCLUDE nlohmann/json.hpp CMAKE_FIND_ROOT_PATH_BOTH REQUIRED)
+find_path(XXHASH_INCLUDE xxhash.h CMAKE_FIND_ROOT_PATH_BOTH REQUIRED)
+find_package(Threads REQUIRED)
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
+add_library(graphgear ${sources})
+target_include_directories(graphgear PUBLIC include PRIVATE src)
+target_include_directories(graphgear SYSTEM PRIVATE ${ONNXRUNTIME_INCLUDE} ${JSON_INCLUDE} ${XXHASH_INCLUDE})
+target_compile_definitions(graphgear PRIVATE GRAPHGEAR_ONNXRUNTIME_LIBRARY="${GRAPHGEAR_ONNXRUNTIME_LIBRARY}")
+target_link_libraries(graphgear PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+target_link_options(graphgear PRIVATE -Wl,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+
+file(GLOB tool_sources CONFIGURE_DEPENDS tool/*.cpp)
+if(tool_sources)
+    add_executable(graphgear-run ${tool_sources})
+    target_link_libraries(graphgear-run PRIVATE graphgear)
+endif()
