@@ -103,6 +103,7 @@ def test_inspect_does_not_suggest_tiles_under_attention(cli):
     assert "--tile" not in cli("inspect", "net.onnx").out
 
 
+@pytest.mark.qnn
 def test_a_build_on_qualcomms_emulator_serves_tiles(tmp_path):
     model, options, requests = CASES["reduction"]
     graphgear.build(Tiled(tmp_path, model, target="qnn", **options).bundle, tmp_path / "built", separate=True)
