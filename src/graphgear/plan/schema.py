@@ -52,7 +52,7 @@ class Extent(Struct):
 
 
 class FilePort(Struct, omit_defaults=True):
-    """A port as a vendor's file has it."""
+    """A port as the vendor's runtime takes or gives it."""
 
     name: str
     dtype: str
@@ -60,6 +60,9 @@ class FilePort(Struct, omit_defaults=True):
     """In the order of the layout."""
     layout: Literal["NHWC"] | None = None
     """None if the axes are in ONNX's order."""
+    scale: float | None = None
+    zero_point: int = 0
+    """With `scale`: the block has integers here, and the vendor's runtime the numbers that they stand for."""
 
 
 class FilePorts(Struct):

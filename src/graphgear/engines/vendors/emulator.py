@@ -33,7 +33,7 @@ _SECONDS_A_MULTIPLY_ADD = 1e-7
 
 
 class FilePort(NamedTuple):
-    """A port as the vendor's file has it."""
+    """A port as the vendor's runtime takes or gives it."""
 
     name: str
     dtype: str
@@ -41,6 +41,9 @@ class FilePort(NamedTuple):
     """In the order of the layout."""
     layout: str | None = None
     """It is "NHWC" if the channels come last, and None if the axes are in ONNX's order."""
+    scale: float | None = None
+    zero_point: int = 0
+    """With `scale`: the block has integers here, and the vendor's runtime the numbers that they stand for."""
 
 
 @dataclass(eq=False)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from .rknn_file import read_ports
+from .rknn_file import in_real_numbers, read_ports
 from .server import Block, Log, Report, Runner, Vendor, serve
 
 # A row of the table of layers in the log: number, operator, element type and where it runs.
@@ -44,6 +44,7 @@ class Rknn(Vendor):
             names = {port.name for port in outputs}
             if lost := [port.name for port in block.outputs if port.name not in names]:
                 raise RuntimeError(f"it takes the output {lost[0]} for a constant or a copy, and leaves it out")
+            inputs, outputs = in_real_numbers(inputs, block), in_real_numbers(outputs, block)
         except BaseException:
             self.free(block)
             raise

@@ -22,6 +22,8 @@ class Port(NamedTuple):
     dtype: str
     shape: list[int]
     layout: str | None = None
+    scale: float | None = None
+    zero_point: int = 0
 
 
 class Block:
