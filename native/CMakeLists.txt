@@ -4,6 +4,7 @@ project(graphgear C CXX)
 option(BUILD_SHARED_LIBS "Build a shared library" ON)
 option(GRAPHGEAR_SANITIZE "Build with the address and undefined-behaviour sanitizers, and build the fuzzer" OFF)
 set(GRAPHGEAR_ONNXRUNTIME_LIBRARY libonnxruntime.so CACHE STRING "What is loaded unless gg_options names another")
+set(GRAPHGEAR_QNN_LIBRARY libonnxruntime_providers_qnn.so CACHE STRING "The same, for Qualcomm's provider")
 
 set(CMAKE_C_STANDARD 99)
 set(CMAKE_CXX_STANDARD 17)
@@ -29,7 +30,8 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
 add_library(graphgear ${sources})
 target_include_directories(graphgear PUBLIC include PRIVATE src)
 target_include_directories(graphgear SYSTEM PRIVATE ${ONNXRUNTIME_INCLUDE} ${JSON_INCLUDE} ${XXHASH_INCLUDE})
-target_compile_definitions(graphgear PRIVATE GRAPHGEAR_ONNXRUNTIME_LIBRARY="${GRAPHGEAR_ONNXRUNTIME_LIBRARY}")
+target_compile_definitions(graphgear PRIVATE GRAPHGEAR_ONNXRUNTIME_LIBRARY="${GRAPHGEAR_ONNXRUNTIME_LIBRARY}"
+                                             GRAPHGEAR_QNN_LIBRARY="${GRAPHGEAR_QNN_LIBRARY}")
 target_link_libraries(graphgear PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 target_link_options(graphgear PRIVATE -Wl,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 

@@ -54,9 +54,11 @@ typedef struct gg_block {
     size_t input_count;
     const gg_tensor* outputs;
     size_t output_count;
+    size_t gears; /* Above 1, they share this file, and these are the first's ports. A run's shapes say which is meant. */
 } gg_block;
 
-/* A callback returns null, or a message that lasts until its thread's next callback. Calls never overlap. */
+/* A callback returns null, or a message that lasts until its thread's next callback. A session's calls never
+ * overlap. It loads each file once, when that is first run. */
 typedef struct gg_backend {
     void* context;
     const char* (*load)(void* context, const gg_block* block, void** loaded);
@@ -75,6 +77,7 @@ typedef struct gg_options {
     int threads;
     int no_optimise;             /* Switches onnxruntime's own rewrites off. */
     int64_t max_trips;           /* A loop that goes on after so many trips is an error. The default is 2^24. */
+    const char* const* qnn_options; /* For that provider: a name, its value, and so on, and then null. */
 } gg_options;
 
 typedef struct gg_session gg_session;

@@ -84,6 +84,8 @@ struct FilePort {
     gg_dtype dtype;
     Shape shape;  // In the order of the layout.
     bool is_nhwc;
+    std::optional<double> scale = std::nullopt;  // The block has integers, and the port the numbers they stand for.
+    int64_t zero_point = 0;
 };
 
 struct FilePorts {
