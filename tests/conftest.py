@@ -42,6 +42,7 @@ def pytest_addoption(parser):
     parser.addoption(
         "--toolchain", action="append", default=[], metavar="NAME=PYTHON", help="test this toolchain besides qnn"
     )
+    parser.addoption("--native", metavar="FOLDER", help="run tests/native too, on this build of the native runtime")
     parser.addoption(
         "--node-cases", default="1/20", metavar="PART/PARTS", help="which part of ONNX's node tests to serve with masks"
     )

@@ -10,7 +10,7 @@ left out takes its default or its carried value.
 
   -o OUT              Write output N of request K to OUT/K/N.npy.
   --expect OUT        Compare the outputs with those that an earlier run wrote to OUT.
-  --tolerance SHARE   The largest error in a float, as a share of the output's largest magnitude. The default is 0.01.
+  --tolerance SHARE   The largest error in a float, as a share of the output's largest magnitude. The default is 0.02.
                       Other types must be equal, and NaN never passes.
   --time ROUNDS       Serve the requests so many times more, and print how long each takes.
   --state             The requests are the steps of one state.

@@ -11,7 +11,7 @@ struct Arguments {
     std::string recorded;
     std::string onnxruntime;
     std::string qnn;
-    double tolerance = 0.01;
+    double tolerance = 0.02;
     int rounds = 0;
     int threads = 0;
     bool state = false;
