@@ -83,6 +83,8 @@ def build_native(options: list[str]) -> None:
         sys.exit("The native build needs Linux, and an onnxruntime wheel that holds libonnxruntime.so")
     folder = next((option[2:] for option in options if option.startswith("-B")), "build/native")
     paths = [f"-DCMAKE_PREFIX_PATH={NATIVE}", f"-DGRAPHGEAR_ONNXRUNTIME_LIBRARY={libraries[0]}"]
+    # It need not be installed yet: only a build for Qualcomm loads it.
+    paths += [f"-DGRAPHGEAR_QNN_LIBRARY={libraries[0].parents[2]}/onnxruntime_qnn/libonnxruntime_providers_qnn.so"]
     run(cmake, "-Snative", f"-B{folder}", "-GNinja", "-DCMAKE_BUILD_TYPE=Release", *paths, *options)
     run(cmake, "--build", folder)
 
