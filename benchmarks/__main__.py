@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmarks import compile_time, fusion, generation, masks, plot, scale, sessions, tiles
+from benchmarks import compile_time, fusion, generation, masks, native, plot, scale, sessions, tiles
 from benchmarks.clocks import Row
 from benchmarks.peers import PEERS
 
@@ -23,7 +23,10 @@ PARTS = {
     "memory": scale.memory_rows,
     "start": scale.start_rows,
     "planner": scale.planner_rows,
+    "native": native.native_rows,
 }
+# The native part needs a C++ compiler, so it runs only when it is named.
+DEFAULT_PARTS = ["compile", *(name for name in PARTS if name != "native")]
 
 
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
@@ -51,7 +54,7 @@ def cells(row: Row) -> list[str]:
 
 def main() -> int:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=["compile", *PARTS], default=["compile", *PARTS])
+    parser.add_argument("--only", nargs="+", choices=["compile", *PARTS], default=DEFAULT_PARTS)
     parser.add_argument("--plot", type=Path, help="draw the compile times to this file")
     arguments = parser.parse_args()
     os.environ.update(ORT_DISABLE_TELEMETRY="1", CI="true")
