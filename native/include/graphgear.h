@@ -1,7 +1,7 @@
 /* Runs a graphgear bundle or build. docs/native.md is the guide.
  *
- * A session may be used from several threads at once, and a state from one at a time. No function keeps a pointer that it
- * is given, unless it says so. */
+ * A session may be used from several threads at once, and a state from one at a time. No function keeps a pointer that
+ * it is given, unless it says so. */
 #ifndef GRAPHGEAR_H
 #define GRAPHGEAR_H
 
@@ -23,7 +23,8 @@ typedef enum gg_status {
     GG_UNSUPPORTED,  /* The plan needs something that this runtime leaves out, such as strings. */
     GG_NO_GEAR,      /* Nothing serves a request of these sizes. */
     GG_RUN_FAILED,   /* A block or a backend failed. */
-    GG_NO_MEMORY
+    GG_NO_MEMORY,
+    GG_STOPPED /* The caller's gg_on_piece asked for it. */
 } gg_status;
 
 /* Why this thread's last call failed. It lasts until the thread's next call. */
@@ -31,8 +32,18 @@ const char* gg_last_error(void);
 
 /* The numbers are ONNX's. */
 typedef enum gg_dtype {
-    GG_FLOAT32 = 1, GG_UINT8 = 2, GG_INT8 = 3, GG_UINT16 = 4, GG_INT16 = 5, GG_INT32 = 6, GG_INT64 = 7, GG_BOOL = 9,
-    GG_FLOAT16 = 10, GG_FLOAT64 = 11, GG_UINT32 = 12, GG_UINT64 = 13
+    GG_FLOAT32 = 1,
+    GG_UINT8 = 2,
+    GG_INT8 = 3,
+    GG_UINT16 = 4,
+    GG_INT16 = 5,
+    GG_INT32 = 6,
+    GG_INT64 = 7,
+    GG_BOOL = 9,
+    GG_FLOAT16 = 10,
+    GG_FLOAT64 = 11,
+    GG_UINT32 = 12,
+    GG_UINT64 = 13
 } gg_dtype;
 
 /* A view of row-major elements. */
@@ -54,7 +65,8 @@ typedef struct gg_block {
     size_t input_count;
     const gg_tensor* outputs;
     size_t output_count;
-    size_t gears; /* Above 1, they share this file, and these are the first's ports. A run's shapes say which is meant. */
+    size_t
+        gears; /* Above 1, they share this file, and these are the first's ports. A run's shapes say which is meant. */
 } gg_block;
 
 /* A callback returns null, or a message that lasts until its thread's next callback. A session's calls never
@@ -72,11 +84,12 @@ typedef struct gg_backend {
 /* Zero is each field's default. */
 typedef struct gg_options {
     const char* onnxruntime_library;
-    const char* qnn_library;     /* Qualcomm's provider for onnxruntime. */
-    const gg_backend* backend;   /* For a build for Rockchip or Canaan. It is copied, and its context must outlive the session. */
+    const char* qnn_library; /* Qualcomm's provider for onnxruntime. */
+    const gg_backend*
+        backend; /* For a build for Rockchip or Canaan. It is copied, and its context must outlive the session. */
     int threads;
-    int no_optimise;             /* Switches onnxruntime's own rewrites off. */
-    int64_t max_trips;           /* A loop that goes on after so many trips is an error. The default is 2^24. */
+    int no_optimise;                /* Switches onnxruntime's own rewrites off. */
+    int64_t max_trips;              /* A loop fails after so many trips in a run of a gear. The default is 2^24. */
     const char* const* qnn_options; /* For that provider: a name, its value, and so on, and then null. */
 } gg_options;
 
@@ -84,6 +97,8 @@ typedef struct gg_session gg_session;
 typedef struct gg_state gg_state;
 typedef struct gg_outputs gg_outputs;
 
+/* It sets ORT_DISABLE_TELEMETRY=1 unless that is set. Set it yourself if other threads may be reading the environment.
+ */
 gg_status gg_open(const char* folder, const gg_options* options, gg_session** session);
 void gg_close(gg_session* session); /* Free its states first. */
 
@@ -96,15 +111,19 @@ gg_status gg_run(gg_session* session, const gg_tensor* inputs, size_t count, gg_
 const gg_tensor* gg_tensors(const gg_outputs* outputs, size_t* count);
 void gg_free_outputs(gg_outputs* outputs);
 
-/* It is given the outputs piece by piece, as tiles make them. They last until it returns. Anything but 0 stops the run. */
+/* It is given the outputs piece by piece, as tiles make them. They last until it returns. Anything but 0 stops the run.
+ */
 typedef int (*gg_on_piece)(void* context, const gg_tensor* outputs, size_t count);
-gg_status gg_run_in_pieces(gg_session* session, const gg_tensor* inputs, size_t count, gg_on_piece on_piece, void* context);
+gg_status gg_run_in_pieces(gg_session* session, const gg_tensor* inputs, size_t count, gg_on_piece on_piece,
+                           void* context);
 
 /* States. One feeds the carried outputs of each step to the next. */
 
 gg_status gg_new_state(gg_session* session, gg_state** state);
-/* A step that fails leaves the state as it was. Carried outputs are given only if `with_carried`, as a cache is then copied. */
+/* A carried input that is given replaces what was carried. Carried outputs are left out unless `with_carried`, as a
+ * cache is then copied. A step that fails leaves the state as it was. */
 gg_status gg_step(gg_state* state, const gg_tensor* inputs, size_t count, int with_carried, gg_outputs** outputs);
+/* Keeps the first `length` positions of each cache. */
 gg_status gg_truncate(gg_state* state, int64_t length);
 void gg_free_state(gg_state* state);
 

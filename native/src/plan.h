@@ -256,7 +256,7 @@ struct Gear {
     std::vector<Shape> outputs;  // A size may be `varies`, and a shape that is not known is empty.
     Code code;
     std::optional<GearMasks> masks;
-    std::vector<int64_t> switches;    // The values at `Plan::switches`.
+    std::vector<int64_t> switches;     // The values at `Plan::switches`.
     std::vector<size_t> placeholders;  // Outputs.
     std::optional<Tiling> tiling;
 };
@@ -329,7 +329,7 @@ struct Causal {
 struct Plan {
     std::vector<Port> inputs;
     std::vector<Port> outputs;
-    std::vector<InputAxis> places;        // Every axis of every input, and then each switch.
+    std::vector<InputAxis> places;  // Every axis of every input, and then each switch.
     Places switches;
     std::vector<std::string> size_names;  // The masked dimensions, and then the inner sizes.
     std::vector<Places> dimensions;       // The source's free dimensions.

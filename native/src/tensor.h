@@ -64,6 +64,7 @@ using Tensors = std::vector<Tensor>;
 
 // Copies a box of these sizes. An empty start stands for the origin. It throws unless the box lies in both tensors.
 void copy_box(const Tensor& from, const Shape& from_start, Tensor& to, const Shape& to_start, const Shape& sizes);
+void zero_box(Tensor& to, const Shape& start, const Shape& sizes);
 
 // These two give the tensor itself if it has that shape already.
 Tensor box(const Tensor& tensor, const Shape& start, const Shape& sizes);
@@ -83,5 +84,6 @@ Tensor int64_vector(const std::vector<int64_t>& numbers);
 // Between float32 and float16, rounding to the nearest. What float16 cannot hold becomes infinite.
 Tensor to_float16(const Tensor& tensor);
 Tensor to_float32(const Tensor& tensor);
+bool overflows_float16(const Tensor& tensor);
 
 }  // namespace gg
