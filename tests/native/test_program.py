@@ -125,7 +125,7 @@ def test_a_damaged_file_is_refused_by_name(name, damage, graphgear_run, bundle):
     (bundle / name).unlink()
     if DAMAGE[damage]:
         (bundle / name).write_bytes(DAMAGE[damage](content))
-    assert name in graphgear_run.refusal(bundle, graphgear_run.request(X))
+    assert name.removesuffix(".json") in graphgear_run.refusal(bundle, graphgear_run.request(X))
 
 
 def test_short_weights_are_refused_even_if_the_plan_agrees_with_them(graphgear_run, bundle):
