@@ -99,6 +99,8 @@ if __name__ == "__main__":
     install(extras)
     if task == "toolchains":
         arguments += [f"--toolchain={name}={install_toolchain(name)}" for name in TOOLCHAINS]
+        if (ROOT / "build/native/libgraphgear.so").exists():
+            arguments += ["--native=build/native", "tests/native/test_simulated_boards.py"]
     if task == "survey" and arguments and arguments[0] in TOOLCHAINS:
         install_toolchain(arguments[0])
     if task == "native":

@@ -176,7 +176,12 @@ std::vector<FilePort> read_file_ports(const Json& json, const std::vector<BlockP
         const std::string name = port["name"].text();
         const Json layout = port["layout"];
         layout.require(!layout || layout.text() == "NHWC");
-        return FilePort{names[name], name, read_dtype(port["dtype"]), static_shape(port["shape"]), layout.is_text()};
+        FilePort read{names[name], name, read_dtype(port["dtype"]), static_shape(port["shape"]), layout.is_text()};
+        if (port["scale"]) {
+            read.scale = port["scale"].real();
+            read.zero_point = port["zero_point"].integer();
+        }
+        return read;
     });
 }
 

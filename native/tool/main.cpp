@@ -10,6 +10,9 @@
 #include "comparison.h"
 #include "graphgear.h"
 #include "npy.h"
+#ifdef GRAPHGEAR_ROCKCHIP
+#include "rockchip.h"
+#endif
 
 namespace {
 
@@ -56,6 +59,9 @@ Session open_session(const Arguments& arguments) {
     if (!arguments.qnn.empty()) options.qnn_library = arguments.qnn.c_str();
     options.threads = arguments.threads;
     options.no_optimise = arguments.no_optimise ? 1 : 0;
+#ifdef GRAPHGEAR_ROCKCHIP
+    options.backend = gg_rockchip_backend();
+#endif
     gg_session* session = nullptr;
     check(gg_open(arguments.folder.c_str(), &options, &session), arguments.folder);
     return {session, gg_close};

@@ -135,9 +135,8 @@ private:
 }  // namespace
 
 std::unique_ptr<Backend> callback_backend(const CompiledFiles& files, const gg_options& options) {
-    if (options.backend == nullptr || options.backend->load == nullptr || options.backend->run == nullptr) {
-        fail(GG_BAD_ARGUMENT, "a build for ", files.plan().built_by,
-             " needs a backend with `load` and `run` in its options. See docs/native.md.");
+    if (options.backend->load == nullptr || options.backend->run == nullptr) {
+        fail(GG_BAD_ARGUMENT, "a backend needs the callbacks `load` and `run`");
     }
     return std::make_unique<Callbacks>(files, *options.backend);
 }
