@@ -150,6 +150,9 @@ gg::Tensors feeds_for(const gg::Server& server, const gg_tensor* inputs, size_t 
 // `results` has a tensor for each output, or an optional one.
 template <typename Results>
 std::unique_ptr<gg_outputs> as_outputs(const gg::Plan& plan, Results results) {
+    for (size_t output = 0; output < results.size(); ++output) {
+        results[output] = results.at(plan.outputs.at(output).first_namesake);
+    }
     auto owned = std::make_unique<gg_outputs>();
     owned->outputs.reserve(results.size());  // So that no view is left behind by a move.
     for (size_t output = 0; output < results.size(); ++output) {

@@ -69,6 +69,7 @@ struct Port {
     Shape dims;
     std::optional<size_t> default_value;  // A position in `Plan::constants`.
     Places places;                        // Of an input, one for each axis.
+    size_t first_namesake = 0;            // Of an output. A model may list one twice, and the plan speaks of the first.
     std::optional<Tensor> filler;         // What pads an input, if not zeros.
 };
 

@@ -11,7 +11,7 @@ namespace gg {
 Json Json::parse(std::string_view text) {
     auto root = std::make_shared<nlohmann::json>(nlohmann::json::parse(text, nullptr, false));
     if (!root->is_object()) {
-        damaged("its plan is truncated, or is no JSON object");
+        damaged("plan.json is truncated, or is no JSON object");
     }
     return {std::move(root), "plan"};
 }
