@@ -85,7 +85,8 @@ def build_native(options: list[str]) -> None:
     paths = [f"-DCMAKE_PREFIX_PATH={NATIVE}", f"-DGRAPHGEAR_ONNXRUNTIME_LIBRARY={libraries[0]}"]
     # It need not be installed yet: only a build for Qualcomm loads it.
     paths += [f"-DGRAPHGEAR_QNN_LIBRARY={libraries[0].parents[2]}/onnxruntime_qnn/libonnxruntime_providers_qnn.so"]
-    run(cmake, "-Snative", f"-B{folder}", "-GNinja", "-DCMAKE_BUILD_TYPE=Release", *paths, *options)
+    # Optimising for size halves the library, and nearly all of a request's time is the backend's.
+    run(cmake, "-Snative", f"-B{folder}", "-GNinja", "-DCMAKE_BUILD_TYPE=MinSizeRel", *paths, *options)
     run(cmake, "--build", folder)
 
 
