@@ -12,7 +12,8 @@ from graphgear.compiler.partition.placement import Placer
 from graphgear.core.program import Program
 from graphgear.errors import OutputError, UsageError
 from graphgear.passes.masking.sections import Section, in_one_section
-from graphgear.plan.schema import InnerFinding, Plan, TileFinding, gear_shapes
+from graphgear.plan.findings import InnerFinding, TileFinding
+from graphgear.plan.schema import Plan, gear_shapes
 from graphgear.targets.target import Target
 
 

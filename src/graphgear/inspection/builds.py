@@ -7,7 +7,8 @@ from graphgear.base.wording import counted
 from graphgear.engines.vendors.block_files import shipped_bytes
 from graphgear.engines.vendors.catalogue import TOOLCHAINS
 from graphgear.inspection.quantised import is_quantised
-from graphgear.plan.schema import Checked, Plan, Repair
+from graphgear.plan.findings import Checked, Repair
+from graphgear.plan.schema import Plan
 
 
 @dataclass(frozen=True)

@@ -32,8 +32,9 @@ from graphgear.passes.dead_code import remove_dead_code
 from graphgear.passes.inlining import inline_calls
 from graphgear.passes.specialiser import FoldOptions, Specialiser
 from graphgear.passes.specialiser.symbols import Symbols
+from graphgear.plan.findings import Dynamic, Quantised
 from graphgear.plan.reader import read_plan, stored_format
-from graphgear.plan.schema import Block, Dimension, Dynamic, Endpoint, Gear, OnMiss, PaddedAxis, Quantised, Routing
+from graphgear.plan.schema import Block, Dimension, Endpoint, Gear, OnMiss, PaddedAxis, Routing
 from graphgear.sizes.expressions import Expr, symbol
 
 _GEARS_FOR_REQUESTS = 4

@@ -1,7 +1,8 @@
 """What --quantise did, in words."""
 
 from graphgear.base.wording import counted, show_bytes
-from graphgear.plan.schema import Plan, Quantised
+from graphgear.plan.findings import Quantised
+from graphgear.plan.schema import Plan
 
 
 def is_quantised(plan: Plan) -> bool:

@@ -4,7 +4,8 @@ from collections import Counter
 from dataclasses import dataclass
 
 from graphgear.base.wording import counted
-from graphgear.plan.schema import Block, Code, Dynamic, Gear, InnerFinding, Plan, TileFinding, Work
+from graphgear.plan.findings import Dynamic, InnerFinding, TileFinding, Work
+from graphgear.plan.schema import Block, Code, Gear, Plan
 from graphgear.plan.steps import Call, Run
 
 _MAX_OPERATORS_NAMED = 6

@@ -10,7 +10,7 @@ from graphgear.core.graph import Node
 from graphgear.core.program import Program
 from graphgear.errors import QuantisationError
 from graphgear.interpreting.interpreter import Apply
-from graphgear.plan.schema import Quantised, QuantisedLayer
+from graphgear.plan.findings import Quantised, QuantisedLayer
 from graphgear.quantisation.bench import Bench
 from graphgear.quantisation.grids import NARROW
 from graphgear.quantisation.measuring import Answer, Errors, Reference

@@ -9,7 +9,7 @@ from graphgear.core.graph import Parameter
 from graphgear.core.program import Program
 from graphgear.errors import ModelError, UsageError
 from graphgear.operators.table import operator_of
-from graphgear.plan.schema import Quantised
+from graphgear.plan.findings import Quantised
 from graphgear.quantisation.bench import Bench
 from graphgear.quantisation.biases import correct_biases
 from graphgear.quantisation.clipping import clip_ranges

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
-from graphgear.plan.schema import QuantisedLayer
+from graphgear.plan.findings import QuantisedLayer
 
 _WIDTHS = {8: "8 bits", 16: "16 bits", 32: "float"}
 _TOPS = (0.001, 0.002, 0.004, 0.01, 0.02, 0.04, 0.1, 0.2, 0.4, 0.6, 1.0)

@@ -12,7 +12,8 @@ from graphgear.engines.vendors.block_files import shipped_bytes
 from graphgear.engines.vendors.emulator import WHOLE_BLOCK, Emulator
 from graphgear.errors import BuildError
 from graphgear.ir.printer import to_text
-from graphgear.plan.schema import Checked, Plan, Repair
+from graphgear.plan.findings import Checked, Repair
+from graphgear.plan.schema import Plan
 from graphgear.probing.dither import is_quantised
 from graphgear.probing.judge import DEFAULT_TOLERANCE
 from graphgear.toolchains.checking.check import Check

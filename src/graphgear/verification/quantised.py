@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from graphgear.plan.schema import Quantised
+from graphgear.plan.findings import Quantised
 from graphgear.probing.blank_tokens import BlankTokens, without_blanks
 from graphgear.probing.comparison import Difference, compare, least_blocker
 from graphgear.probing.judge import DEFAULT_TOLERANCE, judge, root_mean_square

@@ -11,7 +11,8 @@ from graphgear.errors import NotStaticError
 from graphgear.operators.call import AskOnnx, OpCall
 from graphgear.operators.table import operator_of
 from graphgear.passes.masking.sections import Section
-from graphgear.plan.schema import Plan, Work
+from graphgear.plan.findings import Work
+from graphgear.plan.schema import Plan
 
 _WITHOUT_MASKS = (
     "Add --on-miss mask, which bounds sizes that data decides and moves what cannot be static to host blocks. "

@@ -12,7 +12,7 @@ from graphgear.core.graph import ABSENT, Graph, Node, Value
 from graphgear.core.op import FAIL
 from graphgear.core.types import TensorType, is_static, is_tracked
 from graphgear.operators.table import Effect, effect_of, is_known, operator_of
-from graphgear.plan.schema import Dynamic
+from graphgear.plan.findings import Dynamic
 
 _MAX_INPUTS_NAMED = 3
 _NO_TENSOR = "it is no tensor, and a gear fixes only the shapes of tensors"

@@ -14,18 +14,9 @@ from graphgear.core.analyses import all_nodes
 from graphgear.core.types import is_static
 from graphgear.passes.masking.state import buffer_type
 from graphgear.passes.masking.symbolic_program import Requirements, Symbolic, symbols_of
+from graphgear.plan.findings import Dynamic, InnerFinding
 from graphgear.plan.formulas import as_formula
-from graphgear.plan.schema import (
-    DerivedSize,
-    Dynamic,
-    GearMasks,
-    InnerFinding,
-    InnerSize,
-    MaskedDimension,
-    Masking,
-    Requirement,
-    Splitting,
-)
+from graphgear.plan.schema import DerivedSize, GearMasks, InnerSize, MaskedDimension, Masking, Requirement, Splitting
 from graphgear.sizes.expressions import Atom, Size, polynomial, symbol
 from graphgear.sizes.formulas import evaluate_formula
 

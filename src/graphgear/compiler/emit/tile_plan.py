@@ -10,8 +10,9 @@ from graphgear.core.program import Program
 from graphgear.core.types import numpy_dtype
 from graphgear.operators.masks.buffers import Buffer
 from graphgear.passes.reach.rules import sizes_of
+from graphgear.plan.findings import TileFinding
 from graphgear.plan.formulas import as_formula
-from graphgear.plan.schema import Initial, InnerSize, Stage, StoredTensor, TiledAxis, TileFinding, Tiling
+from graphgear.plan.schema import Initial, InnerSize, Stage, StoredTensor, TiledAxis, Tiling
 
 _INITIAL: dict[float, Initial] = {0: "0", math.inf: "inf", -math.inf: "-inf"}
 

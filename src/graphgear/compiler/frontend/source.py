@@ -28,7 +28,7 @@ from graphgear.passes.masking.least_opset import raise_opset
 from graphgear.passes.specialiser import require_inlinable
 from graphgear.passes.tail_calls import loop_tail_calls
 from graphgear.passes.tuples import flatten_tuples
-from graphgear.plan.schema import Report
+from graphgear.plan.findings import Report
 
 Model = str | os.PathLike[str] | onnx.ModelProto | Program
 

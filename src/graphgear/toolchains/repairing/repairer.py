@@ -7,7 +7,7 @@ from graphgear.compiler.analysis.census import is_heavy
 from graphgear.core.graph import Node
 from graphgear.core.program import Program
 from graphgear.passes.node_rewrites import Rewrite, name_of
-from graphgear.plan.schema import Repair
+from graphgear.plan.findings import Repair
 from graphgear.toolchains.checking.check import Check, Failure
 from graphgear.toolchains.checking.rig import Case, Stretch
 from graphgear.toolchains.repairing.overflow import joined_by
