@@ -6,11 +6,11 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from graphgear.base.limits import DEFAULT_FOLD_LIMIT, DEFAULT_UNROLL_LIMIT
+from graphgear.base.progress import OnProgress, no_progress
 from graphgear.compiler.compiled import Compiled
 from graphgear.compiler.emit.plan import describe_plan
 from graphgear.compiler.frontend.gear_shapes import GivenShapes
 from graphgear.compiler.frontend.options import (
-    OnProgress,
     Options,
     Pass,
     as_names,
@@ -18,7 +18,6 @@ from graphgear.compiler.frontend.options import (
     fold_options,
     given_shapes,
     inner_gears,
-    no_progress,
 )
 from graphgear.compiler.frontend.quantised_program import quantise_shared
 from graphgear.compiler.frontend.shared_program import share

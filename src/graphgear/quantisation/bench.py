@@ -5,13 +5,14 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from statistics import fmean
 from weakref import WeakKeyDictionary
 
+from graphgear.base.progress import OnProgress
 from graphgear.core.graph import Value
 from graphgear.errors import UsageError
 from graphgear.quantisation.batching import rounding_noise, sweep_in_batches
 from graphgear.quantisation.measuring import Answer, Reference
 from graphgear.quantisation.options import Score
 from graphgear.quantisation.requests import Request
-from graphgear.quantisation.running import OnProgress, Runner, feeds_of
+from graphgear.quantisation.running import Runner, feeds_of
 from graphgear.quantisation.scheme import Scheme
 from graphgear.quantisation.sensitivity import Group, sensitivities
 from graphgear.quantisation.writing import write

@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
+from graphgear.base.progress import OnProgress
 from graphgear.core.graph import Parameter
 from graphgear.core.program import Program
 from graphgear.errors import ModelError, UsageError
@@ -21,7 +22,7 @@ from graphgear.quantisation.options import Quantisation, Score
 from graphgear.quantisation.preparing import prepare
 from graphgear.quantisation.requests import RequestSets, require_answers
 from graphgear.quantisation.roles import Role, find_roles
-from graphgear.quantisation.running import OnProgress, feeds_of
+from graphgear.quantisation.running import feeds_of
 from graphgear.quantisation.scheme import Scheme, first_scheme
 from graphgear.quantisation.widths import (
     Goal,

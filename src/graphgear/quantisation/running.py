@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
+from graphgear.base.progress import OnProgress
 from graphgear.core.graph import Constant, Node
 from graphgear.core.program import Program
 from graphgear.files.request_files import Feeds
@@ -11,7 +12,6 @@ from graphgear.operators.kernels import Kernels
 from graphgear.operators.table import Effect, effect_of
 from graphgear.quantisation.requests import Request
 
-OnProgress: TypeAlias = Callable[[str, int, int], None]
 Hook: TypeAlias = Callable[[Node, list[Any], Apply], list[Any]]
 """It gives a node's results for its inputs, usually with the help of the function that it is given."""
 

@@ -10,6 +10,7 @@ import msgspec
 
 from graphgear.base.limits import DEFAULT_MAX_REPAIRS
 from graphgear.base.name_groups import list_names
+from graphgear.base.progress import OnProgress, no_progress
 from graphgear.compiler.partition.float16_caches import with_float16_caches
 from graphgear.compiler.partition.reader import read_partition
 from graphgear.engines.vendors.catalogue import find_chip, find_toolchain
@@ -27,7 +28,6 @@ from graphgear.toolchains.checking.rig import Rig
 from graphgear.toolchains.checking.runners import Runners
 from graphgear.toolchains.folders import staged_folder
 from graphgear.toolchains.plain_blocks import built_entry, write_plan
-from graphgear.toolchains.recorder import Progress, silent
 from graphgear.toolchains.repairing.repairer import Repairer, Unrepaired
 from graphgear.toolchains.sharing import share_weights
 
@@ -44,7 +44,7 @@ def build(
     tolerance: float | None = None,
     max_repairs: int = DEFAULT_MAX_REPAIRS,
     timeout: float | None = None,
-    progress: Progress | None = None,
+    progress: OnProgress | None = None,
 ) -> Build:
     """Compile each block that is not the host's with the toolchain of the bundle's target, which runs under `python`.
 
@@ -54,7 +54,7 @@ def build(
     report as its `build`. With `separate`, each block gets a binary of its own even where the toolchain can share
     one.
     """
-    source, progress = Path(bundle).expanduser().absolute(), progress or silent
+    source, progress = Path(bundle).expanduser().absolute(), progress or no_progress
     partition = read_partition(source)
     built_by = toolchain or partition.plan.target
     chosen = find_toolchain(built_by)

@@ -4,13 +4,14 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
+from graphgear.base.progress import OnProgress, no_progress
 from graphgear.compiler.partition.reader import read_partition
 from graphgear.engines.vendors.catalogue import TOOLCHAINS
 from graphgear.files.request_files import Requests, request_readers
 from graphgear.probing.dither import is_quantised
 from graphgear.toolchains.folders import staged_folder
 from graphgear.toolchains.plain_blocks import write_plain_bundle
-from graphgear.toolchains.recorder import Progress, record_inputs, silent
+from graphgear.toolchains.recorder import record_inputs
 from graphgear.toolchains.schemes.writing import write_with_scheme
 
 _CALIBRATION_FOLDER = "calibration"
@@ -31,7 +32,7 @@ def export(
     *,
     requests: Requests | None = None,
     max_samples: int = 100,
-    progress: Progress | None = None,
+    progress: OnProgress | None = None,
 ) -> list[ExportedBlock]:
     """Write a folder of self-contained blocks with plain port names, and their plan. It is itself a bundle.
 
@@ -40,7 +41,7 @@ def export(
     floats, with its scheme file.
     """
     source = Path(bundle).expanduser().absolute()
-    partition, progress = read_partition(source), progress or silent
+    partition, progress = read_partition(source), progress or no_progress
     with staged_folder(Path(output).expanduser(), source) as draft:
         plan = write_plain_bundle(partition, draft, progress)
         if plan.target in TOOLCHAINS and TOOLCHAINS[plan.target].takes_a_scheme:

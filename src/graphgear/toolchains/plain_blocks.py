@@ -8,6 +8,7 @@ from pathlib import Path
 import msgspec
 import onnx
 
+from graphgear.base.progress import OnProgress
 from graphgear.base.wording import show_bytes
 from graphgear.compiler.analysis.census import Census, is_static_node
 from graphgear.compiler.analysis.cost import WorkTally, multiply_adds
@@ -34,10 +35,9 @@ from graphgear.onnx_io.writer import (
     write_pieces,
 )
 from graphgear.plan.schema import PLAN_FILE, WEIGHTS_FILE, Block, FilePort, FilePorts, Plan
-from graphgear.toolchains.recorder import Progress
 
 
-def write_plain_bundle(partition: Partition, folder: Path, progress: Progress) -> Plan:
+def write_plain_bundle(partition: Partition, folder: Path, progress: OnProgress) -> Plan:
     """The blocks keep their numbers, and the file of weights has only the code's constants and the defaults."""
     weights, types, tally, blocks = WeightFile(WEIGHTS_FILE), TypeTable(), WorkTally(partition.plan), []
     for number, block in enumerate(partition.blocks):

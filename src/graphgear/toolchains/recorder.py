@@ -2,24 +2,19 @@
 
 import random
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from graphgear.base.progress import OnProgress
 from graphgear.errors import RunError, UsageError
 from graphgear.files.npz import write_npz
 from graphgear.plan.schema import Block, Plan
 from graphgear.runtime.backends.contract import Loaded, ModelFile
 from graphgear.runtime.backends.on_onnxruntime import OnnxRuntime
 from graphgear.runtime.session import Session
-
-Progress = Callable[[str, int, int], None]
-
-
-def silent(what: str, done: int, total: int) -> None:
-    """Progress that nobody watches."""
 
 
 def record_inputs(
@@ -28,7 +23,7 @@ def record_inputs(
     requests: Iterable[Mapping[str, Any]],
     folder: Path,
     most: int,
-    progress: Progress,
+    progress: OnProgress,
 ) -> list[list[Path]]:
     """Write up to `most` samples for each of a bundle's blocks. Return the files of each."""
     if most < 1:

@@ -6,6 +6,7 @@ from typing import Any, get_args
 
 import onnx
 
+from graphgear.base.progress import OnProgress, no_progress
 from graphgear.compiler.frontend.gear_shapes import GivenShapes, checked_size, expand_dims, require_few_gears
 from graphgear.core.program import Program
 from graphgear.errors import GearError, UsageError
@@ -17,11 +18,6 @@ from graphgear.quantisation.options import Quantisation
 from graphgear.targets.target import Target
 
 Pass = Callable[[Program], object]
-OnProgress = Callable[[str, int, int], None]
-
-
-def no_progress(what: str, done: int, total: int) -> None:
-    """Stands in where the caller does not ask for progress."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,6 +8,7 @@ from functools import partial
 from itertools import count
 from typing import Any, NamedTuple
 
+from graphgear.base.progress import OnProgress
 from graphgear.compiler.partition.partition import Partition
 from graphgear.core.program import Program
 from graphgear.errors import RunError, UsageError
@@ -20,7 +21,6 @@ from graphgear.toolchains.checking.near_ties import with_the_emulators_choices
 from graphgear.toolchains.checking.reference import Reference, is_finite, peak
 from graphgear.toolchains.checking.rig import Answer, Case, Layout, Refused, Rig, RunProgram, Stretch
 from graphgear.toolchains.checking.rounding import with_rounding
-from graphgear.toolchains.recorder import Progress
 
 _SPARE_RUNS = 1000
 """A loop that goes wrong may never end. It is stopped once a block has run this much more than the whole bundle did."""
@@ -60,7 +60,7 @@ class _Expected(NamedTuple):
 
 
 class Check:
-    def __init__(self, reference: Reference, cases: list[Case], tolerance: float, progress: Progress) -> None:
+    def __init__(self, reference: Reference, cases: list[Case], tolerance: float, progress: OnProgress) -> None:
         self.rig = reference.rig
         self.runners = reference.rig.runners
         self.progress = progress

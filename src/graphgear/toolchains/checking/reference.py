@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
+from graphgear.base.progress import OnProgress
 from graphgear.errors import RunError
 from graphgear.files.request_files import Feeds
 from graphgear.plan.schema import show_shapes
 from graphgear.probing.probabilities import Probabilities
 from graphgear.toolchains.checking.made_up import RequestMaker, gear_trials
 from graphgear.toolchains.checking.rig import Answer, Case, Rig
-from graphgear.toolchains.recorder import Progress
 from graphgear.verification.trials import Trial
 
 _TRIES_FOR_BRANCHES = 8
@@ -24,7 +24,7 @@ _SPARES = 3
 
 
 class Reference:
-    def __init__(self, rig: Rig, progress: Progress) -> None:
+    def __init__(self, rig: Rig, progress: OnProgress) -> None:
         self.rig = rig
         self.peaks: dict[str, float] = {}
         """The largest element of each output, over all cases."""

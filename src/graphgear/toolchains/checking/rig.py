@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from graphgear.base.progress import no_progress
 from graphgear.base.wording import one_line
 from graphgear.compiler.partition.blocks import Cutout, cut_out
 from graphgear.compiler.partition.partition import Partition
@@ -23,7 +24,6 @@ from graphgear.runtime.backends.contract import Loaded, ModelFile
 from graphgear.runtime.session import Session
 from graphgear.toolchains.checking.runners import Runners
 from graphgear.toolchains.plain_blocks import write_plain_bundle
-from graphgear.toolchains.recorder import silent
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,7 +113,7 @@ class Rig:
         self.partition = partition
         self.folder = folder
         self.runners = runners
-        self.plan = write_plain_bundle(partition, folder, silent)
+        self.plan = write_plain_bundle(partition, folder, no_progress)
         self.session = Session(folder, backend=_Backend(folder, self.plan))
 
     def answer(
