@@ -1,7 +1,6 @@
 cmake_minimum_required(VERSION 3.18)
 project(graphgear C CXX)
 
-option(BUILD_SHARED_LIBS "Build a shared library" ON)
 option(GRAPHGEAR_SANITIZE "Build with the address and undefined-behaviour sanitizers, and build the fuzzer" OFF)
 option(GRAPHGEAR_BENCHMARK "Build the program that benchmarks/native.py runs" OFF)
 set(GRAPHGEAR_ONNXRUNTIME_LIBRARY libonnxruntime.so CACHE STRING "What is loaded unless gg_options names another")
@@ -30,10 +29,12 @@ find_path(XXHASH_INCLUDE xxhash.h CMAKE_FIND_ROOT_PATH_BOTH REQUIRED)
 find_package(Threads REQUIRED)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
-add_library(graphgear ${sources})
+# It is always shared. That hides its copy of onnxruntime's wrappers from an application that uses them too.
+add_library(graphgear SHARED ${sources})
 target_include_directories(graphgear PUBLIC include PRIVATE src)
 target_include_directories(graphgear SYSTEM PRIVATE ${ONNXRUNTIME_INCLUDE} ${JSON_INCLUDE} ${XXHASH_INCLUDE})
-target_compile_definitions(graphgear PRIVATE GRAPHGEAR_ONNXRUNTIME_LIBRARY="${GRAPHGEAR_ONNXRUNTIME_LIBRARY}"
+target_compile_definitions(graphgear PRIVATE ORT_API_MANUAL_INIT
+                                             GRAPHGEAR_ONNXRUNTIME_LIBRARY="${GRAPHGEAR_ONNXRUNTIME_LIBRARY}"
                                              GRAPHGEAR_QNN_LIBRARY="${GRAPHGEAR_QNN_LIBRARY}")
 target_link_libraries(graphgear PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 target_link_options(graphgear PRIVATE -Wl,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)

@@ -1,5 +1,4 @@
-// Feeds many damaged files to the readers in one process, where the sanitizers watch. tests/native/test_fuzz.py makes
-// them.
+// Feeds the damaged files of tests/native/test_fuzz.py to the readers in one process, where the sanitizers watch.
 //
 //   graphgear-fuzz npy DAMAGED
 //   graphgear-fuzz plan DAMAGED BUNDLE REQUEST...    It overwrites the bundle's plan with each file in turn.
@@ -8,6 +7,7 @@
 #include <unistd.h>
 
 #include <cstdlib>
+#include <cstring>
 #include <filesystem>
 #include <iostream>
 #include <set>
@@ -70,6 +70,28 @@ bool read_and_free(gg_status status, gg_outputs* const& outputs) {
     return true;
 }
 
+// A backend that reads all of each input and writes all of each output, as many as it was told of at the load.
+struct PortCounts {
+    size_t inputs, outputs;
+};
+
+const char* load_file(void* /*context*/, const gg_block* block, void** loaded) {
+    *loaded = new PortCounts{block->input_count, block->output_count};
+    return nullptr;
+}
+
+const char* run_file(void* /*context*/, void* loaded, const gg_tensor* inputs, const gg_tensor* outputs) {
+    const PortCounts& counts = *static_cast<PortCounts*>(loaded);
+    read_tensors(nullptr, inputs, counts.inputs);
+    read_tensors(nullptr, outputs, counts.outputs);
+    for (size_t output = 0; output < counts.outputs; ++output) {
+        std::memset(outputs[output].data, 0x7f, outputs[output].bytes);
+    }
+    return nullptr;
+}
+
+void unload_file(void* /*context*/, void* loaded) { delete static_cast<PortCounts*>(loaded); }
+
 // Serves a request in each way that there is. As a step, it leaves out its empty inputs, which are the carried ones.
 bool serve(gg_session* session, gg_state* state, Request& request) {
     size_t count = 0;
@@ -87,7 +109,9 @@ bool serve(gg_session* session, gg_state* state, Request& request) {
 }
 
 std::string try_bundle(const std::string& bundle, std::vector<Request>& requests) {
+    const gg_backend backend{nullptr, load_file, run_file, unload_file};
     gg_options options{};
+    options.backend = &backend;
     options.threads = 1;
     options.no_optimise = 1;
     options.max_trips = 100;

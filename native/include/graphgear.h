@@ -65,8 +65,8 @@ typedef struct gg_block {
     size_t input_count;
     const gg_tensor* outputs;
     size_t output_count;
-    size_t
-        gears; /* Above 1, they share this file, and these are the first's ports. A run's shapes say which is meant. */
+    /* Above 1, they share this file, and these are the first's ports. A run's shapes say which is meant. */
+    size_t gears;
 } gg_block;
 
 /* A callback returns null, or a message that lasts until its thread's next callback. A session's calls never
@@ -83,10 +83,9 @@ typedef struct gg_backend {
 
 /* Zero is each field's default. */
 typedef struct gg_options {
-    const char* onnxruntime_library;
-    const char* qnn_library; /* Qualcomm's provider for onnxruntime. */
-    const gg_backend*
-        backend; /* For a build for Rockchip or Canaan. It is copied, and its context must outlive the session. */
+    const char* onnxruntime_library; /* A process has only one, which its first session loads. */
+    const char* qnn_library;         /* Qualcomm's provider for onnxruntime. */
+    const gg_backend* backend; /* For Rockchip or Canaan. It is copied, and its context must outlive the session. */
     int threads;
     int no_optimise;                /* Switches onnxruntime's own rewrites off. */
     int64_t max_trips;              /* A loop fails after so many trips in a run of a gear. The default is 2^24. */
@@ -97,8 +96,7 @@ typedef struct gg_session gg_session;
 typedef struct gg_state gg_state;
 typedef struct gg_outputs gg_outputs;
 
-/* It sets ORT_DISABLE_TELEMETRY=1 unless that is set. Set it yourself if other threads may be reading the environment.
- */
+/* It sets ORT_DISABLE_TELEMETRY=1 unless that is set. Set it yourself if other threads read the environment. */
 gg_status gg_open(const char* folder, const gg_options* options, gg_session** session);
 void gg_close(gg_session* session); /* Free its states first. */
 
@@ -111,8 +109,7 @@ gg_status gg_run(gg_session* session, const gg_tensor* inputs, size_t count, gg_
 const gg_tensor* gg_tensors(const gg_outputs* outputs, size_t* count);
 void gg_free_outputs(gg_outputs* outputs);
 
-/* It is given the outputs piece by piece, as tiles make them. They last until it returns. Anything but 0 stops the run.
- */
+/* It gets the outputs piece by piece, as tiles make them. They last until it returns. Anything but 0 stops the run. */
 typedef int (*gg_on_piece)(void* context, const gg_tensor* outputs, size_t count);
 gg_status gg_run_in_pieces(gg_session* session, const gg_tensor* inputs, size_t count, gg_on_piece on_piece,
                            void* context);

@@ -5,16 +5,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <algorithm>
-#include <cerrno>
-#include <cinttypes>
-#include <cstdio>
-#include <filesystem>
+#include <fstream>
 
 #define XXH_INLINE_ALL
 #include <xxhash.h>
-
-#include "errors.h"
 
 namespace gg {
 namespace {
@@ -23,7 +17,8 @@ namespace fs = std::filesystem;
 
 constexpr const char* plan_file = "plan.json";
 constexpr const char* weights_file = "weights.bin";
-constexpr int64_t max_plan_bytes = 1 << 30;
+constexpr const char* replaced = " was replaced while a session had it open. Open it again.";
+constexpr uintmax_t max_plan_bytes = 1 << 30;
 
 // With all links followed. It is empty if there is no such file.
 fs::path resolved(const fs::path& path) {
@@ -32,182 +27,111 @@ fs::path resolved(const fs::path& path) {
 }
 
 // A link may not lead out of the bundle. Where the plan is one, as in the Hugging Face cache, its folders count too.
-bool stays_inside(const fs::path& folder, const std::string& name) {
-    std::vector<fs::path> homes{folder, resolved(folder / plan_file).parent_path()};
+bool lies_inside(const fs::path& folder, const fs::path& file) {
+    List<fs::path> homes{folder, resolved(folder / plan_file).parent_path()};
     std::error_code is_no_link;
     const fs::path linked = resolved((folder / fs::read_symlink(folder / plan_file, is_no_link)).parent_path());
     if (!is_no_link && linked.filename() == "blobs") {
         homes.insert(homes.end(), {linked, linked.parent_path().parent_path() / "blobs"});
     }
-    const fs::path file = resolved(folder / name);
-    return std::any_of(homes.begin(), homes.end(), [&](const fs::path& home) {
+    return homes.any([&](const fs::path& home) {
         return !home.empty() && std::mismatch(home.begin(), home.end(), file.begin(), file.end()).first == home.end();
     });
 }
 
-[[noreturn]] void replaced(const std::string& folder) {
-    fail(GG_BAD_BUNDLE, folder, " was replaced while a session had it open. Open it again.");
+CompiledFiles::Version version_in(const struct stat& status) {
+    return {static_cast<int64_t>(status.st_ino), status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec};
+}
+
+// These two give zeros if there is no such file.
+CompiledFiles::Version version_of(const std::string& path) {
+    struct stat status {};
+    stat(path.c_str(), &status);
+    return version_in(status);
+}
+
+CompiledFiles::Version version_of(int descriptor) {
+    struct stat status {};
+    fstat(descriptor, &status);
+    return version_in(status);
+}
+
+uint64_t checksum_of(const std::string& path) {
+    XXH3_state_t state{};
+    XXH3_64bits_reset(&state);
+    std::ifstream file(path, std::ios::binary);
+    List<char> piece(1 << 16);
+    while (file.read(piece.data(), piece.size()).gcount() > 0) XXH3_64bits_update(&state, piece.data(), file.gcount());
+    return XXH3_64bits_digest(&state);
 }
 
 }  // namespace
 
 // The file itself, whatever takes its name later.
-class CompiledFiles::File {
-public:
-    // Without O_NONBLOCK, opening a named pipe would wait for a writer.
-    explicit File(const std::string& path) : descriptor_(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {
-        const struct stat found = status();
-        is_regular = S_ISREG(found.st_mode);
-        size = found.st_size;
-        version = version_in(found);
-    }
-    File(const File&) = delete;
-    File& operator=(const File&) = delete;
+struct CompiledFiles::Mapping {
+    Mapping(const std::string& path, size_t size)
+        : descriptor(open(path.c_str(), O_RDONLY | O_CLOEXEC)),
+          size(size),
+          data(size == 0 ? nullptr : mmap(nullptr, size, PROT_READ, MAP_PRIVATE, descriptor, 0)) {}
 
-    ~File() {
-        if (mapping_ != MAP_FAILED) {
-            munmap(mapping_, static_cast<size_t>(size));
-        }
-        if (descriptor_ >= 0) {
-            close(descriptor_);
-        }
+    ~Mapping() {
+        munmap(data, size);
+        close(descriptor);
     }
 
-    bool has_changed() const { return version_in(status()) != version; }
-    bool has_other_names() const { return status().st_nlink > 1; }
-
-    // It gives the file to `take`, a piece at a time.
-    template <typename Take>
-    void read_all(const std::string& name, Take take) const {
-        std::vector<char> buffer(static_cast<size_t>(std::min<int64_t>(size, 1 << 20)));
-        for (int64_t done = 0; done < size;) {
-            const ssize_t count = read(descriptor_, buffer.data(), buffer.size());
-            if (count > 0) {
-                take(buffer.data(), static_cast<size_t>(count));
-                done += count;
-            } else if (count == 0 || errno != EINTR) {
-                damaged(name, " cannot be read");
-            }
-        }
-    }
-
-    std::byte* mapped() {
-        if (mapping_ == MAP_FAILED) {
-            mapping_ = mmap(nullptr, static_cast<size_t>(size), PROT_READ, MAP_PRIVATE, descriptor_, 0);
-        }
-        if (mapping_ == MAP_FAILED) {
-            fail(GG_NO_MEMORY, "the weights cannot be mapped into memory");
-        }
-        return static_cast<std::byte*>(mapping_);
-    }
-
-    bool is_regular;
-    int64_t size;
-    Version version;
-
-private:
-    // All zeros if the file did not open.
-    struct stat status() const {
-        struct stat found {};
-        fstat(descriptor_, &found);
-        return found;
-    }
-
-    static Version version_in(const struct stat& found) {
-        return {static_cast<int64_t>(found.st_ino), found.st_size, found.st_mtim.tv_sec, found.st_mtim.tv_nsec};
-    }
-
-    int descriptor_;
-    void* mapping_ = MAP_FAILED;
+    int descriptor;
+    size_t size;
+    void* data;
 };
 
 CompiledFiles::CompiledFiles(const std::string& folder) : folder_(resolved(folder)) {
-    if (folder_.empty()) {
-        fail(GG_BAD_BUNDLE, "there is no folder ", folder);
-    }
-    if (File(folder_).is_regular) {
-        fail(GG_UNSUPPORTED, folder, " is a file, and the native runtime takes the folder of a bundle or a build. ",
-             "A one-file output runs on onnxruntime itself.");
-    }
-    const File file(path_of(plan_file));
-    if (!file.is_regular || file.size > max_plan_bytes) {
-        fail(GG_BAD_BUNDLE, folder, " has no ", plan_file,
-             " that can be read. Give the folder of a bundle or a build.");
-    }
-    std::string json;
-    file.read_all(plan_file, [&](const char* piece, size_t count) { json.append(piece, count); });
-    plan_ = read_plan(json);
-
+    require(!folder_.empty(), GG_BAD_BUNDLE, "there is no folder ", folder);
+    require(fs::is_directory(folder_), GG_UNSUPPORTED, folder, " is a file, and the native runtime takes the folder ",
+            "of a bundle or a build. A one-file output runs on onnxruntime itself.");
+    require(fs::is_regular_file(path_of(plan_file)) && fs::file_size(path_of(plan_file)) <= max_plan_bytes,
+            GG_BAD_BUNDLE, folder, " has no plan.json that can be read. Give the folder of a bundle or a build.");
     check(weights_file);
-    for (const Block& block : plan_.blocks) {
-        check(block.file);
-    }
-    for (const Joined& joined : plan_.joined) {
-        check(joined.file);
-    }
-    for (const auto& [name, checksum] : plan_.checksums) {
+    weights_ = std::make_unique<Mapping>(path_of(weights_file), versions_[weights_file][1]);
+    require(weights_->data != MAP_FAILED, GG_BAD_BUNDLE, "weights.bin cannot be read, or mapped into memory");
+    require_weights_not_overwritten();
+    std::ifstream file(path_of(plan_file));
+    plan_ = read_plan(file, {static_cast<const char*>(weights_->data), weights_->size});
+
+    for (const Block& block : plan_.blocks) check(block.file);
+    for (const Joined& joined : plan_.joined) check(joined.file);
+    for (const auto& [name, digits] : plan_.checksums) {
         check(name);
+        require_intact(checksum_of(path_of(name)) == std::strtoull(digits.c_str(), nullptr, 16), name,
+                       " has changed, or is from another compile than plan.json");
     }
-    map_constants();
+    require_unchanged(weights_file);
 }
+
+CompiledFiles::~CompiledFiles() = default;
 
 void CompiledFiles::check(const std::string& name) {
-    if (versions_.count(name) != 0) {
-        return;
-    }
-    if (!stays_inside(folder_, name)) {
-        damaged(name, " is missing, or links to a file outside the bundle");
-    }
-    const auto file = std::make_shared<File>(path_of(name));
-    if (!file->is_regular) {
-        damaged(name, " cannot be read");
-    }
-    if (name == weights_file) {
-        if (static_cast<uint64_t>(file->size) != plan_.weights_bytes) {
-            damaged(name, " has ", file->size, " bytes, not ", plan_.weights_bytes);
-        }
-        weights_ = file;
-    }
-    if (const auto listed = plan_.checksums.find(name); listed != plan_.checksums.end()) {
-        XXH3_state_t state{};
-        XXH3_64bits_reset(&state);
-        file->read_all(name, [&](const char* piece, size_t count) { XXH3_64bits_update(&state, piece, count); });
-        std::array<char, 17> digits{};
-        std::snprintf(digits.data(), digits.size(), "%016" PRIx64, static_cast<uint64_t>(XXH3_64bits_digest(&state)));
-        if (listed->second != digits.data()) {
-            damaged(name, " has changed, or is from another compile than ", plan_file);
-        }
-    }
-    versions_[name] = file->version;
-}
-
-void CompiledFiles::map_constants() {
-    for (const Data& data : plan_.constants) {
-        const size_t bytes = bytes_of(data.dtype, data.shape);
-        if (data.values || bytes == 0) {
-            constants_.push_back(data.values ? *data.values : Tensor(data.dtype, data.shape));
-        } else {
-            constants_.emplace_back(data.dtype, data.shape, weights_->mapped() + data.offset, bytes, weights_);
-        }
-    }
+    if (versions_.has(name)) return;
+    require_intact(("/" + name).find("/../") == std::string::npos, "its plan names ", name, ", outside the bundle");
+    const fs::path file = resolved(path_of(name));
+    require_intact(lies_inside(folder_, file), name, " is missing, or links to a file outside the bundle");
+    require_intact(fs::is_regular_file(file), name, " cannot be read");  // Opening a pipe would wait for a writer.
+    versions_[name] = version_of(file);
 }
 
 bool CompiledFiles::weights_are_linked() const {
-    return weights_->has_other_names() || resolved(path_of(weights_file)) != path_of(weights_file);
+    return fs::hard_link_count(path_of(weights_file)) > 1 || fs::is_symlink(path_of(weights_file));
 }
 
 void CompiledFiles::require_unchanged(const std::string& name) const {
-    for (const std::string& each : {name, std::string(weights_file)}) {
-        if (File(path_of(each)).version != versions_.at(each)) {
-            replaced(folder_);
-        }
+    for (const auto& [each, version] : versions_) {
+        const bool may_be_read = each == name || each.find(".bin") != std::string::npos;
+        require(!may_be_read || version_of(path_of(each)) == version, GG_BAD_BUNDLE, folder_, replaced);
     }
 }
 
 void CompiledFiles::require_weights_not_overwritten() const {
-    if (plan_.weights_bytes > 0 && weights_->has_changed()) {
-        replaced(folder_);
-    }
+    require(weights_->size == 0 || version_of(weights_->descriptor) == versions_.at(weights_file), GG_BAD_BUNDLE,
+            folder_, replaced);
 }
 
 }  // namespace gg

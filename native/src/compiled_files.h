@@ -1,9 +1,8 @@
 // One version of a bundle's files. A recompile or a copy may replace any of them at any moment.
 #pragma once
 
-#include <map>
-#include <memory>
-#include <string>
+#include <array>
+#include <filesystem>
 
 #include "plan.h"
 
@@ -11,33 +10,30 @@ namespace gg {
 
 class CompiledFiles {
 public:
-    // It reads the plan, and checks the files' sizes and checksums.
+    // It reads the plan, maps the weights, and checks the files' checksums.
     explicit CompiledFiles(const std::string& folder);
+    ~CompiledFiles();
 
     const Plan& plan() const { return plan_; }
-    // By position in `Plan::constants`.
-    const Tensors& constants() const { return constants_; }
-    // The absolute path of a file that the plan names.
-    std::string path_of(const std::string& name) const { return folder_ + "/" + name; }
+    std::string path_of(const std::string& name) const { return folder_.string() + "/" + name; }
     bool weights_are_linked() const;
 
-    // To be called after a block's file has been read. It throws if that, or the weights, are not what was checked.
+    // For when a block's file is read. It throws if that, or a binary to which it may point, is not what was checked.
     void require_unchanged(const std::string& name) const;
     // The weights are mapped, and so show what is written into their file. A new file in its place does no harm.
     void require_weights_not_overwritten() const;
 
-private:
-    class File;
     using Version = std::array<int64_t, 4>;
 
-    void check(const std::string& name);
-    void map_constants();
+private:
+    struct Mapping;
 
-    std::string folder_;
+    void check(const std::string& name);
+
+    std::filesystem::path folder_;
+    Table<std::string, Version> versions_;
+    std::unique_ptr<Mapping> weights_;
     Plan plan_;
-    std::map<std::string, Version> versions_;
-    std::shared_ptr<File> weights_;
-    Tensors constants_;
 };
 
 }  // namespace gg

@@ -1,9 +1,5 @@
 #include "executor.h"
 
-#include <iterator>
-
-#include "errors.h"
-
 namespace gg {
 namespace {
 
@@ -11,71 +7,23 @@ constexpr int64_t default_max_trips = 1 << 24;
 
 std::unique_ptr<Backend> npu_backend(const CompiledFiles& files, const gg_options& options) {
     const std::string& toolchain = files.plan().built_by;
-    if (toolchain.empty()) {
-        return nullptr;
-    }
-    if (options.backend != nullptr) {
-        return callback_backend(files, options);
-    }
-    if (toolchain != "qnn") {
-        fail(GG_UNSUPPORTED, "this is a build for ", toolchain, ", whose blocks run only on the vendor's runtime. ",
-             "Give gg_open a backend.");
-    }
+    if (toolchain.empty()) return nullptr;
+    if (options.backend != nullptr) return callback_backend(files, *options.backend);
+    require(toolchain == "qnn", GG_UNSUPPORTED, "this is a build for ", toolchain,
+            ", whose blocks run only on the vendor's runtime. Give gg_open a backend.");
     return qnn_backend(files, options);
 }
 
-const Value& read(const Values& slots, Slot slot) {
-    if (std::holds_alternative<Unwritten>(slots.at(slot))) {
-        damaged("the slot ", slot, " is read before it is written");
-    }
-    return slots[slot];
+Values as_values(const Tensors& tensors) { return {tensors.begin(), tensors.end()}; }
+
+Values read(const Values& slots, const List<std::optional<Slot>>& sources) {
+    return sources.map([&](const std::optional<Slot>& slot) { return slot ? slots[*slot] : Value(); });
 }
 
-Values read(const Values& slots, const Slots& sources) {
-    Values values;
-    values.reserve(sources.size());
-    for (const Slot slot : sources) {
-        values.push_back(read(slots, slot));
-    }
-    return values;
-}
-
-template <typename List>
-void write(Values& slots, const Slots& targets, List values) {
+void write(Values& slots, const List<Slot>& targets, Values values) {
+    require_intact(targets.size() == values.size(), values.size(), " values are to fill ", targets.size(), " slots");
     for (size_t position = 0; position < targets.size(); ++position) {
-        slots.at(targets[position]) = std::move(values.at(position));
-    }
-}
-
-Tensors as_tensors(Values values) {
-    Tensors tensors;
-    tensors.reserve(values.size());
-    for (Value& value : values) {
-        as_tensor(value);
-        tensors.push_back(std::get<Tensor>(std::move(value)));
-    }
-    return tensors;
-}
-
-bool matches(const Tensor& tensor, const BlockPort& port) {
-    bool is_alike = tensor.dtype() == port.dtype.value_or(tensor.dtype());
-    if (port.shape) {
-        const Shape& declared = *port.shape;
-        is_alike = is_alike && declared.size() == tensor.rank();
-        for (size_t axis = 0; is_alike && axis < declared.size(); ++axis) {
-            is_alike = declared[axis] == varies || declared[axis] == tensor.shape()[axis];
-        }
-    }
-    return is_alike;
-}
-
-void require_ports(const Block& block, const std::vector<BlockPort>& ports, const Tensors& tensors) {
-    for (size_t position = 0; position < ports.size(); ++position) {
-        const Tensor& tensor = tensors.at(position);
-        if (!matches(tensor, ports[position])) {
-            fail(GG_RUN_FAILED, "\"", ports[position].name, "\" of ", block.file, " is ", name_of(tensor.dtype()),
-                 show(tensor.shape()), ", which is not the type that the plan gives it");
-        }
+        slots[targets[position]] = std::move(values[position]);
     }
 }
 
@@ -87,75 +35,51 @@ Executor::Executor(const CompiledFiles& files, const gg_options& options)
       cpu_(cpu_backend(files, options)),
       npu_(npu_backend(files, options)) {}
 
-Tensors Executor::run(const Code& code, Tensors inputs) const {
+Tensors Executor::run(const Code& code, const Tensors& inputs) const {
     // Before, as reading a mapped file that has shrunk is a crash. After, as the results would be wrong.
     files_.require_weights_not_overwritten();
-    Values results = follow(code, {std::make_move_iterator(inputs.begin()), std::make_move_iterator(inputs.end())});
+    Tensors results = follow(code, as_values(inputs), false).map(as_tensor);
     files_.require_weights_not_overwritten();
-    return as_tensors(std::move(results));
+    for (Tensor& result : results) result.unshare();
+    return results;
 }
 
-// One loop from segment to segment, so that the stack does not grow with the trips.
-Values Executor::follow(const Code& code, Values arguments) const {
-    Values slots(code.slot_count);
-    slots.back() = EmptyOptional{};
-    for (const auto& [slot, constant] : code.constants) {
-        slots.at(slot) = files_.constants().at(constant);
-    }
-    const Segment* segment = &code.segments.at(0);
-    write(slots, segment->parameters, std::move(arguments));
-    std::vector<int64_t> visits;
-    while (true) {
-        for (const Step& step : segment->steps) {
-            take(step, slots);
-        }
-        const Exit& exit = segment->exit;
-        if (exit.kind == Exit::Kind::returns) {
-            return read(slots, exit.values);
-        }
-        const bool jumps = exit.kind == Exit::Kind::jumps;
-        const size_t next =
-            jumps || as_tensor(read(slots, exit.condition)).integer() != 0 ? exit.target : exit.if_false;
-        segment = &code.segments.at(next);
-        if (jumps) {
-            write(slots, segment->parameters, read(slots, exit.values));
+// One loop goes from segment to segment, so that the stack does not grow with the trips.
+Values Executor::follow(const Code& code, Values arguments, bool is_called) const {
+    Values slots(code.slots.size());
+    for (const auto& [slot, constant] : code.constants) slots[slot] = constant;
+    write(slots, code.segments[0].parameters, std::move(arguments));
+    List<int64_t> visits(code.segments.size());
+    for (size_t current = 0;;) {
+        for (const Step& step : code.segments[current].steps) write(slots, step.outputs, take(step, slots, is_called));
+        const Exit& exit = code.segments[current].exit;
+        if (exit.kind == "return") return read(slots, exit.values);
+        if (exit.kind == "branch") {
+            current = as_integer(slots[exit.condition]) != 0 ? exit.if_true : exit.if_false;
+        } else {
+            require_intact(exit.kind == "jump", "a segment of its plan has no exit");
+            current = exit.target;
+            write(slots, code.segments[current].parameters, read(slots, exit.values));
         }
         // A loop's test is visited once more than its body.
-        visits.resize(code.segments.size());
-        if (visits[next]++ > max_trips_) {
-            fail(GG_RUN_FAILED, "a loop has not ended after ", max_trips_,
-                 " trips. Check the request, or raise max_trips.");
-        }
+        require(visits[current]++ <= max_trips_, GG_RUN_FAILED, "a loop has not ended after ", max_trips_,
+                " trips. Check the request, or raise max_trips.");
     }
 }
 
-void Executor::take(const Step& step, Values& slots) const {
+Values Executor::take(const Step& step, const Values& slots, bool is_called) const {
     Values inputs = read(slots, step.inputs);
-    if (step.op == Op::run) {
-        write(slots, step.outputs, run_block(step.block, as_tensors(std::move(inputs))));
-    } else if (step.op == Op::call) {
-        int64_t position = 0;
-        for (const Selector& selector : step.selectors) {
-            const int64_t chosen = as_tensor(read(slots, selector.slot)).integer();
-            if (chosen < 0 || chosen >= selector.gears) {
-                damaged("a step chooses a section that is not there");
-            }
-            position = position * selector.gears + chosen;
-        }
-        const Code& section = files_.plan().sections.at(step.sections.at(static_cast<size_t>(position)));
-        write(slots, step.outputs, follow(section, std::move(inputs)));
-    } else {
-        Value result = apply_builtin(step, inputs);
-        slots.at(step.outputs.at(0)) = std::move(result);
+    if (step.op == "Run") {
+        Backend& backend = npu_ != nullptr && !plan().blocks[step.block].host ? *npu_ : *cpu_;
+        return as_values(backend.run(step.block, inputs.map(as_tensor)));
     }
-}
-
-Tensors Executor::run_block(size_t number, const Tensors& inputs) const {
-    const Block& block = files_.plan().blocks.at(number);
-    require_ports(block, block.inputs, inputs);
-    Tensors outputs = (npu_ != nullptr && !block.host ? npu_ : cpu_)->run(number, inputs);
-    require_ports(block, block.outputs, outputs);
-    return outputs;
+    if (step.op != "Call") return {apply_builtin(step, inputs)};
+    require_intact(!is_called, "a section that is called calls another");  // This bounds the stack.
+    int64_t position = 0;
+    for (const Selector& selector : step.selectors) {
+        position = add(multiply(position, selector.gears), as_integer(slots[selector.slot]));
+    }
+    return follow(plan().sections[step.sections[position]], std::move(inputs), true);
 }
 
 }  // namespace gg

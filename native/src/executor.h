@@ -11,13 +11,13 @@ class Executor {
 public:
     Executor(const CompiledFiles& files, const gg_options& options);
 
-    // The results may share memory with the inputs, the constants and each other.
-    Tensors run(const Code& code, Tensors inputs) const;
+    const Plan& plan() const { return files_.plan(); }
+    // The inputs are dense. The results share no memory with them, with the constants, or with each other.
+    Tensors run(const Code& code, const Tensors& inputs) const;
 
 private:
-    Values follow(const Code& code, Values arguments) const;
-    void take(const Step& step, Values& slots) const;
-    Tensors run_block(size_t number, const Tensors& inputs) const;
+    Values follow(const Code& code, Values arguments, bool is_called) const;
+    Values take(const Step& step, const Values& slots, bool is_called) const;
 
     const CompiledFiles& files_;
     int64_t max_trips_;

@@ -5,16 +5,17 @@
 
 namespace gg {
 
+// A request's dimensions by name, and the inner sizes that are known so far.
+using RealSizes = Table<std::string, int64_t>;
+
+bool is_known(const Formula& formula, const RealSizes& sizes);
 int64_t value_of(const Formula& formula, const RealSizes& sizes);
-// Whether it names only the first `count` sizes.
-bool uses_only(const Formula& formula, size_t count);
 
 // The first that these sizes fail, or null.
-const Requirement* first_unmet(const Requirements& requirements, const RealSizes& sizes);
-[[noreturn]] void refuse(const Requirement& unmet, const std::string& request);
-void require(const Requirements& requirements, const RealSizes& sizes, const char* request);
+const Requirement* first_unmet(const List<Requirement>& requirements, const RealSizes& sizes);
+void require_met(const List<Requirement>& requirements, const RealSizes& sizes, const char* subject = "this request");
 
 // The position of the first gear that an inner size fits in. It throws `PastLastGear` if there is none.
-size_t choose_gear(int64_t size, const std::string& name, const std::vector<int64_t>& gears);
+size_t choose_gear(const std::string& name, int64_t size, const Shape& gears);
 
 }  // namespace gg

@@ -1,359 +1,345 @@
-// The contents of plan.json, which docs/formats.md describes. Each name has been resolved to a position.
+// The contents of plan.json, field for field. docs/formats.md says what each means.
 #pragma once
 
-#include <array>
-#include <map>
-#include <optional>
-#include <string>
 #include <string_view>
-#include <utility>
-#include <vector>
+#include <tuple>
 
 #include "tensor.h"
 
+// The members that the reader fills: from an object by name, less a final underscore, or from an array in order.
+#define GG_FIELDS(...)                                       \
+    static constexpr const char* field_names = #__VA_ARGS__; \
+    auto fields() { return std::tie(__VA_ARGS__); }
+
 namespace gg {
 
-// A position in `Plan::places`.
-using Place = size_t;
-using Places = std::vector<Place>;
-// A number for each of `Plan::places`.
-using Sizes = std::vector<int64_t>;
-// A number for each of `Plan::size_names`. One that is not yet known is 0.
-using RealSizes = std::vector<int64_t>;
-// For each output, the axis on which its parts are joined.
-using OutputAxes = std::vector<std::optional<size_t>>;
+// The reader holds it below 2^31, so the product of two cannot overflow.
+template <int64_t least>
+struct AtLeast {
+    int64_t value = least;
+    operator int64_t() const { return value; }
+};
+using Count = AtLeast<0>;
+using Positive = AtLeast<1>;
 
-// In a declared shape.
-constexpr int64_t varies = -1;
+// Names of the model's ports, as their positions.
+struct Input : Count {};
+struct Output : Count {};
 
-struct InputAxis {
-    size_t input;
-    std::optional<size_t> axis;  // None for the value of a switch.
+struct Place {
+    Input input;
+    int64_t axis = 0;   // -1 stands for the value of a switch.
+    size_t number = 0;  // Its position in `Plan::places`.
+    size_t column = 0;  // Its position in a route.
+    bool operator==(const Place& other) const { return number == other.number; }
 };
 
-// Formulas.
+using Places = List<Place>;
+using Switches = Table<Input, int64_t>;
+using OutputAxes = Table<Output, Count>;
 
+// A number, the name of a size, or the name of an operation with its two operands.
 struct Formula {
-    enum class Kind : uint8_t { number, size, add, multiply, divide, modulo, min, max };
-    Kind kind = Kind::number;
-    int64_t number = 0;  // Of a size, its position in `Plan::size_names`.
-    std::vector<Formula> operands;
+    int64_t number = 0;
+    std::optional<std::string> name;
+    List<Formula> operands;
 };
 
 struct Comparison {
-    Formula left;
-    bool is_equality;  // Or else "<=".
-    Formula right;
+    Formula left, right;
+    std::string relation;
+    GG_FIELDS(left, relation, right)
 };
 
 struct Requirement {
-    std::vector<Comparison> any_of;
-    std::string node;
-    std::string message;
+    List<Comparison> any_of;
+    std::string node, message;
+    GG_FIELDS(any_of, node, message)
 };
-
-using Requirements = std::vector<Requirement>;
 
 // Ports and blocks.
 
-struct Data {
-    gg_dtype dtype;
-    Shape shape;
-    size_t offset;  // In the file of weights, unless it has `values`.
-    std::optional<Tensor> values;
+// A size that varies is -1.
+struct DeclaredShape : Shape {};
+
+struct Type {
+    gg_dtype dtype = GG_FLOAT32;
+    DeclaredShape shape;
+    GG_FIELDS(dtype, shape)
 };
 
 struct Port {
     std::string name;
-    gg_dtype dtype;
-    Shape dims;
-    std::optional<size_t> default_value;  // A position in `Plan::constants`.
-    Places places;                        // Of an input, one for each axis.
-    size_t first_namesake = 0;            // Of an output. A model may list one twice, and the plan speaks of the first.
-    std::optional<Tensor> filler;         // What pads an input, if not zeros.
-};
+    gg_dtype dtype = GG_FLOAT32;
+    DeclaredShape dims;
+    std::optional<Tensor> default_;
+    GG_FIELDS(name, dtype, dims, default_)
 
-struct BlockPort {
-    std::string name;
-    std::optional<gg_dtype> dtype;  // None if the plan does not know it.
-    std::optional<Shape> shape;     // A size may be `varies`.
+    std::optional<Tensor> filler;  // An input's entry in `padding.values`.
+    Output first_namesake;         // A model may list an output twice, and the plan speaks of the first.
 };
 
 struct FilePort {
-    size_t port;  // A position among the block's inputs, or among its outputs.
-    std::string name;
-    gg_dtype dtype;
-    Shape shape;  // In the order of the layout.
-    bool is_nhwc;
-    std::optional<double> scale = std::nullopt;  // The block has integers, and the port the numbers they stand for.
-    int64_t zero_point = 0;
+    std::string name, layout;
+    gg_dtype dtype = GG_FLOAT32;
+    Shape shape;
+    std::optional<double> scale;
+    double zero_point = 0;
+    GG_FIELDS(name, layout, dtype, shape, scale, zero_point)
 };
 
 struct FilePorts {
-    std::vector<FilePort> inputs;
-    std::vector<FilePort> outputs;
+    List<FilePort> inputs, outputs;
+    GG_FIELDS(inputs, outputs)
 };
 
 struct Block {
     std::string file;
-    std::vector<BlockPort> inputs;
-    std::vector<BlockPort> outputs;
-    bool host;
-    bool light;
-    std::optional<FilePorts> file_ports;
+    List<std::string> inputs, outputs;
+    List<Count> input_types, output_types;
+    bool host = false, light = false;
+    FilePorts file_ports;
+    GG_FIELDS(file, inputs, outputs, input_types, output_types, host, light, file_ports)
 };
 
-struct JoinedBlock {
-    size_t block;
-    std::string switch_name;
-    std::vector<std::string> inputs;
-    std::vector<std::string> outputs;
+struct Branch {
+    Count block;
+    std::string switch_;
+    List<std::string> inputs, outputs;
+    GG_FIELDS(block, switch_, inputs, outputs)
 };
 
 struct Joined {
     std::string file;
-    std::vector<JoinedBlock> branches;
-    bool branches_read_weights;
+    List<Branch> branches;
+    bool branches_read_weights = false;
+    GG_FIELDS(file, branches, branches_read_weights)
 };
 
 // Code.
 
-using Slot = size_t;
-using Slots = std::vector<Slot>;
-
-enum class Op : uint8_t {
-    run,
-    call,
-    choose,
-    continues,
-    increment,
-    stack,
-    mapped_item,
-    fail,
-    sequence_empty,
-    sequence_construct,
-    sequence_insert,
-    sequence_erase,
-    sequence_at,
-    sequence_length,
-    split_to_sequence,
-    concat_from_sequence,
-    optional,
-    optional_has_element,
-    optional_get_element,
-};
+using Slot = Count;
 
 struct Selector {
     Slot slot;
-    int64_t gears;
+    Positive gears;
+    GG_FIELDS(slot, gears)
 };
 
-// Each op uses only its own fields.
+// Each op has only its own fields.
 struct Step {
-    Op op = Op::run;
-    Slots inputs;
-    Slots outputs;
-    size_t block = 0;
-    std::vector<size_t> sections;
-    std::vector<Selector> selectors;
-    std::string name;  // Of the inner size, the loop or the node.
-    std::string message;
-    std::vector<int64_t> gears;
-    int64_t axis = 0;
-    bool reverse = false;
-    bool keepdims = true;
-    bool new_axis = false;
+    std::string op, name, node, message;
+    List<std::optional<Slot>> inputs;
+    List<Slot> outputs;
+    Count block;
+    List<Count> sections;
+    List<Selector> selectors;
+    Shape gears, shape;
     gg_dtype dtype = GG_FLOAT32;
-    Shape shape;
+    int64_t axis = 0;
+    bool reverse = false, keepdims = true, new_axis = false;
+    GG_FIELDS(op, name, node, message, inputs, outputs, block, sections, selectors, gears, shape, dtype, axis, reverse,
+              keepdims, new_axis)
 };
 
 struct Exit {
-    enum class Kind : uint8_t { returns, jumps, branches };
-    Kind kind = Kind::returns;
-    Slots values;
-    Slot condition = 0;
-    size_t target = 0;  // Of a branch, where it goes if true.
-    size_t if_false = 0;
+    std::string kind;
+    List<std::optional<Slot>> values;
+    Slot condition;
+    Count target, if_true, if_false;
+    GG_FIELDS(kind, values, condition, target, if_true, if_false)
 };
 
 struct Segment {
-    Slots parameters;
-    std::vector<Step> steps;
+    List<Slot> parameters;
+    List<Step> steps;
     Exit exit;
+    GG_FIELDS(parameters, steps, exit)
 };
 
 struct Code {
-    size_t slot_count;  // The last slot is not the plan's. It is an empty optional, and stands for absent inputs.
-    std::vector<std::pair<Slot, size_t>> constants;  // Each with a position in `Plan::constants`.
-    std::vector<Segment> segments;
+    List<Count> slots;
+    Table<Slot, Tensor> constants;
+    List<Segment> segments;
+    GG_FIELDS(slots, constants, segments)
 };
 
-// Masks and tiles. A `size` is a position in `Plan::size_names`.
+// Gears, with their masks and tiles.
 
 struct InnerSize {
-    size_t size;
-    std::vector<int64_t> gears;
+    std::string name;
+    Shape gears;
+    GG_FIELDS(name, gears)
 };
 
-struct GearMasks {
-    std::vector<std::vector<std::optional<Formula>>> outputs;  // Empty for an output that stays whole.
-    Requirements requirements;
+struct Masks {
+    Table<Output, List<std::optional<Formula>>> outputs;
     OutputAxes appends;
-    std::vector<InnerSize> inner;
-    Requirements inner_requirements;
+    List<InnerSize> inner;
+    List<Requirement> requirements, inner_requirements;
+    GG_FIELDS(outputs, appends, inner, requirements, inner_requirements)
 };
 
 struct TiledAxis {
-    size_t size;
-    int64_t gear;
-    int64_t stride;
-    int64_t up_to;
+    std::string name;
+    Positive gear, stride;
+    Count up_to;
+    GG_FIELDS(name, gear, stride, up_to)
 };
 
 struct Following {
-    size_t axis;
-    int64_t times;
-    int64_t over;
+    Count axis;
+    Positive times, over;
+    GG_FIELDS(axis, times, over)
 };
 
 struct StoredTensor {
-    gg_dtype dtype;
-    std::vector<Formula> shape;
-    std::vector<std::optional<Following>> follows;  // By tiled axis.
-    std::optional<size_t> input;
-    std::optional<Tensor> initial;
+    gg_dtype dtype = GG_FLOAT32;
+    List<Formula> shape;
+    Table<std::string, Following> follows;
+    std::optional<Input> input;
+    std::optional<double> initial;
+    GG_FIELDS(dtype, shape, follows, input, initial)
 };
 
 struct Overlap {
-    int64_t before;
-    int64_t after;
+    Count before, after;
+    GG_FIELDS(before, after)
 };
 
 struct Stage {
-    size_t section;
-    std::vector<size_t> inputs;
-    std::vector<Shape> buffers;
-    std::vector<size_t> outputs;
-    std::vector<std::optional<Overlap>> overlaps;  // By tiled axis.
+    Count section;
+    List<Count> inputs, outputs;
+    List<Shape> buffers;
+    Table<std::string, Overlap> overlaps;
+    GG_FIELDS(section, inputs, outputs, buffers, overlaps)
 };
 
 struct Tiling {
-    std::vector<TiledAxis> axes;
-    std::vector<size_t> sizes;
-    std::vector<StoredTensor> tensors;
-    std::vector<Stage> stages;
-    std::vector<size_t> outputs;
-    Requirements requirements;
+    List<TiledAxis> axes;
+    List<std::string> sizes;
+    List<StoredTensor> tensors;
+    List<Count> outputs;
     std::optional<Stage> prelude;
-    std::vector<InnerSize> inner;
-    Requirements inner_requirements;
-    std::vector<Stage> untiled;
+    List<Stage> stages, untiled;
+    List<InnerSize> inner;
+    List<Requirement> requirements, inner_requirements;
+    GG_FIELDS(axes, sizes, tensors, outputs, prelude, stages, untiled, inner, requirements, inner_requirements)
 };
-
-// Gears and routes.
 
 struct Gear {
-    std::vector<Shape> inputs;   // Empty in the fallback.
-    std::vector<Shape> outputs;  // A size may be `varies`, and a shape that is not known is empty.
+    Table<Input, Type> inputs;
+    Table<Output, Type> outputs;
     Code code;
-    std::optional<GearMasks> masks;
-    std::vector<int64_t> switches;     // The values at `Plan::switches`.
-    std::vector<size_t> placeholders;  // Outputs.
-    std::optional<Tiling> tiling;
+    Masks masks;
+    Tiling tiling;
+    Switches switches;
+    List<Output> placeholders;
+    GG_FIELDS(inputs, outputs, code, masks, tiling, switches, placeholders)
 };
 
+// Which gear serves which request.
+
 struct Route {
-    size_t gear;
-    Sizes least;
-    Sizes most;
+    Count gear;
+    List<int64_t> least, most;
+    GG_FIELDS(gear, least, most)
+
+    Places unlimited;  // Where tiles lift the limit of `most`.
 };
 
 // Where a request is cut into parts, and where the parts' outputs are joined.
 struct Seams {
     Places places;
     OutputAxes output_axes;
-    int64_t up_to;
+    int64_t up_to = 0;
+    GG_FIELDS(places, output_axes, up_to)
 };
 
-struct Crop {
-    size_t output;
-    size_t axis;
-    int64_t scale;
-    int64_t offset;
-    int64_t divisor;
-};
-
-struct PaddedAxis {
-    Places places;
-    std::vector<Crop> crops;
-    std::optional<Seams> splitting;
-};
-
-struct MaskedDimension {
+struct Dimension {
+    std::string name;
     Places places;
     std::optional<Seams> splitting;
+    GG_FIELDS(name, places, splitting)
 };
 
 struct DerivedSize {
     Places places;
     Formula size;
+    GG_FIELDS(places, size)
 };
 
 struct Masking {
-    std::vector<MaskedDimension> dimensions;
-    std::vector<DerivedSize> derived;
+    std::optional<std::string> sizes_input;
+    List<Dimension> dimensions;
+    List<DerivedSize> derived;
+    GG_FIELDS(sizes_input, dimensions, derived)
+};
+
+struct Crop {
+    Output output;
+    Count axis;
+    int64_t scale = 1, offset = 0, divisor = 1;
+    GG_FIELDS(output, axis, scale, offset, divisor)
+};
+
+struct PaddedAxis {
+    Places places;
+    List<Crop> crops;
+    bool splits = false;
+    GG_FIELDS(places, crops, splits)
 };
 
 // States.
 
 struct Carry {
-    size_t output;
-    size_t input;
-    bool in_float16;
-    std::optional<size_t> cache_axis;
+    Output output;
+    Input input;
+    std::optional<gg_dtype> dtype;
+    std::optional<Count> cache_axis;
+    GG_FIELDS(output, input, dtype, cache_axis)
 };
 
 struct Turn {
-    std::vector<int64_t> first;
-    std::vector<int64_t> later;
+    Switches first, later;
+    GG_FIELDS(first, later)
 };
 
 struct Causal {
-    Places places;
-    Places totals;
-    Places pasts;
+    Places places, totals, pasts;
     OutputAxes output_axes;
-    std::vector<Turn> turns;
-    std::vector<size_t> unpadded;  // Inputs.
+    List<Turn> turns;
+    List<Input> unpadded;
+    GG_FIELDS(places, totals, pasts, output_axes, turns, unpadded)
 };
 
 struct Plan {
-    std::vector<Port> inputs;
-    std::vector<Port> outputs;
-    std::vector<InputAxis> places;  // Every axis of every input, and then each switch.
-    Places switches;
-    std::vector<std::string> size_names;  // The masked dimensions, and then the inner sizes.
-    std::vector<Places> dimensions;       // The source's free dimensions.
-    std::vector<Gear> gears;
+    List<Port> inputs, outputs;
+    List<Gear> gears;
     std::optional<Gear> fallback;
-    std::vector<Route> routes;
-    std::vector<PaddedAxis> padded_axes;
-    std::optional<Masking> masking;
-    std::vector<Seams> row_by_row;
-    std::vector<Carry> carry;
-    std::optional<Causal> causal;
-    std::vector<Block> blocks;
-    std::vector<Joined> joined;
-    std::vector<Code> sections;
-    std::vector<Data> constants;
-    size_t weights_bytes = 0;
-    std::map<std::string, std::string> checksums;
-    std::string built_by;  // Empty in a bundle.
+    List<Dimension> dimensions;
+    Masking masking;
+    List<Seams> row_by_row;
+    List<Carry> carry;
+    Causal causal;
+    List<Block> blocks;
+    List<Type> types;
+    List<Joined> joined;
+    List<Code> sections;
+    Table<std::string, std::string> checksums;
+    std::string built_by;
     bool shared_binary = false;
+    GG_FIELDS(inputs, outputs, gears, fallback, dimensions, masking, row_by_row, carry, causal, blocks, types, joined,
+              sections, checksums, built_by, shared_binary)
+
+    // These are from `routing`, `padding` and `report`.
+    Places places;
+    List<Route> routes;
+    List<PaddedAxis> padded_axes;
     bool is_quantised = false;
 };
 
-// Reads and checks the text of a plan. It needs no file and no onnxruntime, and throws only `Error` and `bad_alloc`.
-Plan read_plan(std::string_view json);
+// Its constants are views of `weights`.
+Plan read_plan(std::istream& file, std::string_view weights);
 
 }  // namespace gg

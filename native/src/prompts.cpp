@@ -1,10 +1,7 @@
-#include "prompts.h"
-
-#include <algorithm>
+// Choosing the pieces in which a long prompt goes through the gears, before any of them runs.
 #include <set>
 
-#include "errors.h"
-#include "formulas.h"
+#include "router.h"
 
 namespace gg {
 namespace {
@@ -13,141 +10,86 @@ namespace {
 constexpr double cost_of_a_run = 8;
 
 struct Piece {
+    int64_t length;
     Sizes sizes;
     const Route* route;
+    double cost;  // For each real position.
 };
 
-class PieceChooser {
-public:
-    PieceChooser(const Plan& plan, const Causal& causal, const Router& router)
-        : plan_(plan), causal_(causal), router_(router), place_(causal.places[0]) {
-        for (const Route& route : plan.routes) {
-            gear_lengths_.insert(std::max<int64_t>(route.most[place_], 1));
+std::set<int64_t> gear_lengths(const Plan& plan) {
+    std::set<int64_t> lengths{1};
+    for (const Route& route : plan.routes) {
+        lengths.insert(std::max<int64_t>(route.most[plan.causal.places[0].column], 1));
+    }
+    return lengths;
+}
+
+std::optional<Piece> cheapest_piece(const Plan& plan, const Sizes& rest, int64_t most) {
+    const Place& place = plan.causal.places[0];
+    std::optional<Piece> best;
+    for (const int64_t gear_length : gear_lengths(plan)) {
+        const int64_t length = std::min(gear_length, most);
+        Sizes sizes = rest;
+        set_sizes(sizes, plan.causal.places, length);
+        for (const Place& total : plan.causal.totals) {
+            sizes[total.number] = add(rest[total.number], length - rest[place.number]);
+        }
+        if (const Route* route = route_of_piece(plan, sizes)) {
+            const double cost = (route->most[place.column] + cost_of_a_run) / length;
+            if (!best || cost < best->cost) best = {length, sizes, route, cost};
         }
     }
+    return best;
+}
 
-    Choice choose(const Sizes& sizes) const {
-        const std::vector<int64_t> switches(sizes.end() - static_cast<ptrdiff_t>(plan_.switches.size()), sizes.end());
-        const auto turn = std::find_if(causal_.turns.begin(), causal_.turns.end(),
-                                       [&](const Turn& each) { return each.first == switches; });
-        const int64_t whole = sizes[place_];
-        const int64_t longest = *gear_lengths_.rbegin();
-        if (turn == causal_.turns.end() || whole <= 1 || whole / longest > max_parts) {
-            return Miss{};
-        }
-        // A gear bounds the cache before a piece. So the longest prompts fit only if their last piece is a full one.
-        for (const int64_t most_at_first : {whole, whole % longest}) {
-            if (std::vector<int64_t> found = lengths(sizes, *turn, most_at_first); !found.empty()) {
-                return Pieces{std::move(found), &causal_, &*turn};
-            }
-        }
-        return Miss{};
+// What a piece gives for the next one at a place of a carried input. None if only the run will tell.
+std::optional<int64_t> carried_size(const Plan& plan, const Piece& piece, const Place& place) {
+    const Gear& gear = plan.gears[piece.route->gear];
+    const Carry* carry = plan.carry.find([&](const Carry& each) { return each.input == place.input; });
+    if (carry == nullptr || gear.placeholders.has(carry->output)) return std::nullopt;
+    const int64_t old_rows = gear.masks.appends.get(carry->output) == place.axis ? piece.sizes[place.number] : 0;
+    if (gear.masks.outputs.has(carry->output)) {
+        const std::optional<Formula>& size = gear.masks.outputs.at(carry->output)[place.axis];
+        const RealSizes real = real_sizes(plan, piece.sizes);
+        return size && is_known(*size, real) ? std::optional(add(old_rows, value_of(*size, real))) : std::nullopt;
     }
+    const Shape& shape = gear.outputs.at(carry->output).shape;
+    return !shape.empty() && shape[place.axis] >= 0 ? std::optional(add(old_rows, shape[place.axis])) : std::nullopt;
+}
 
-private:
-    std::vector<int64_t> lengths(Sizes rest, const Turn& turn, int64_t most_at_first) const {
-        std::vector<int64_t> found;
-        while (rest[place_] > 0) {
-            const std::optional<Piece> piece = best_piece(rest, found.empty() ? most_at_first : rest[place_]);
-            if (!piece || found.size() == max_parts) {
-                return {};
-            }
-            found.push_back(piece->sizes[place_]);
-            set_sizes(rest, causal_.places, subtract(rest[place_], found.back()));
-            carry_sizes(*piece, rest);
-            std::copy_backward(turn.later.begin(), turn.later.end(), rest.end());
+// Empty if a piece has no gear.
+List<int64_t> piece_lengths(const Plan& plan, Sizes rest, const Turn& turn, int64_t most_at_first) {
+    List<int64_t> lengths;
+    for (int64_t left = rest[plan.causal.places[0].number], most = most_at_first; most > 0; most = left) {
+        const std::optional<Piece> piece = cheapest_piece(plan, rest, most);
+        if (!piece || lengths.size() == max_parts) return {};
+        lengths.push_back(piece->length);
+        left -= piece->length;
+        for (const Place& place : plan.causal.pasts) {
+            rest[place.number] = carried_size(plan, *piece, place).value_or(rest[place.number]);
         }
-        return found;
-    }
-
-    // The one that costs least for each real position.
-    std::optional<Piece> best_piece(const Sizes& rest, int64_t most) const {
-        std::optional<Piece> best;
-        double least_cost = 0;
-        for (const int64_t gear_length : gear_lengths_) {
-            const int64_t length = std::min(gear_length, most);
-            Piece piece{rest, nullptr};
-            set_sizes(piece.sizes, causal_.places, length);
-            for (const Place place : causal_.totals) {
-                piece.sizes[place] = subtract(rest[place], rest[place_] - length);
-            }
-            piece.route = length > 0 ? router_.route_of_piece(piece.sizes) : nullptr;
-            if (piece.route == nullptr) {
-                continue;
-            }
-            const double cost =
-                (static_cast<double>(piece.route->most[place_]) + cost_of_a_run) / static_cast<double>(length);
-            if (!best || cost < least_cost) {
-                best = std::move(piece);
-                least_cost = cost;
-            }
+        for (const Place& place : plan.places) {
+            if (place.axis < 0) rest[place.number] = turn.later.at(place.input);
         }
-        return best;
+        set_sizes(rest, plan.causal.places, left);
     }
-
-    // Sets the sizes that the next piece is given on the free axes of the carried inputs.
-    void carry_sizes(const Piece& piece, Sizes& next) const {
-        const Gear& gear = plan_.gears[piece.route->gear];
-        const RealSizes real = real_sizes(plan_, piece.sizes);
-        for (const Place place : causal_.pasts) {
-            const InputAxis& where = plan_.places[place];
-            for (const Carry& carry : plan_.carry) {
-                if (carry.input != where.input || is_placeholder_in(gear, carry.output)) {
-                    continue;
-                }
-                if (const std::optional<int64_t> size = output_size(gear, carry.output, where.axis.value_or(0), real)) {
-                    const bool appends = gear.masks && gear.masks->appends[carry.output] == where.axis;
-                    next[place] = add(appends ? piece.sizes[place] : 0, *size);
-                }
-            }
-        }
-    }
-
-    // None if only the run will tell.
-    std::optional<int64_t> output_size(const Gear& gear, size_t output, size_t axis, const RealSizes& real) const {
-        if (plan_.masking && gear.masks && axis < gear.masks->outputs[output].size()) {
-            const std::optional<Formula>& size = gear.masks->outputs[output][axis];
-            return size && uses_only(*size, plan_.masking->dimensions.size()) ? std::optional(value_of(*size, real))
-                                                                              : std::nullopt;
-        }
-        const Shape& shape = gear.outputs[output];
-        return axis < shape.size() && shape[axis] != varies ? std::optional(shape[axis]) : std::nullopt;
-    }
-
-    const Plan& plan_;
-    const Causal& causal_;
-    const Router& router_;
-    Place place_;
-    std::set<int64_t> gear_lengths_{1};
-};
+    return lengths;
+}
 
 }  // namespace
 
-Choice choose_pieces(const Plan& plan, const Router& router, const Sizes& sizes) {
-    return plan.causal ? PieceChooser(plan, *plan.causal, router).choose(sizes) : Miss{};
-}
-
-Tensors cut_piece(const Plan& plan, const Pieces& pieces, const Tensors& feeds, int64_t start, int64_t stop) {
-    const Causal& causal = *pieces.causal;
-    const auto size_at = [&](Place place) {
-        return feeds[plan.places[place].input].shape().at(plan.places[place].axis.value_or(0));
-    };
-    Tensors piece = feeds;
-    const auto cut = [&](Place place, int64_t from, int64_t to) {
-        const auto& [input, axis] = plan.places[place];
-        piece[input] = span(piece[input], axis.value_or(0), from, to);
-    };
-    for (const Place place : causal.places) {
-        cut(place, start, stop);
+Choice choose_pieces(const Plan& plan, const Sizes& sizes) {
+    const Turn* turn = plan.causal.turns.find([&](const Turn& each) { return each.first == switches_in(plan, sizes); });
+    if (turn == nullptr) return Miss{};
+    const int64_t whole = sizes[plan.causal.places[0].number];
+    const int64_t longest = *gear_lengths(plan).rbegin();
+    if (whole <= 1 || whole / longest > max_parts) return Miss{};
+    // A gear bounds the cache before a piece. So the longest prompts fit only if their last piece is a full one.
+    for (const int64_t most_at_first : {whole, whole % longest}) {
+        const List<int64_t> lengths = piece_lengths(plan, sizes, *turn, most_at_first);
+        if (!lengths.empty()) return Pieces{lengths, turn};
     }
-    for (const Place place : causal.totals) {
-        cut(place, 0, size_at(place) - (size_at(causal.places[0]) - stop));
-    }
-    for (size_t number = 0; start > 0 && number < plan.switches.size(); ++number) {
-        Tensor& value = piece[plan.places[plan.switches[number]].input];
-        value = filled(from_integer(value.dtype(), pieces.turn->later[number]), value.shape());
-    }
-    return piece;
+    return Miss{};
 }
 
 }  // namespace gg

@@ -1,65 +1,59 @@
-// Following the plan's routes for one request.
+// Choosing how a request is served, by its sizes alone.
 #pragma once
 
 #include <variant>
 
-#include "plan.h"
+#include "formulas.h"
 
 namespace gg {
+
+// A request's size at each of `Plan::places`.
+using Sizes = List<int64_t>;
 
 // No gear takes the request. It is run on the fallback, or refused.
 struct Miss {};
 
-// The request is padded up to a gear.
+// It is padded up to a gear, or else served by that gear's tiles.
 struct Padded {
     const Route* route;
     RealSizes real;
-    const Tiling* tiling;  // If it is served by the gear's stages, and not by its code.
 };
 
-// The request is too large on one dimension, and is served in parts of this length.
+struct Tiled {
+    const Tiling* tiling;
+    RealSizes real;
+};
+
+// It is too large on one dimension, and is served in parts of this length.
 struct Split {
-    const Seams* seams;
+    Seams seams;
     int64_t length;
 };
 
-// The request is too long on the causal dimension, and is served in pieces of these lengths.
+// It is too long on the causal dimension, and is served in pieces of these lengths.
 struct Pieces {
-    std::vector<int64_t> lengths;
-    const Causal* causal;
+    List<int64_t> lengths;
     const Turn* turn;
 };
 
-using Choice = std::variant<Miss, Padded, Split, Pieces>;
+using Choice = std::variant<Miss, Padded, Tiled, Split, Pieces>;
 
 // A request is served in at most so many parts or pieces.
 constexpr int64_t max_parts = 1 << 16;
 
-// None if an input has not the gears' rank.
-std::optional<Sizes> sizes_of(const Plan& plan, const Tensors& feeds);
-std::vector<int64_t> switches_of(const Plan& plan, const Tensors& feeds);
-RealSizes real_sizes(const Plan& plan, const Sizes& sizes);
+// An axis that the input lacks counts as 0.
+int64_t size_at(const Tensors& feeds, const Place& place);
+Sizes sizes_of(const Plan& plan, const Tensors& feeds);
 void set_sizes(Sizes& sizes, const Places& places, int64_t size);
-std::string show_sizes(const Plan& plan, const Sizes& least, const Sizes& most);
-bool is_placeholder_in(const Gear& gear, size_t output);
+RealSizes real_sizes(const Plan& plan, const Sizes& sizes);
+Switches switches_in(const Plan& plan, const Sizes& sizes);
 
-class Router {
-public:
-    explicit Router(const Plan& plan);
+// It throws if a gear takes these sizes, but the model cannot run on them.
+Choice choose(const Plan& plan, const Sizes& sizes);
 
-    // It throws if a gear takes these sizes, but the model cannot run on them.
-    Choice choose(const Sizes& sizes) const;
-    // Null if no gear serves the piece. For a batch that is split, the route of its first part.
-    const Route* route_of_piece(Sizes sizes) const;
-
-private:
-    bool is_consistent(const Sizes& sizes, const RealSizes& real) const;
-    Padded checked(Padded choice, const Sizes& sizes) const;
-    std::optional<Split> split(const Sizes& sizes, const std::vector<Route>& routes) const;
-
-    const Plan& plan_;
-    // Those whose gears have tiles, largest first, and without a limit on the places that follow a tiled axis.
-    std::vector<Route> tiled_routes_;
-};
+// For prompts.cpp, and from it. Of a batch that is split, the route is that of the first part. Null if there is none.
+const Route* route_of_piece(const Plan& plan, Sizes sizes);
+// A miss if some piece would have no gear, as when the cache cannot hold the prompt.
+Choice choose_pieces(const Plan& plan, const Sizes& sizes);
 
 }  // namespace gg

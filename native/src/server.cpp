@@ -1,315 +1,239 @@
 #include "server.h"
 
-#include <algorithm>
-
-#include "errors.h"
-#include "formulas.h"
-#include "prompts.h"
+#include <cmath>
 
 namespace gg {
 namespace {
 
-constexpr int max_depth = 32;
-constexpr size_t max_gears_shown = 16;
+constexpr int max_depth = 32;  // Of splits and pieces within each other.
+constexpr size_t max_shown = 8;
 
-// Keeps what each part gives of the outputs that are joined. Any other output is the last part's.
-class Joiner {
-public:
-    explicit Joiner(const OutputAxes& axes) : axes_(axes), parts_(axes.size()) {}
+bool overflows_float16(double number) { return std::isfinite(number) && std::abs(number) >= 65520; }
 
-    void add(Tensors outputs) {
-        for (size_t output = 0; output < axes_.size(); ++output) {
-            if (axes_[output]) {
-                parts_[output].push_back(outputs.at(output));
-            }
-        }
-        last_ = std::move(outputs);
+Tensors all_dense(const Tensors& feeds) { return feeds.map(std::mem_fn(&Tensor::dense)); }
+
+// The first few inputs, as in "x=[1, 5], mask=[1, 5], with flag=1".
+std::string show(const Plan& plan, const List<Shape>& shapes, const Switches& switches) {
+    std::string shown;
+    for (size_t input = 0; input < std::min(shapes.size(), max_shown); ++input) {
+        shown += text(input > 0 ? ", " : "", plan.inputs[input].name, "=", shapes[input]);
     }
-
-    Tensors joined() {
-        for (size_t output = 0; output < axes_.size(); ++output) {
-            if (const std::optional<size_t>& axis = axes_[output]) {
-                last_.at(output) = concatenate(parts_[output], *axis);
-            }
-        }
-        return std::move(last_);
-    }
-
-private:
-    const OutputAxes& axes_;
-    std::vector<Tensors> parts_;
-    Tensors last_;
-};
-
-void cut_down(Shape& shape, size_t axis, int64_t size) {
-    if (axis < shape.size()) {
-        shape[axis] = std::clamp<int64_t>(size, 0, shape[axis]);
-    }
+    shown += shapes.size() > max_shown ? ", ..." : "";
+    for (const auto& [input, value] : switches) shown += text(", with ", plan.inputs[input].name, "=", value);
+    return shown;
 }
 
-bool has_zero(const Tensor& mask) {
-    // A float is zero whatever its sign, which is the top bit of its last byte.
-    const bool is_float = mask.dtype() == GG_FLOAT16 || mask.dtype() == GG_FLOAT32 || mask.dtype() == GG_FLOAT64;
-    const std::byte last_bits{is_float ? uint8_t{0x7f} : uint8_t{0xff}};
-    const size_t size = item_bytes(mask.dtype());
-    for (size_t position = 0; position < mask.count(); ++position) {
-        const std::byte* first = mask.data() + position * size;
-        const std::byte* last = first + size - 1;
-        if (std::count(first, last, std::byte{0}) == last - first && (*last & last_bits) == std::byte{0}) {
-            return true;
-        }
+[[noreturn]] void refuse(const Plan& plan, const Tensors& feeds) {
+    const List<Shape> shapes = feeds.map(std::mem_fn(&Tensor::shape));
+    for (const Carry& carry : plan.carry) {
+        if (!carry.cache_axis) continue;
+        const size_t axis = *carry.cache_axis;
+        const int64_t length = shapes[carry.input][axis];
+        const auto holds_it = [&](const Gear& gear) { return gear.inputs.at(carry.input).shape[axis] >= length; };
+        require(plan.gears.any(holds_it), GG_NO_GEAR, "the cache is full: \"", plan.inputs[carry.input].name,
+                "\" has grown to ", length, ". Start again, or compile a larger gear.");
     }
-    return false;
+    std::string message = "no gear takes " + show(plan, shapes, switches_in(plan, sizes_of(plan, feeds)));
+    message += plan.causal.turns.empty() ? "" : ", whole or in pieces";
+    message += ". Compile a gear for this shape. The gears have:";
+    for (const Gear& gear : plan.gears) {
+        List<Shape> own;
+        for (const auto& [input, buffer] : gear.inputs) own.push_back(buffer.shape);
+        message += "\n  " + show(plan, own, gear.switches);
+    }
+    throw Error(GG_NO_GEAR, message);
 }
 
-}  // namespace
-
-int deeper(int depth) {
-    if (depth >= max_depth) {
-        damaged("its routes split a request without end");
-    }
-    return depth + 1;
+// Whether a carried output holds nothing. Where no one gear serves a request, all that have its switches must agree.
+bool is_placeholder(const Plan& plan, Output output, const Switches& switches) {
+    const auto is_alike = [&](const Gear& gear) { return gear.switches == switches; };
+    const auto gives_it = [&](const Gear& gear) { return is_alike(gear) && !gear.placeholders.has(output); };
+    return plan.gears.any(is_alike) && !plan.gears.any(gives_it);
 }
 
-Server::Server(const std::string& folder, const gg_options& options)
-    : files_(folder), router_(files_.plan()), executor_(files_, options) {}
-
-Tensors Server::answer(Tensors feeds) const {
-    feeds = as_carried(std::move(feeds));
-    const Choice choice = choose(feeds, sizes_of(plan(), feeds));
-    try {
-        return as_declared(whole_outputs(feeds, choice, 0));
-    } catch (const PastLastGear&) {
-        if (!plan().fallback) {
-            throw;
-        }
-        return as_declared(whole_outputs(feeds, Miss{}, 0));
+// The inner sizes follow the outputs.
+void crop_masked(const Plan& plan, const Masks& masks, RealSizes real, Tensors& results) {
+    size_t position = plan.outputs.size();
+    for (const auto& [name, gears] : masks.inner) {
+        real[name] = integer_in(results[position++]);
+        if (!gears.empty()) choose_gear(name, real[name], gears);
     }
-}
-
-void Server::answer_in_pieces(Tensors feeds, const OnPiece& on_piece) const {
-    const Choice choice = choose(feeds, sizes_of(plan(), feeds));
-    const Padded* padded = std::get_if<Padded>(&choice);
-    if (padded == nullptr || padded->tiling == nullptr) {
-        on_piece(answer(std::move(feeds)));
-        return;
-    }
-    feeds = as_carried(std::move(feeds));
-    std::optional<TiledRun> run;
-    try {
-        run.emplace(plan(), executor_, *padded->tiling, feeds, padded->real);
-    } catch (const PastLastGear&) {
-        if (!plan().fallback) {
-            throw;
-        }
-        on_piece(as_declared(whole_outputs(feeds, Miss{}, 0)));
-        return;
-    }
-    run->pieces([&](Tensors piece) { on_piece(as_declared(std::move(piece))); });
-}
-
-Tensor Server::as_carried(const Carry& carry, const Tensor& input) const {
-    if (carry.in_float16 && overflows_float16(input)) {
-        fail(GG_RUN_FAILED, "\"", plan().inputs[carry.input].name,
-             "\" holds a number beyond 65,504, and this build keeps it ",
-             "in float16. Feed what an earlier step gave, with zeros where nothing is cached.");
-    }
-    return carry.in_float16 ? to_float16(input) : input;
-}
-
-Tensors Server::as_carried(Tensors feeds) const {
-    for (const Carry& carry : plan().carry) {
-        feeds.at(carry.input) = as_carried(carry, feeds.at(carry.input));
-    }
-    return feeds;
-}
-
-Tensors Server::as_declared(Tensors outputs) const {
-    for (const Carry& carry : plan().carry) {
-        if (carry.in_float16 && outputs.at(carry.output).dtype() == GG_FLOAT16) {
-            outputs[carry.output] = to_float32(outputs[carry.output]);
-        }
-    }
-    return outputs;
-}
-
-Choice Server::choose(const Tensors& feeds, const std::optional<Sizes>& sizes) const {
-    Choice choice = sizes ? router_.choose(*sizes) : Miss{};
-    if (const std::optional<Causal>& causal = plan().causal; causal && std::holds_alternative<Pieces>(choice)) {
-        for (const size_t input : causal->unpadded) {
-            if (!has_zero(feeds.at(input))) {
-                continue;
-            }
-            if (plan().fallback) {
-                return Miss{};
-            }
-            fail(GG_NO_GEAR, "the prompt is longer than any gear, and \"", plan().inputs[input].name,
-                 "\" has zeros, with ",
-                 "which this model is not causal. Send each row alone and without padding, or compile a larger gear.");
-        }
-    }
-    if (std::holds_alternative<Miss>(choice) && !plan().fallback) {
-        refuse(feeds, sizes);
-    }
-    return choice;
-}
-
-void Server::refuse(const Tensors& feeds, const std::optional<Sizes>& sizes) const {
-    for (size_t input = 0; input < plan().inputs.size(); ++input) {
-        const Port& port = plan().inputs[input];
-        if (feeds.at(input).rank() != port.places.size()) {
-            fail(GG_BAD_ARGUMENT, "the input \"", port.name, "\" has the shape ", show(feeds[input].shape()),
-                 ", and needs ", port.places.size(), " axes");
-        }
-    }
-    std::string gears;
-    for (size_t number = 0; number < std::min(plan().routes.size(), max_gears_shown); ++number) {
-        gears +=
-            (number == 0 ? "" : "; ") + show_sizes(plan(), plan().routes[number].least, plan().routes[number].most);
-    }
-    fail(GG_NO_GEAR, "no gear takes ", sizes ? show_sizes(plan(), *sizes, *sizes) : "this request",
-         plan().causal ? ", whole or in pieces" : "", ". Compile a gear for this shape. The gears take ", gears,
-         plan().routes.size() > max_gears_shown ? "; and more." : ".");
-}
-
-Tensors Server::whole_outputs(const Tensors& feeds, const Choice& choice, int depth) const {
-    if (const auto* split = std::get_if<Split>(&choice)) {
-        return part_by_part(feeds, *split, deeper(depth));
-    }
-    if (const auto* pieces = std::get_if<Pieces>(&choice)) {
-        return with_carried_passed_on(feeds, *pieces, deeper(depth));
-    }
-    if (const std::optional<Gear>& fallback = plan().fallback; fallback && std::holds_alternative<Miss>(choice)) {
-        return executor_.run(fallback->code, feeds);
-    }
-    const auto& padded = std::get<Padded>(choice);
-    Tensors outputs = run_padded(feeds, padded);
-    const std::optional<GearMasks>& masks = plan().gears[padded.route->gear].masks;
-    for (const Carry& carry : plan().carry) {
-        if (const std::optional<size_t> axis = masks ? masks->appends[carry.output] : std::nullopt) {
-            outputs.at(carry.output) = concatenate({feeds.at(carry.input), outputs.at(carry.output)}, *axis);
-        }
-    }
-    return outputs;
-}
-
-Tensors Server::run_padded(const Tensors& feeds, const Padded& choice) const {
-    if (choice.tiling != nullptr) {
-        return TiledRun(plan(), executor_, *choice.tiling, feeds, choice.real).outputs();
-    }
-    const Gear& gear = plan().gears[choice.route->gear];
-    Tensors inputs;
-    inputs.reserve(feeds.size() + 1);
-    for (size_t input = 0; input < feeds.size(); ++input) {
-        const std::optional<Tensor>& filler = plan().inputs.at(input).filler;
-        inputs.push_back(padded(feeds[input], gear.inputs.at(input), filler ? &*filler : nullptr));
-    }
-    if (const std::optional<Masking>& masking = plan().masking) {
-        const auto dimensions = static_cast<int64_t>(masking->dimensions.size());
-        inputs.push_back(box(int64_vector(choice.real), {}, {dimensions}));
-    }
-    Tensors results = executor_.run(gear.code, std::move(inputs));
-    if (gear.masks) {
-        crop_masked(results, *gear.masks, choice.real);
-    } else {
-        crop_padded(results, feeds, *choice.route);
-    }
-    return results;
-}
-
-// The inner sizes follow the outputs. They are checked, and then dropped.
-void Server::crop_masked(Tensors& results, const GearMasks& masks, RealSizes real) const {
-    size_t position = masks.outputs.size();
-    for (const InnerSize& inner : masks.inner) {
-        real.at(inner.size) = results.at(position++).integer();
-        if (!inner.gears.empty()) {
-            choose_gear(real[inner.size], plan().size_names[inner.size], inner.gears);
-        }
-    }
-    require(masks.inner_requirements, real, "this request");
-    results.erase(results.end() - static_cast<ptrdiff_t>(masks.inner.size()), results.end());
-    for (size_t output = 0; output < masks.outputs.size(); ++output) {
-        Shape shape = results.at(output).shape();
-        for (size_t axis = 0; axis < masks.outputs[output].size(); ++axis) {
-            if (const std::optional<Formula>& size = masks.outputs[output][axis]) {
-                cut_down(shape, axis, value_of(*size, real));
-            }
+    require_met(masks.inner_requirements, real);
+    for (const auto& [output, sizes] : masks.outputs) {
+        Shape shape = results[output].shape();
+        for (size_t axis = 0; axis < std::min(shape.size(), sizes.size()); ++axis) {
+            if (sizes[axis]) shape[axis] = std::clamp<int64_t>(value_of(sizes[axis].value(), real), 0, shape[axis]);
         }
         results[output] = box(results[output], {}, shape);
     }
 }
 
-void Server::crop_padded(Tensors& outputs, const Tensors& feeds, const Route& route) const {
-    for (const PaddedAxis& axis : plan().padded_axes) {
-        const InputAxis& first = plan().places[axis.places[0]];
-        const int64_t size = feeds[first.input].shape().at(first.axis.value_or(0));
-        if (size == route.most[axis.places[0]]) {
-            continue;
-        }
+void crop_padded(const Plan& plan, const Route& route, const Tensors& feeds, Tensors& results) {
+    for (const PaddedAxis& axis : plan.padded_axes) {
+        const int64_t size = size_at(feeds, axis.places[0]);
+        if (size == route.most[axis.places[0].column]) continue;
         for (const Crop& crop : axis.crops) {
-            Shape shape = outputs.at(crop.output).shape();
-            cut_down(shape, crop.axis, floor_divide(add(multiply(size, crop.scale), crop.offset), crop.divisor));
-            outputs[crop.output] = box(outputs[crop.output], {}, shape);
+            const int64_t stop = floor_divide(add(multiply(size, crop.scale), crop.offset), crop.divisor);
+            results[crop.output] = slice(results[crop.output], crop.axis, 0, stop);
         }
     }
+}
+
+void cut(Tensors& feeds, const Places& places, int64_t start, int64_t stop) {
+    for (const Place& place : places) feeds[place.input] = slice(feeds[place.input], place.axis, start, stop);
+}
+
+// Gives `serve` the start and the stop of each part, and joins the outputs that have an axis. Any other is the last's.
+template <typename Serve>
+Tensors join_parts(const List<int64_t>& lengths, const OutputAxes& axes, Serve serve) {
+    Table<Output, Tensors> parts;
+    Tensors outputs;
+    int64_t start = 0;
+    for (const int64_t length : lengths) {
+        outputs = serve(start, start + length);
+        for (const auto& [output, axis] : axes) parts[output].push_back(outputs[output]);
+        start += length;
+    }
+    for (const auto& [output, axis] : axes) outputs[output] = concatenate(parts[output], axis);
+    return outputs;
+}
+
+}  // namespace
+
+Tensors Server::feeds_for(const Given& given) const {
+    Tensors feeds;
+    for (const std::optional<Tensor>& value : given) {
+        const Port& port = plan().inputs[feeds.size()];
+        require(value || port.default_, GG_BAD_ARGUMENT, "the input \"", port.name, "\" is missing");
+        if (!value) files_.require_weights_not_overwritten();
+        feeds.push_back(value ? *value : port.default_.value());
+    }
+    for (const Carry& carry : plan().carry) {
+        if (!carry.dtype || feeds[carry.input].dtype() == carry.dtype) continue;
+        const List<double> numbers = elements<double>(feeds[carry.input]);
+        require(!numbers.any(overflows_float16), GG_RUN_FAILED, "\"", plan().inputs[carry.input].name,
+                "\" holds a number beyond 65,504, and this build keeps it in float16. Feed what an earlier step gave, ",
+                "with zeros where nothing is cached.");
+        feeds[carry.input] = tensor_of(*carry.dtype, feeds[carry.input].shape(), numbers);
+    }
+    return feeds;
+}
+
+Tensors Server::answer(Tensors& feeds) const {
+    if (!plan().fallback) return serve(feeds, choose_or_refuse(feeds), 0);
+    const Tensors untouched = feeds;
+    try {
+        return serve(feeds, choose_or_refuse(feeds), 0);
+    } catch (const PastLastGear&) {
+        feeds = all_dense(untouched);  // Without the rows that a piece may have left in their spare room.
+        return serve(feeds, Miss{}, 0);
+    }
+}
+
+void Server::answer_in_pieces(Tensors feeds, const OnPiece& on_piece) const {
+    const Choice choice = choose_or_refuse(feeds);
+    const auto* tiled = std::get_if<Tiled>(&choice);
+    if (tiled == nullptr) return on_piece(answer(feeds));
+    bool has_begun = false;
+    try {
+        stream_tiles(executor_, *tiled->tiling, feeds, tiled->real, [&](Tensors piece) {
+            has_begun = true;
+            on_piece(std::move(piece));
+        });
+    } catch (const PastLastGear&) {
+        if (has_begun || !plan().fallback) throw;
+        on_piece(serve(feeds, Miss{}, 0));
+    }
+}
+
+// A miss that it returns stands for the fallback.
+Choice Server::choose_or_refuse(const Tensors& feeds) const {
+    const bool has_fallback = plan().fallback.has_value();
+    for (size_t input = 0; input < feeds.size(); ++input) {
+        const Port& port = plan().inputs[input];
+        if (feeds[input].shape().size() == port.dims.size()) continue;
+        require(has_fallback, GG_BAD_ARGUMENT, "the input \"", port.name, "\" has the shape ", feeds[input].shape(),
+                ", and needs ", port.dims.size(), " axes");
+        return Miss{};
+    }
+    Choice choice = choose(plan(), sizes_of(plan(), feeds));
+    for (const Input mask : plan().causal.unpadded) {
+        if (!std::holds_alternative<Pieces>(choice) || !elements<double>(feeds[mask]).has(0)) continue;
+        require(has_fallback, GG_NO_GEAR, "the prompt is longer than any gear, and \"", plan().inputs[mask].name,
+                "\" has zeros, with which this model is not causal. Send each row alone and without padding, ",
+                "or compile a larger gear.");
+        return Miss{};
+    }
+    if (std::holds_alternative<Miss>(choice) && !has_fallback) refuse(plan(), feeds);
+    return choice;
+}
+
+Tensors Server::serve(Tensors& feeds, const Choice& choice, int depth) const {
+    require_intact(depth < max_depth, "its routes split a request without end");
+    if (const auto* padded = std::get_if<Padded>(&choice)) return run_gear(feeds, *padded);
+    if (const auto* pieces = std::get_if<Pieces>(&choice)) return piece_by_piece(feeds, *pieces, depth + 1);
+    Tensors outputs;
+    if (const auto* split = std::get_if<Split>(&choice)) {
+        outputs = part_by_part(feeds, *split, depth + 1);
+    } else if (const auto* tiled = std::get_if<Tiled>(&choice)) {
+        outputs = run_tiles(executor_, *tiled->tiling, feeds, tiled->real);
+    } else {
+        outputs = executor_.run(plan().fallback.value().code, all_dense(feeds));
+    }
+    const Switches switches = switches_in(plan(), sizes_of(plan(), feeds));
+    for (const Carry& carry : plan().carry) {
+        if (!is_placeholder(plan(), carry.output, switches)) feeds[carry.input] = outputs[carry.output];
+    }
+    return outputs;
+}
+
+// A feed stays in the buffer that it is padded in. So the next step of a state finds its cache in place.
+Tensors Server::run_gear(Tensors& feeds, const Padded& choice) const {
+    const Gear& gear = plan().gears[choice.route->gear];
+    for (const auto& [input, buffer] : gear.inputs) feeds[input].set_room(buffer.shape, plan().inputs[input].filler);
+    Tensors inputs = feeds.map(std::mem_fn(&Tensor::whole_buffer));
+    if (plan().masking.sizes_input) {
+        const auto real_size = [&](const Dimension& dimension) { return choice.real.at(dimension.name); };
+        inputs.push_back(int64_vector(plan().masking.dimensions.map(real_size)));
+    }
+    Tensors outputs = executor_.run(gear.code, inputs);
+    crop_masked(plan(), gear.masks, choice.real, outputs);
+    crop_padded(plan(), *choice.route, feeds, outputs);
+    for (const Carry& carry : plan().carry) {
+        Tensor& output = outputs[carry.output];
+        if (const auto axis = gear.masks.appends.get(carry.output)) output = feeds[carry.input].appended(output, *axis);
+        if (!gear.placeholders.has(carry.output)) feeds[carry.input] = output;
+    }
+    return outputs;
 }
 
 Tensors Server::part_by_part(const Tensors& feeds, const Split& split, int depth) const {
-    const InputAxis& first = plan().places[split.seams->places[0]];
-    const int64_t size = feeds[first.input].shape().at(first.axis.value_or(0));
-    Joiner joiner(split.seams->output_axes);
-    for (int64_t start = 0; start < size; start += split.length) {
+    const List<int64_t> lengths((size_at(feeds, split.seams.places[0]) - 1) / split.length + 1, split.length);
+    return join_parts(lengths, split.seams.output_axes, [&](int64_t start, int64_t stop) {
         Tensors part = feeds;
-        for (const Place place : split.seams->places) {
-            const auto& [input, axis] = plan().places[place];
-            part[input] = span(part[input], axis.value_or(0), start, start + split.length);
-        }
-        joiner.add(whole_outputs(part, choose(part, sizes_of(plan(), part)), depth));
-    }
-    return joiner.joined();
-}
-
-Tensors Server::piece_by_piece(const Tensors& feeds, const Pieces& pieces,
-                               const std::function<Tensors(Tensors)>& serve) const {
-    Joiner joiner(pieces.causal->output_axes);
-    int64_t start = 0;
-    for (const int64_t length : pieces.lengths) {
-        joiner.add(serve(cut_piece(plan(), pieces, feeds, start, add(start, length))));
-        start += length;
-    }
-    return joiner.joined();
-}
-
-// What an earlier piece gave takes the place of a placeholder.
-Tensors Server::with_carried_passed_on(const Tensors& feeds, const Pieces& pieces, int depth) const {
-    std::vector<std::optional<Tensor>> given(plan().outputs.size());
-    return piece_by_piece(feeds, pieces, [&](Tensors piece) {
-        for (const Carry& carry : plan().carry) {
-            piece[carry.input] = given[carry.output].value_or(piece[carry.input]);
-        }
-        Tensors outputs = whole_outputs(piece, choose(piece, sizes_of(plan(), piece)), depth);
-        for (const Carry& carry : plan().carry) {
-            if (!is_placeholder(piece, carry.output)) {
-                given[carry.output] = outputs.at(carry.output);
-            }
-            outputs.at(carry.output) = given[carry.output].value_or(outputs.at(carry.output));
-        }
-        return outputs;
+        cut(part, split.seams.places, start, stop);
+        return serve(part, choose_or_refuse(part), depth);
     });
 }
 
-bool Server::is_placeholder(const Tensors& feeds, size_t output) const {
-    const std::vector<int64_t> switches = switches_of(plan(), feeds);
-    bool is_in_some_gear = false;
-    for (const Gear& gear : plan().gears) {
-        if (gear.switches == switches) {
-            if (!is_placeholder_in(gear, output)) {
-                return false;
-            }
-            is_in_some_gear = true;
+Tensors Server::piece_by_piece(Tensors& feeds, const Pieces& pieces, int depth) const {
+    const Causal& causal = plan().causal;
+    const int64_t whole = size_at(feeds, causal.places[0]);
+    return join_parts(pieces.lengths, causal.output_axes, [&](int64_t start, int64_t stop) {
+        Tensors piece = feeds;
+        cut(piece, causal.places, start, stop);
+        for (const Place& total : causal.totals) cut(piece, {total}, 0, add(size_at(feeds, total), stop - whole));
+        for (const auto& [input, value] : start > 0 ? pieces.turn->later : Switches()) {
+            piece[input] = filled(piece[input].shape(), scalar(piece[input].dtype(), value));
         }
-    }
-    return is_in_some_gear;
+        Tensors outputs = serve(piece, choose_or_refuse(piece), depth);
+        for (const Carry& carry : plan().carry) {
+            feeds[carry.input] = piece[carry.input];
+            // What the first piece gave takes the place of a later one's placeholder.
+            if (!is_placeholder(plan(), carry.output, pieces.turn->first)) outputs[carry.output] = feeds[carry.input];
+        }
+        return outputs;
+    });
 }
 
 }  // namespace gg

@@ -7,23 +7,24 @@
 
 namespace gg {
 
-struct Unwritten {};
-struct EmptyOptional {};
-
 // The first `length` items. The newest version owns the end of the storage, so one is added in constant time.
 struct Sequence {
     std::shared_ptr<Tensors> storage;
-    size_t length;
+    int64_t length;
 };
 
-// An optional that is not empty is its content.
-using Value = std::variant<Unwritten, EmptyOptional, Tensor, Sequence>;
-using Values = std::vector<Value>;
+// An empty optional is nothing, as an absent input is. Any other optional is its content.
+using Value = std::variant<std::monostate, Tensor, Sequence>;
+using Values = List<Value>;
 
-// It throws if the value is something else.
-const Tensor& as_tensor(const Value& value);
+inline const Tensor& as_tensor(const Value& value) {
+    require_intact(std::holds_alternative<Tensor>(value), "a slot is read before a tensor is written to it");
+    return std::get<Tensor>(value);
+}
 
-// Any step but a run and a call. The reader has checked the number of inputs.
+inline int64_t as_integer(const Value& value) { return integer_in(as_tensor(value)); }
+
+// Any step but `Run` and `Call`.
 Value apply_builtin(const Step& step, const Values& inputs);
 
 }  // namespace gg

@@ -1,362 +1,239 @@
 #include "tiles.h"
 
-#include <algorithm>
-#include <cctype>
+#include <set>
 
-#include "errors.h"
-#include "formulas.h"
+#include "tile_geometry.h"
 
 namespace gg {
 namespace {
 
 constexpr int64_t max_tiles = 100000;
-// Where the kept part of a last tile ends. An output may reach past the end of its input.
-constexpr int64_t to_the_end = 1 << 30;
+constexpr size_t max_stages = 1024;  // It bounds the stack.
 constexpr int64_t whole = INT64_MAX;
 
-// It equals the size modulo the stride, so that each tile ends in the phase in which the request does.
-int64_t tile_length(const TiledAxis& axis, int64_t size) {
-    return size <= axis.gear ? size : axis.gear - modulo(axis.gear - size, axis.stride);
-}
-
-// From one tile's start to the next's. The last tile is nearer, as it ends where the request does.
-int64_t tile_step(const TiledAxis& axis, const Overlap& overlap, int64_t length) {
-    return std::max<int64_t>(subtract(length, overlap.before + overlap.after) / axis.stride, 1) * axis.stride;
-}
-
-int64_t ceil_divide(int64_t left, int64_t right) { return floor_divide(add(left, right - 1), right); }
-
 bool is_batch(std::string name) {
-    std::transform(name.begin(), name.end(), name.begin(),
-                   [](unsigned char letter) { return static_cast<char>(std::tolower(letter)); });
+    for (char& letter : name) letter = std::tolower(static_cast<unsigned char>(letter));
     return name.find("batch") != std::string::npos;
 }
 
-// As a slice does, it stops at the end of the tensor.
-void clip(Shape& start, Shape& sizes, const Shape& bounds) {
-    for (size_t axis = 0; axis < std::min(sizes.size(), bounds.size()); ++axis) {
-        start[axis] = std::clamp<int64_t>(start[axis], 0, bounds[axis]);
-        sizes[axis] = std::min(sizes[axis], bounds[axis] - start[axis]);
+class TiledRun {
+public:
+    // It runs the prelude, and throws if the request cannot be served.
+    TiledRun(const Executor& executor, const Tiling& tiling, const Tensors& feeds, RealSizes sizes)
+        : executor_(executor), tiling_(tiling), sizes_(std::move(sizes)) {
+        for (size_t number = 0; number < tiling.tensors.size(); ++number) {
+            if (const auto& input = tiling.tensors[number].input) arrays_.emplace(number, feeds[*input]);
+        }
+        require_within_limits();
+        if (tiling.prelude) run_prelude(*tiling.prelude);
+        choose_lead();
+        if (lead_.empty() && !tiling.untiled.empty()) {
+            add_pass(untiled_stage());
+        } else {
+            for (const Stage& stage : tiling.stages) add_pass(stage);
+        }
     }
-}
+
+    Tensors outputs() {
+        for (const size_t number : tiling_.outputs) make(number, whole);
+        return tiling_.outputs.map([&](size_t number) { return array(number); });
+    }
+
+    void stream(const OnPiece& on_piece) {
+        const List<Count>& numbers = tiling_.outputs;
+        if (numbers.any([&](size_t number) { return !lead_axis(number); })) return on_piece(outputs());
+        const auto length_of = [&](size_t number) { return array(number).shape()[lead_axis(number).value()]; };
+        const Shape lengths = numbers.map(length_of);
+        for (Shape starts(numbers.size()); starts != lengths;) {
+            for (size_t output = 0; output < numbers.size(); ++output) make(numbers[output], starts[output] + 1);
+            Tensors piece;
+            for (size_t output = 0; output < numbers.size(); ++output) {
+                const size_t number = numbers[output];
+                const int64_t stop = std::min(final_up_to(number), lengths[output]);
+                piece.push_back(slice(array(number), lead_axis(number).value(), starts[output], stop));
+                starts[output] = stop;
+            }
+            on_piece(std::move(piece));
+        }
+    }
+
+private:
+    // What is settled before the first tile.
+
+    bool is_tiled(const std::string& name) const {
+        return tiling_.axes.any([&](const TiledAxis& axis) { return axis.name == name; });
+    }
+
+    // Sizes within these limits are counts, so the arithmetic on spans cannot overflow.
+    void require_within_limits() const {
+        for (const TiledAxis& axis : tiling_.axes) {
+            const int64_t size = sizes_.get(axis.name).value_or(0);
+            require(0 <= size && size <= axis.up_to, GG_NO_GEAR, "this request needs ", size, " for \"", axis.name,
+                    "\", and tiles serve at most ", axis.up_to.value, ". Send a shorter request.");
+        }
+    }
+
+    void run_prelude(const Stage& prelude) {
+        const Tensors results = run_tile(prelude, {});
+        size_t position = prelude.outputs.size();
+        for (const auto& [name, gears] : tiling_.inner) {
+            sizes_[name] = integer_in(results[position++]);
+            if (!gears.empty() && !is_tiled(name)) choose_gear(name, sizes_[name], gears);
+        }
+        require_met(tiling_.inner_requirements, sizes_);
+        require_within_limits();
+        store(prelude, {}, results);
+    }
+
+    void choose_lead() {
+        RealSizes lengths = sizes_;
+        for (const TiledAxis& axis : tiling_.axes) {
+            const int64_t size = sizes_.at(axis.name);
+            lengths[axis.name] = Layout(axis, {}, size).length;
+            if (size > axis.gear && (lead_.empty() || (is_batch(lead_) && !is_batch(axis.name)))) lead_ = axis.name;
+        }
+        require_met(tiling_.requirements, lengths, "a tile of this request");
+        require_met(tiling_.inner_requirements, lengths, "a tile of this request");
+    }
+
+    const Stage& untiled_stage() const {
+        const InnerSize* inner = tiling_.inner.find([&](const InnerSize& each) { return is_tiled(each.name); });
+        require_intact(inner != nullptr, "its plan has untiled stages, and no tiled inner size");
+        return tiling_.untiled[choose_gear(inner->name, sizes_.at(inner->name), inner->gears)];
+    }
+
+    void add_pass(const Stage& stage) {
+        Pass pass{&stage, {}};
+        for (const TiledAxis& axis : tiling_.axes) {
+            if (!stage.overlaps.has(axis.name)) continue;
+            const Layout layout(axis, stage.overlaps.at(axis.name), sizes_.at(axis.name));
+            pass.layouts.insert(axis.name == lead_ ? pass.layouts.begin() : pass.layouts.end(), layout);
+            pass.count = multiply(pass.count, layout.count);
+        }
+        require(pass.count <= max_tiles, GG_NO_GEAR, "this request needs ", pass.count, " tiles, and the limit is ",
+                max_tiles, ". Compile a larger gear, or send a smaller request.");
+        require_intact(passes_.size() < max_stages, "its plan has more than ", max_stages, " stages");
+        for (const size_t number : stage.outputs) {
+            require_intact(!arrays_.has(number) && !makers_.has(number), "a stored tensor is written twice");
+            makers_[number] = passes_.size();
+        }
+        passes_.push_back(pass);
+    }
+
+    // Running the tiles. A `number` is that of a stored tensor.
+
+    std::optional<size_t> lead_axis(size_t number) const {
+        const auto& follows = tiling_.tensors[number].follows;
+        return follows.has(lead_) ? std::optional<size_t>(follows.at(lead_).axis) : std::nullopt;
+    }
+
+    // How far along the lead it is final, which is where the next tile of its stage begins to keep.
+    int64_t final_up_to(size_t number) const {
+        const Pass* pass = makers_.has(number) ? &passes_[makers_.at(number)] : nullptr;
+        if (pass == nullptr || pass->done == pass->count) return whole;
+        const std::optional<size_t> axis = lead_axis(number);
+        if (!axis) return 0;
+        const Tile tile = pass->next_tile();
+        const Box under = read_part(tiling_.tensors[number], tile, sizes_);
+        return under.start[*axis] + kept_part(tiling_.tensors[number], tile, under).start[*axis];
+    }
+
+    // Runs its stage until it is final up to `stop`. A pass asks only earlier ones, and so reads a total as it stands.
+    void make(size_t number, int64_t stop, size_t asking_pass = max_stages) {
+        while (final_up_to(number) < stop && makers_.at(number) < asking_pass) advance(makers_.at(number));
+    }
+
+    void advance(size_t position) {
+        Pass& pass = passes_[position];
+        const Tile tile = pass.next_tile();
+        for (const size_t number : pass.stage->inputs) {
+            const Box part = read_part(tiling_.tensors[number], tile, sizes_);
+            const std::optional<size_t> axis = lead_axis(number);
+            make(number, axis ? add(part.start[*axis], part.sizes[*axis]) : whole, position);
+        }
+        store(*pass.stage, tile, run_tile(*pass.stage, tile));
+        if (++pass.done == pass.count) drop_unneeded();
+    }
+
+    void drop_unneeded() {
+        std::set<size_t> needed(tiling_.outputs.begin(), tiling_.outputs.end());
+        for (const Pass& pass : passes_) {
+            if (pass.done == pass.count) continue;
+            needed.insert(pass.stage->inputs.begin(), pass.stage->inputs.end());
+            needed.insert(pass.stage->outputs.begin(), pass.stage->outputs.end());
+        }
+        for (size_t number = 0; number < tiling_.tensors.size(); ++number) {
+            if (needed.count(number) == 0) arrays_.erase(number);
+        }
+    }
+
+    // Five rows, with a column for each size. One that the stage does not tile is one whole span.
+    Tensor tile_vector(const Tile& tile) const {
+        List<int64_t> numbers;
+        for (size_t row = 0; row < 5; ++row) {
+            for (const std::string& name : tiling_.sizes) {
+                const int64_t size = sizes_.get(name).value_or(0);
+                const Span span = tile.get(name).value_or(Span{size});
+                numbers.push_back(std::array{span.length, span.start, span.kept_from, span.kept_to, size}[row]);
+            }
+        }
+        return int64_vector(numbers);
+    }
+
+    Tensors run_tile(const Stage& stage, const Tile& tile) {
+        Tensors inputs{tile_vector(tile)};
+        for (size_t input = 0; input < stage.inputs.size(); ++input) {
+            const Tensor& stored = array(stage.inputs[input]);
+            const Box part = clipped(read_part(tiling_.tensors[stage.inputs[input]], tile, sizes_), stored.shape());
+            Tensor buffer = box(stored, part.start, part.sizes);
+            buffer.set_room(stage.buffers[input]);
+            inputs.push_back(buffer.whole_buffer());
+        }
+        return executor_.run(executor_.plan().sections[stage.section], inputs);
+    }
+
+    void store(const Stage& stage, const Tile& tile, const Tensors& results) {
+        for (size_t output = 0; output < stage.outputs.size(); ++output) {
+            const StoredTensor& tensor = tiling_.tensors[stage.outputs[output]];
+            require_intact(!tensor.input, "a stage writes into an input");
+            const Tensor& stored = array(stage.outputs[output]);
+            const Box under = read_part(tensor, tile, sizes_);
+            const Box kept = kept_part(tensor, tile, under);
+            Box target = kept;
+            for (size_t axis = 0; axis < target.start.size(); ++axis) target.start[axis] += under.start[axis];
+            target = clipped(target, stored.shape());
+            copy_box(results[output], kept.start, stored, target.start, target.sizes);
+        }
+    }
+
+    const Tensor& array(size_t number) {
+        if (!arrays_.has(number)) {
+            const StoredTensor& tensor = tiling_.tensors[number];
+            const Shape shape = read_part(tensor, {}, sizes_).sizes;
+            arrays_[number] = tensor.initial ? filled(shape, tensor_of<double>(tensor.dtype, {}, {*tensor.initial}))
+                                             : Tensor(tensor.dtype, shape);
+        }
+        return arrays_.at(number);
+    }
+
+    const Executor& executor_;
+    const Tiling& tiling_;
+    RealSizes sizes_;
+    std::string lead_;  // The axis along which the pieces follow each other. Empty if none exceeds its gear.
+    List<Pass> passes_;
+    Table<size_t, Tensor> arrays_;
+    Table<size_t, size_t> makers_;  // The position of the pass that writes each.
+};
 
 }  // namespace
 
-TiledRun::TiledRun(const Plan& plan, const Executor& executor, const Tiling& tiling, const Tensors& feeds,
-                   RealSizes sizes)
-    : plan_(plan),
-      executor_(executor),
-      tiling_(tiling),
-      sizes_(std::move(sizes)),
-      untiled_(tiling.axes.size()),
-      makers_(tiling.tensors.size()),
-      written_(tiling.tensors.size(), whole) {
-    for (const StoredTensor& tensor : tiling.tensors) {
-        arrays_.push_back(tensor.input ? std::optional(feeds.at(*tensor.input)) : std::nullopt);
-    }
-    for (const Stage& stage : tiling.stages) {
-        stages_.push_back(&stage);
-    }
-    require_few_tiles();
-    if (tiling.prelude) {
-        run_prelude(*tiling.prelude);
-    }
-    choose_stages();
-    for (const Stage* stage : stages_) {
-        for (const size_t number : stage->outputs) {
-            makers_[number] = progress_.size();
-            written_[number] = -1;
-        }
-        progress_.push_back({0, lead_ ? tile_count(*stage, *lead_) : 1});
-    }
+Tensors run_tiles(const Executor& executor, const Tiling& tiling, const Tensors& feeds, const RealSizes& sizes) {
+    return TiledRun(executor, tiling, feeds, sizes).outputs();
 }
 
-Tensors TiledRun::outputs() {
-    Tensors results;
-    for (const size_t number : tiling_.outputs) {
-        make(number, whole);
-        results.push_back(array(number));
-    }
-    return results;
-}
-
-void TiledRun::pieces(const OnPiece& on_piece) {
-    const std::vector<size_t>& numbers = tiling_.outputs;
-    std::vector<size_t> axes;
-    Shape lengths;
-    for (const size_t number : numbers) {
-        const std::optional<size_t> axis = axis_along_lead(number);
-        if (!axis) {
-            on_piece(outputs());
-            return;
-        }
-        axes.push_back(*axis);
-        lengths.push_back(shape_of(tiling_.tensors[number], untiled_)[*axis]);
-    }
-    for (Shape starts(numbers.size()); starts != lengths;) {
-        for (size_t output = 0; output < numbers.size(); ++output) {
-            make(numbers[output], add(starts[output], 1));
-        }
-        Tensors piece;
-        for (size_t output = 0; output < numbers.size(); ++output) {
-            const int64_t stop = std::min(written_[numbers[output]], lengths[output]);
-            piece.push_back(span(array(numbers[output]), axes[output], starts[output], stop));
-            starts[output] = stop;
-        }
-        on_piece(std::move(piece));
-    }
-}
-
-// What is settled before the first tile.
-
-void TiledRun::run_prelude(const Stage& prelude) {
-    const Tensors results = run_tile(prelude, untiled_);
-    size_t position = prelude.outputs.size();
-    for (const InnerSize& inner : tiling_.inner) {
-        sizes_[inner.size] = results.at(position++).integer();
-        const auto is_this = [&](const TiledAxis& axis) { return axis.size == inner.size; };
-        if (!inner.gears.empty() && std::none_of(tiling_.axes.begin(), tiling_.axes.end(), is_this)) {
-            choose_gear(sizes_[inner.size], plan_.size_names[inner.size], inner.gears);
-        }
-    }
-    require(tiling_.inner_requirements, sizes_, "this request");
-    require_few_tiles();
-    store(prelude, untiled_, results);
-}
-
-void TiledRun::choose_stages() {
-    const auto is_a_batch = [&](size_t axis) { return is_batch(plan_.size_names[tiling_.axes[axis].size]); };
-    RealSizes lengths = sizes_;
-    for (size_t axis = 0; axis < tiling_.axes.size(); ++axis) {
-        const TiledAxis& tiled = tiling_.axes[axis];
-        lengths[tiled.size] = tile_length(tiled, sizes_[tiled.size]);
-        if (sizes_[tiled.size] > tiled.gear && (!lead_ || (is_a_batch(*lead_) && !is_a_batch(axis)))) {
-            lead_ = axis;
-        }
-    }
-    if (lead_) {
-        require(tiling_.requirements, lengths, "a tile of this request");
-        require(tiling_.inner_requirements, lengths, "a tile of this request");
-        return;
-    }
-    for (const InnerSize& inner : tiling_.inner) {
-        const auto is_this = [&](const TiledAxis& axis) { return axis.size == inner.size; };
-        if (!tiling_.untiled.empty() && std::any_of(tiling_.axes.begin(), tiling_.axes.end(), is_this)) {
-            stages_ = {&tiling_.untiled.at(choose_gear(sizes_[inner.size], plan_.size_names[inner.size], inner.gears))};
-            return;
-        }
-    }
-}
-
-void TiledRun::require_few_tiles() const {
-    for (const TiledAxis& axis : tiling_.axes) {
-        if (sizes_[axis.size] > axis.up_to) {
-            fail(GG_NO_GEAR, "this request needs ", sizes_[axis.size], " for \"", plan_.size_names[axis.size],
-                 "\", and tiles serve at most ", axis.up_to, ". Send a shorter request.");
-        }
-    }
-    for (const Stage* stage : stages_) {
-        int64_t count = 1;
-        for (size_t axis = 0; axis < tiling_.axes.size(); ++axis) {
-            count = multiply(count, tile_count(*stage, axis));
-        }
-        if (count > max_tiles) {
-            fail(GG_NO_GEAR, "this request needs ", count, " tiles, and the limit is ", max_tiles,
-                 ". Compile a larger gear, or send a smaller request.");
-        }
-    }
-}
-
-// Where the tiles lie.
-
-int64_t TiledRun::tile_count(const Stage& stage, size_t axis) const {
-    const TiledAxis& tiled = tiling_.axes[axis];
-    const std::optional<Overlap>& overlap = stage.overlaps[axis];
-    const int64_t size = sizes_[tiled.size];
-    const int64_t length = tile_length(tiled, size);
-    return overlap ? ceil_divide(subtract(size, length), tile_step(tiled, *overlap, length)) + 1 : 1;
-}
-
-std::optional<TiledRun::Span> TiledRun::span_of(const Stage& stage, size_t axis, int64_t number) const {
-    const std::optional<Overlap>& overlap = stage.overlaps[axis];
-    if (!overlap) {
-        return std::nullopt;
-    }
-    const TiledAxis& tiled = tiling_.axes[axis];
-    const int64_t length = tile_length(tiled, sizes_[tiled.size]);
-    const int64_t last_start = subtract(sizes_[tiled.size], length);
-    const int64_t step = tile_step(tiled, *overlap, length);
-    const int64_t start = std::min(multiply(number, step), last_start);
-    const int64_t to_next = std::min(step, last_start - start);
-    return Span{length, start, start > 0 ? overlap->before : 0,
-                to_next > 0 ? add(to_next, overlap->before) : to_the_end};
-}
-
-Shape TiledRun::shape_of(const StoredTensor& tensor, const Tile& tile) const {
-    RealSizes lengths = sizes_;
-    for (size_t axis = 0; axis < tile.size(); ++axis) {
-        if (const std::optional<Span>& span = tile[axis]) {
-            lengths[tiling_.axes[axis].size] = span->length;
-        }
-    }
-    Shape shape;
-    for (const Formula& size : tensor.shape) {
-        shape.push_back(std::max<int64_t>(value_of(size, lengths), 0));
-    }
-    return shape;
-}
-
-// All of a tensor that lies under a tile.
-TiledRun::Part TiledRun::read_part(const StoredTensor& tensor, const Tile& tile) const {
-    Part part{Shape(tensor.shape.size()), shape_of(tensor, tile)};
-    for (size_t axis = 0; axis < tile.size(); ++axis) {
-        const std::optional<Following>& follows = tensor.follows[axis];
-        if (const std::optional<Span>& span = tile[axis]; span && follows) {
-            part.start[follows->axis] = multiply(span->start, follows->times) / follows->over;
-        }
-    }
-    return part;
-}
-
-// Of that, the part that belongs to no other tile.
-TiledRun::Part TiledRun::kept_part(const StoredTensor& tensor, const Tile& tile) const {
-    Part part = read_part(tensor, tile);
-    for (size_t axis = 0; axis < tile.size(); ++axis) {
-        const std::optional<Following>& follows = tensor.follows[axis];
-        if (const std::optional<Span>& span = tile[axis]; span && follows) {
-            int64_t& size = part.sizes[follows->axis];
-            const int64_t from = std::min(ceil_divide(multiply(span->kept_from, follows->times), follows->over), size);
-            const int64_t to = std::min(ceil_divide(multiply(span->kept_to, follows->times), follows->over), size);
-            part.start[follows->axis] = add(part.start[follows->axis], from);
-            size = std::max<int64_t>(to - from, 0);
-        }
-    }
-    return part;
-}
-
-std::optional<size_t> TiledRun::axis_along_lead(size_t number) const {
-    const std::optional<Following> follows = lead_ ? tiling_.tensors[number].follows[*lead_] : std::nullopt;
-    return follows ? std::optional(follows->axis) : std::nullopt;
-}
-
-// Running them.
-
-// Runs a tensor's stage until the tensor is final up to this position along the lead.
-void TiledRun::make(size_t number, int64_t stop) {
-    const std::optional<size_t> maker = makers_[number];
-    while (maker && written_[number] < stop) {
-        const Stage& stage = *stages_[*maker];
-        Progress& progress = progress_[*maker];
-        run_band(stage, progress.bands_run);
-        if (++progress.bands_run >= progress.bands) {
-            for (const size_t output : stage.outputs) {
-                written_[output] = whole;
-            }
-            drop_unneeded();
-        }
-    }
-}
-
-void TiledRun::run_band(const Stage& stage, int64_t band) {
-    Tile tile = untiled_;
-    if (lead_) {
-        tile[*lead_] = span_of(stage, *lead_, band);
-    }
-    const Tile along_lead = tile;
-    const auto end_of = [&](size_t number, const Part& part) {
-        const std::optional<size_t> axis = axis_along_lead(number);
-        return axis && lead_ && along_lead[*lead_] ? add(part.start[*axis], part.sizes[*axis]) : whole;
-    };
-    for (const size_t number : stage.inputs) {
-        if (std::count(stage.outputs.begin(), stage.outputs.end(), number) == 0) {
-            make(number, end_of(number, read_part(tiling_.tensors[number], along_lead)));
-        }
-    }
-    // It counts through the tiles on the other axes, the last fastest, until the count has no place left for its carry.
-    for (int64_t count = 0;; ++count) {
-        int64_t rest = count;
-        for (size_t axis = tile.size(); axis-- > 0;) {
-            if (axis != lead_) {
-                tile[axis] = span_of(stage, axis, rest % tile_count(stage, axis));
-                rest /= tile_count(stage, axis);
-            }
-        }
-        if (rest > 0) {
-            break;
-        }
-        store(stage, tile, run_tile(stage, tile));
-    }
-    for (const size_t number : stage.outputs) {
-        if (const int64_t end = end_of(number, kept_part(tiling_.tensors[number], along_lead)); end != whole) {
-            written_[number] = end;
-        }
-    }
-}
-
-void TiledRun::drop_unneeded() {
-    std::vector<size_t> needed = tiling_.outputs;
-    for (size_t stage = 0; stage < stages_.size(); ++stage) {
-        if (progress_[stage].bands_run < progress_[stage].bands) {
-            needed.insert(needed.end(), stages_[stage]->inputs.begin(), stages_[stage]->inputs.end());
-            needed.insert(needed.end(), stages_[stage]->outputs.begin(), stages_[stage]->outputs.end());
-        }
-    }
-    std::vector<std::optional<Tensor>> kept(arrays_.size());
-    for (const size_t number : needed) {
-        kept[number] = arrays_[number];
-    }
-    arrays_ = std::move(kept);
-}
-
-Tensors TiledRun::run_tile(const Stage& stage, const Tile& tile) {
-    // Five rows, with a column for each size. One that the stage does not tile is one whole span.
-    const size_t columns = tiling_.sizes.size();
-    std::vector<int64_t> vector(5 * columns);
-    for (size_t column = 0; column < columns; ++column) {
-        const size_t size = tiling_.sizes[column];
-        Span span{sizes_[size], 0, 0, to_the_end};
-        for (size_t axis = 0; axis < tile.size(); ++axis) {
-            span = tiling_.axes[axis].size == size ? tile[axis].value_or(span) : span;
-        }
-        size_t row = 0;
-        for (const int64_t number : {span.length, span.start, span.kept_from, span.kept_to, sizes_[size]}) {
-            vector[row++ * columns + column] = number;
-        }
-    }
-    Tensors inputs{int64_vector(vector)};
-    for (size_t input = 0; input < stage.inputs.size(); ++input) {
-        const Tensor& stored = array(stage.inputs[input]);
-        Part part = read_part(tiling_.tensors[stage.inputs[input]], tile);
-        clip(part.start, part.sizes, stored.shape());
-        if (part.sizes == stage.buffers[input]) {
-            inputs.push_back(box(stored, part.start, part.sizes));
-        } else {
-            copy_box(stored, part.start, inputs.emplace_back(stored.dtype(), stage.buffers[input]), {}, part.sizes);
-        }
-    }
-    return executor_.run(plan_.sections[stage.section], std::move(inputs));
-}
-
-void TiledRun::store(const Stage& stage, const Tile& tile, const Tensors& results) {
-    for (size_t output = 0; output < stage.outputs.size(); ++output) {
-        const StoredTensor& tensor = tiling_.tensors[stage.outputs[output]];
-        Tensor& stored = array(stage.outputs[output]);
-        Part kept = kept_part(tensor, tile);
-        Shape in_tile = read_part(tensor, tile).start;
-        std::transform(kept.start.begin(), kept.start.end(), in_tile.begin(), in_tile.begin(), subtract);
-        clip(kept.start, kept.sizes, stored.shape());
-        copy_box(results.at(output), in_tile, stored, kept.start, kept.sizes);
-    }
-}
-
-Tensor& TiledRun::array(size_t number) {
-    std::optional<Tensor>& stored = arrays_[number];
-    if (!stored) {
-        const StoredTensor& tensor = tiling_.tensors[number];
-        const Shape shape = shape_of(tensor, untiled_);
-        stored = tensor.initial ? filled(*tensor.initial, shape) : Tensor(tensor.dtype, shape);
-    }
-    return *stored;
+void stream_tiles(const Executor& executor, const Tiling& tiling, const Tensors& feeds, const RealSizes& sizes,
+                  const OnPiece& on_piece) {
+    TiledRun(executor, tiling, feeds, sizes).stream(on_piece);
 }
 
 }  // namespace gg

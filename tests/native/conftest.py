@@ -1,5 +1,6 @@
 """These tests need a C++ compiler's work, so they run only with `--native=FOLDER`."""
 
+import ctypes
 from pathlib import Path
 
 import pytest
@@ -16,10 +17,18 @@ def native(pytestconfig):
     return Path(pytestconfig.getoption("--native")).resolve()
 
 
-@pytest.fixture(scope="session")
-def release(pytestconfig):
-    """The folder of the plain build, whose library Python can load."""
-    return pytestconfig.rootpath / "build" / "native"
+@pytest.fixture
+def library(native, unavailable):
+    """Its library, loaded into this process."""
+    if (native / "graphgear-fuzz").exists() and not hasattr(ctypes.CDLL(None), "__asan_init"):
+        unavailable("to load a library with the address sanitizer, Python needs LD_PRELOAD as .ci/native sets it")
+    return ctypes.CDLL(str(native / "libgraphgear.so"))
+
+
+@pytest.fixture(autouse=True)
+def programs_inherit_no_sanitizer(monkeypatch):
+    for variable in "LD_PRELOAD", "ASAN_OPTIONS":
+        monkeypatch.delenv(variable, raising=False)
 
 
 @pytest.fixture

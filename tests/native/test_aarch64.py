@@ -24,8 +24,8 @@ MODEL = """g (float[1, 2, n] x) => (float[1, 3, ?] y) {
 }"""
 
 
-def test_a_masked_model_gives_the_right_answer_on_arm(release, tmp_path, unavailable):
-    build = release.with_name("native-aarch64")
+def test_a_masked_model_gives_the_right_answer_on_arm(native, tmp_path, unavailable):
+    build = native.with_name("native-aarch64")
     libraries = list(build.glob("wheel/onnxruntime/capi/libonnxruntime.so*"))
     if not (shutil.which("qemu-aarch64") and libraries):
         unavailable("it needs qemu, and the build for aarch64 that .ci/native makes")

@@ -16,6 +16,7 @@ import pytest
 from support.graphgear_run import saved_request
 from support.models import forget_checksums, noise, parse
 from support.speech import spread_model, spread_request
+from support.vendor_ports import WIDTHS, ports_model, ports_request, turn_into_build
 
 import graphgear
 
@@ -76,6 +77,7 @@ CASES = {
         {"dims": {"n": 2, "past": [4, 12]}, "on_miss": "mask", "carry": {"new": "old"}, "causal": "n"},
         [[noise(1, length), noise(1, 0)] for length in (2, 5, 1)],
     ),
+    "a vendor's ports": (ports_model, {"dims": {"n": WIDTHS}}, [list(ports_request(n).values()) for n in WIDTHS]),
     "control flow": (lambda: parse(LOOP), {"dims": {"n": 2}}, [[noise(2), np.int64(3)]]),
 }
 
@@ -141,6 +143,8 @@ def damaged_bytes(content, chance):
 def test_no_plan_crashes_the_library(case, fuzz, tmp_path):
     (model, options, requests), bundle, chance = CASES[case], tmp_path / "bundle", random.Random(SEED)
     graphgear.compile(model(), **options).save(bundle)
+    if model is ports_model:
+        turn_into_build(bundle)
     whole = (bundle / "plan.json").read_bytes()
     forget_checksums(bundle)
     plan = json.loads((bundle / "plan.json").read_text())

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support.callbacks import CallbackSession
 from support.models import assert_same, noise, parse, run
+from support.native_session import NativeSession
 from support.qdq import Network
 from support.quantised_cnn import relative_error
 
@@ -52,7 +52,7 @@ def _as_onnx(array, port, own):
 
 
 @pytest.fixture
-def answers(release, toolchain, python, tmp_path):
+def answers(library, toolchain, python, tmp_path):
     """Builds what was compiled, and serves requests. It gives the build's plan too."""
     if toolchain == "qnn":
         pytest.skip("Qualcomm's provider needs no callbacks")
@@ -63,7 +63,7 @@ def answers(release, toolchain, python, tmp_path):
         plan = json.loads((tmp_path / "out/plan.json").read_text())
         with (
             Emulator(find_toolchain(toolchain), plan["chip"], python) as emulator,
-            CallbackSession(release, tmp_path / "out", Board(plan, emulator).serve) as session,
+            NativeSession(library, tmp_path / "out", Board(plan, emulator).serve) as session,
         ):
             results = [session.run(request) for request in requests]
         assert len(session.loads) == len({block["file"] for block in plan["blocks"] if not block.get("host")}) > 0

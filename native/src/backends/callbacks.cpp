@@ -1,144 +1,150 @@
-// Running a vendor's files through the application's table of callbacks.
-#include <algorithm>
-#include <map>
+// Running a vendor's files through the application's callbacks, with the ports as the vendor's runtime has them.
+#include <cmath>
 #include <mutex>
 
-#include "../errors.h"
 #include "backend.h"
-#include "file_ports.h"
 
 namespace gg {
 namespace {
 
-std::vector<gg_tensor> without_data(const std::vector<FilePort>& ports) {
-    std::vector<gg_tensor> views;
-    for (const FilePort& port : ports) {
-        const size_t bytes = bytes_of(port.dtype, port.shape);
-        views.push_back({port.name.c_str(), port.dtype, port.shape.size(), port.shape.data(), nullptr, bytes});
-    }
-    return views;
+size_t position_of(const FilePort& port, const List<std::string>& names) {
+    return std::find(names.begin(), names.end(), port.name) - names.begin();
 }
 
-std::vector<gg_tensor> with_data(const std::vector<FilePort>& ports, const Tensors& tensors) {
-    std::vector<gg_tensor> views;
-    for (size_t position = 0; position < ports.size(); ++position) {
-        views.push_back(tensors[position].view(ports[position].name.c_str()));
+// The numbers are matrices of this size, one after another.
+List<double> transposed(const List<double>& numbers, int64_t rows, int64_t columns) {
+    List<double> result;
+    result.reserve(numbers.size());
+    for (size_t start = 0; start < numbers.size(); start += rows * columns) {
+        for (int64_t column = 0; column < columns; ++column) {
+            for (int64_t row = 0; row < rows; ++row) result.push_back(numbers[start + row * columns + column]);
+        }
     }
-    return views;
+    return result;
 }
 
-// A backend sizes its own tables by the ports that it is told of at the load.
-bool differ_only_in_sizes(const std::vector<FilePort>& left, const std::vector<FilePort>& right) {
-    return std::equal(left.begin(), left.end(), right.begin(), right.end(), [](const FilePort& a, const FilePort& b) {
-        return a.dtype == b.dtype && a.shape.size() == b.shape.size() && a.is_nhwc == b.is_nhwc;
-    });
+Tensor to_file_port(const Tensor& tensor, const FilePort& port) {
+    if (!port.scale && port.layout.empty()) return cast(tensor, port.dtype).reshaped(port.shape);
+    List<double> numbers = elements<double>(tensor.reshaped(port.shape));
+    if (port.scale) numbers = numbers.map([&](double integer) { return (integer - port.zero_point) * *port.scale; });
+    if (!port.layout.empty()) numbers = transposed(numbers, port.shape[3], port.shape[1] * port.shape[2]);
+    return tensor_of(port.dtype, port.shape, numbers);
+}
+
+Tensor from_file_port(const Tensor& tensor, const FilePort& port, const Type& type) {
+    if (!port.scale && port.layout.empty()) return cast(tensor, type.dtype).reshaped(type.shape);
+    List<double> numbers = elements<double>(tensor);
+    if (!port.layout.empty()) numbers = transposed(numbers, port.shape[1] * port.shape[2], port.shape[3]);
+    if (port.scale) {
+        numbers = numbers.map([&](double real) { return std::nearbyint(real / *port.scale) + port.zero_point; });
+    }
+    return tensor_of(type.dtype, type.shape, numbers);
+}
+
+gg_tensor without_data(const FilePort& port) {
+    const size_t bytes = bytes_of(port.dtype, port.shape);
+    return {port.name.c_str(), port.dtype, port.shape.size(), port.shape.data(), nullptr, bytes};
+}
+
+List<gg_tensor> with_data(const List<FilePort>& ports, const Tensors& tensors) {
+    List<gg_tensor> views;
+    for (const FilePort& port : ports) views.push_back(tensors[views.size()].view(port.name.c_str()));
+    return views;
 }
 
 class Callbacks : public Backend {
 public:
-    Callbacks(const CompiledFiles& files, const gg_backend& table) : files_(files), table_(table) {
+    Callbacks(const CompiledFiles& files, const gg_backend& callbacks) : files_(files), callbacks_(callbacks) {
+        require(callbacks.load && callbacks.run, GG_BAD_ARGUMENT, "a backend needs the callbacks `load` and `run`");
         for (const Block& block : files.plan().blocks) {
-            if (!block.host) {
-                add(block);
-            }
+            if (block.host) continue;
+            vendor_files_[block.file].gears.push_back(&block.file_ports);
+            const FilePorts& first = *vendor_files_[block.file].gears[0];
+            check_ports(block.file_ports.inputs, first.inputs, block.inputs, block.input_types);
+            check_ports(block.file_ports.outputs, first.outputs, block.outputs, block.output_types);
+            const auto names = block.file_ports.outputs.map([](const FilePort& port) { return port.name; });
+            require_intact(std::is_permutation(names.begin(), names.end(), block.outputs.begin(), block.outputs.end()),
+                           block.file, " does not give each of its block's outputs once");
         }
     }
 
     ~Callbacks() override {
         for (const auto& [name, file] : vendor_files_) {
-            unload(file.loaded);
+            if (file.loaded && callbacks_.unload != nullptr) callbacks_.unload(callbacks_.context, *file.loaded);
         }
     }
 
-    Tensors run(size_t position, const Tensors& inputs) override {
-        const Block& block = files_.plan().blocks.at(position);
-        const FilePorts& ports = block.file_ports.value();
-        Tensors given;
-        for (const FilePort& port : ports.inputs) {
-            given.push_back(to_file_port(inputs.at(port.port), port));
-        }
-        Tensors filled;
-        for (const FilePort& port : ports.outputs) {
-            filled.emplace_back(port.dtype, port.shape);
-        }
-        call(block.file, with_data(ports.inputs, given), with_data(ports.outputs, filled));
-
-        Tensors outputs = filled;
-        for (size_t number = 0; number < filled.size(); ++number) {
-            const FilePort& port = ports.outputs[number];
-            outputs[port.port] = from_file_port(filled[number], port, block.outputs[port.port]);
+    Tensors run(size_t number, const Tensors& inputs) override {
+        const Block& block = files_.plan().blocks[number];
+        const FilePorts& ports = block.file_ports;
+        const Tensors given = ports.inputs.map(
+            [&](const FilePort& port) { return to_file_port(inputs[position_of(port, block.inputs)], port); });
+        const Tensors taken = ports.outputs.map([](const FilePort& port) { return Tensor(port.dtype, port.shape); });
+        call(block.file, with_data(ports.inputs, given), with_data(ports.outputs, taken));
+        Tensors outputs = taken;
+        for (size_t port = 0; port < taken.size(); ++port) {
+            const size_t output = position_of(ports.outputs[port], block.outputs);
+            outputs[output] =
+                from_file_port(taken[port], ports.outputs[port], files_.plan().types[block.output_types[output]]);
         }
         return outputs;
     }
 
 private:
     struct VendorFile {
-        const FilePorts* ports = nullptr;  // Its first block's.
-        size_t gears = 0;
+        List<const FilePorts*> gears;
         std::optional<void*> loaded;
+        bool is_checked = false;
     };
 
-    void add(const Block& block) {
-        check_file_ports(block);
-        const FilePorts& ports = block.file_ports.value();
-        VendorFile& file = vendor_files_[block.file];
-        if (file.gears++ == 0) {
-            file.ports = &ports;
-        }
-        if (!differ_only_in_sizes(ports.inputs, file.ports->inputs) ||
-            !differ_only_in_sizes(ports.outputs, file.ports->outputs)) {
-            damaged("the blocks that share ", block.file, " have different ports");
+    // A backend sizes its tables by the ports of a file's first gear, so the others may differ only in sizes.
+    void check_ports(const List<FilePort>& ports, const List<FilePort>& first, const List<std::string>& names,
+                     const List<Count>& types) const {
+        const auto are_alike = [](const FilePort& port, const FilePort& other) {
+            return port.dtype == other.dtype && port.shape.size() == other.shape.size() && port.layout == other.layout;
+        };
+        require_intact(std::equal(ports.begin(), ports.end(), first.begin(), first.end(), are_alike),
+                       "the blocks that share a file have different ports");
+        for (const FilePort& port : ports) {
+            const Type& type = files_.plan().types[types[position_of(port, names)]];
+            const bool has_layout = port.layout.empty() || (port.layout == "NHWC" && port.shape.size() == 4);
+            const bool has_size = bytes_of(GG_UINT8, port.shape) == bytes_of(GG_UINT8, type.shape);
+            require_intact(has_layout && has_size && std::isnormal(port.scale.value_or(1)), "the port \"", port.name,
+                           "\" of a vendor's file does not fit its block");
         }
     }
 
-    void call(const std::string& name, const std::vector<gg_tensor>& inputs, const std::vector<gg_tensor>& outputs) {
+    void call(const std::string& name, const List<gg_tensor>& inputs, const List<gg_tensor>& outputs) {
         const std::lock_guard lock(mutex_);
-        VendorFile& file = vendor_files_.at(name);
-        if (!file.loaded) {
-            file.loaded = load(name, file);
-        }
-        if (const char* message = table_.run(table_.context, *file.loaded, inputs.data(), outputs.data())) {
-            fail(GG_RUN_FAILED, "the backend fails on ", name, ": ", message);
-        }
+        VendorFile& file = vendor_files_[name];
+        if (!file.loaded) file.loaded = load(name, file.gears);
+        if (!file.is_checked) files_.require_unchanged(name);
+        file.is_checked = true;
+        const char* message = callbacks_.run(callbacks_.context, *file.loaded, inputs.data(), outputs.data());
+        require(message == nullptr, GG_RUN_FAILED, "the backend fails on ", name, ": ", message);
     }
 
-    void* load(const std::string& name, const VendorFile& file) const {
+    void* load(const std::string& name, const List<const FilePorts*>& gears) const {
         const std::string path = files_.path_of(name);
-        const std::vector<gg_tensor> inputs = without_data(file.ports->inputs);
-        const std::vector<gg_tensor> outputs = without_data(file.ports->outputs);
-        const gg_block block = {path.c_str(), inputs.data(), inputs.size(), outputs.data(), outputs.size(), file.gears};
+        const List<gg_tensor> inputs = gears[0]->inputs.map(without_data);
+        const List<gg_tensor> outputs = gears[0]->outputs.map(without_data);
+        const gg_block block{path.c_str(), inputs.data(), inputs.size(), outputs.data(), outputs.size(), gears.size()};
         void* loaded = nullptr;
-        if (const char* message = table_.load(table_.context, &block, &loaded)) {
-            fail(GG_RUN_FAILED, "the backend cannot load ", name, ": ", message);
-        }
-        try {
-            files_.require_unchanged(name);
-        } catch (...) {
-            unload(loaded);
-            throw;
-        }
+        const char* message = callbacks_.load(callbacks_.context, &block, &loaded);
+        require(message == nullptr, GG_RUN_FAILED, "the backend cannot load ", name, ": ", message);
         return loaded;
     }
 
-    void unload(std::optional<void*> loaded) const {
-        if (loaded && table_.unload != nullptr) {
-            table_.unload(table_.context, *loaded);
-        }
-    }
-
     const CompiledFiles& files_;
-    const gg_backend table_;
+    const gg_backend callbacks_;
     std::mutex mutex_;
-    std::map<std::string, VendorFile> vendor_files_;
+    Table<std::string, VendorFile> vendor_files_;
 };
 
 }  // namespace
 
-std::unique_ptr<Backend> callback_backend(const CompiledFiles& files, const gg_options& options) {
-    if (options.backend->load == nullptr || options.backend->run == nullptr) {
-        fail(GG_BAD_ARGUMENT, "a backend needs the callbacks `load` and `run`");
-    }
-    return std::make_unique<Callbacks>(files, *options.backend);
+std::unique_ptr<Backend> callback_backend(const CompiledFiles& files, const gg_backend& callbacks) {
+    return std::make_unique<Callbacks>(files, callbacks);
 }
 
 }  // namespace gg

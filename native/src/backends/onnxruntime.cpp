@@ -2,155 +2,87 @@
 
 #include <dlfcn.h>
 
-#include <cstdlib>
-#include <functional>
-#include <map>
-#include <mutex>
-
-#include "../errors.h"
-
 namespace gg {
 namespace {
 
-constexpr uint32_t oldest_api = 17;
+Ort::Value as_ort_value(const Tensor& tensor) {
+    static const OrtMemoryInfo* const cpu = Ort::MemoryInfo::CreateCpu(OrtDeviceAllocator, OrtMemTypeDefault).release();
+    return Ort::Value::CreateTensor(cpu, tensor.data(), tensor.bytes(), tensor.shape().data(), tensor.shape().size(),
+                                    static_cast<ONNXTensorElementDataType>(tensor.dtype()));
+}
 
-// onnxruntime gives an input back where a model passes it on, and that memory is not its own.
-bool lies_in(const Tensor& output, const Tensor& input) {
-    const std::less<const std::byte*> is_before;
-    return !is_before(output.data(), input.data()) && is_before(output.data(), input.data() + input.bytes());
+Tensor adopt(Ort::Value value) {
+    require(value != nullptr && value.IsTensor(), GG_UNSUPPORTED, "a block gives something that is no tensor");
+    const Ort::TensorTypeAndShapeInfo type = value.GetTensorTypeAndShapeInfo();
+    const std::optional<gg_dtype> dtype = dtype_numbered(type.GetElementType());
+    require(dtype.has_value(), GG_UNSUPPORTED, "a block gives a tensor whose type has no C form");
+    const std::vector<int64_t> sizes = type.GetShape();
+    const Shape shape(sizes.begin(), sizes.end());
+    const auto owner = std::make_shared<Ort::Value>(std::move(value));
+    return {dtype.value(), shape, owner->GetTensorRawData(), bytes_of(dtype.value(), shape), owner};
 }
 
 }  // namespace
 
-const Onnxruntime& Onnxruntime::load(const char* library) {
-    // They are never freed, as a session may be closed while the process ends.
-    static auto& loaded = *new std::map<std::string, Onnxruntime>;
-    static auto& mutex = *new std::mutex;
-    const std::string name = library != nullptr ? library : GRAPHGEAR_ONNXRUNTIME_LIBRARY;
+Ort::Env& load_onnxruntime(const char* library) {
+    static std::mutex mutex;
+    static void* loaded = nullptr;
+    static Ort::Env* environment = nullptr;  // It is never freed, as a session may be closed while the process ends.
     const std::lock_guard lock(mutex);
-    if (loaded.count(name) == 0) {
-        loaded.emplace(name, Onnxruntime(name));
+    if (environment != nullptr) {
+        require(library == nullptr || dlopen(library, RTLD_NOW | RTLD_NOLOAD) == loaded, GG_BAD_ARGUMENT,
+                "an earlier session has loaded another onnxruntime. Name the same one for all sessions of a process.");
+        return *environment;
     }
-    return loaded.at(name);
-}
-
-Onnxruntime::Onnxruntime(const std::string& library) {
     // Newer versions report usage over the network from the moment that they start, and only this stops them.
     setenv("ORT_DISABLE_TELEMETRY", "1", 0);
-    void* handle = dlopen(library.c_str(), RTLD_NOW | RTLD_LOCAL);
-    void* entry = handle != nullptr ? dlsym(handle, "OrtGetApiBase") : nullptr;
-    if (entry == nullptr) {
-        const char* cause = dlerror();
-        fail(GG_BAD_ARGUMENT, "onnxruntime cannot be loaded: ", cause != nullptr ? cause : library.c_str(),
-             ". Give the path of its library as onnxruntime_library.");
-    }
-    base_ = reinterpret_cast<decltype(&OrtGetApiBase)>(entry)();
-    api_ = base_->GetApi(oldest_api);
-    if (api_ == nullptr) {
-        fail(GG_UNSUPPORTED, library, " is onnxruntime ", base_->GetVersionString(), ". Use 1.", oldest_api,
-             " or later.");
-    }
-    check(api_->CreateEnv(ORT_LOGGING_LEVEL_ERROR, "graphgear", &env_));
-    check(api_->CreateCpuMemoryInfo(OrtDeviceAllocator, OrtMemTypeDefault, &cpu_memory_));
+    loaded = dlopen(library != nullptr ? library : GRAPHGEAR_ONNXRUNTIME_LIBRARY, RTLD_NOW | RTLD_LOCAL);
+    void* entry = loaded != nullptr ? dlsym(loaded, "OrtGetApiBase") : nullptr;
+    const char* cause = dlerror();
+    require(entry != nullptr, GG_BAD_ARGUMENT, "onnxruntime cannot be loaded: ", cause != nullptr ? cause : "",
+            ". Give the path of its library as onnxruntime_library.");
+    const OrtApiBase* base = reinterpret_cast<decltype(&OrtGetApiBase)>(entry)();
+    const OrtApi* api = base->GetApi(ORT_API_VERSION);
+    require(api != nullptr, GG_UNSUPPORTED, "this is onnxruntime ", base->GetVersionString(), ". Use 1.",
+            ORT_API_VERSION, " or later.");
+    Ort::InitApi(api);
+    environment = new Ort::Env(ORT_LOGGING_LEVEL_ERROR, "graphgear");
+    return *environment;
 }
 
-void Onnxruntime::check(OrtStatus* result, gg_status status, std::string_view context) const {
-    if (result != nullptr) {
-        const Owned<OrtStatus> owned(result, api_->ReleaseStatus);
-        fail(status, context, ": ", api_->GetErrorMessage(result));
-    }
-}
-
-Owned<OrtSessionOptions> Onnxruntime::session_options() const {
-    OrtSessionOptions* made = nullptr;
-    check(api_->CreateSessionOptions(&made));
-    Owned<OrtSessionOptions> options(made, api_->ReleaseSessionOptions);
-    check(api_->SetSessionLogSeverityLevel(made, ORT_LOGGING_LEVEL_ERROR));
+Ort::SessionOptions quiet_options(int threads) {
+    Ort::SessionOptions options;
+    options.SetLogSeverityLevel(ORT_LOGGING_LEVEL_ERROR).SetIntraOpNumThreads(threads);
     return options;
 }
 
-OnnxModel::OnnxModel(const Onnxruntime& ort, const std::string& path, const OrtSessionOptions* options)
-    : ort_(ort), session_(nullptr, ort.api().ReleaseSession) {
-    OrtSession* made = nullptr;
-    ort.check(ort.api().CreateSession(ort.env(), path.c_str(), options, &made), GG_BAD_BUNDLE,
-              "onnxruntime cannot load " + path);
-    session_.reset(made);
-}
-
-OnnxModel::OnnxModel(const Onnxruntime& ort, const void* bytes, size_t count, const OrtSessionOptions* options)
-    : ort_(ort), session_(nullptr, ort.api().ReleaseSession) {
-    OrtSession* made = nullptr;
-    ort.check(ort.api().CreateSessionFromArray(ort.env(), bytes, count, options, &made));
-    session_.reset(made);
-}
-
-Tensors OnnxModel::run(const Names& input_names, const Tensors& inputs, const Names& output_names) const {
-    const OrtApi& api = ort_.api();
-    if (input_names.size() != inputs.size()) {
-        fail(GG_RUN_FAILED, "a block is given ", inputs.size(), " inputs, and takes ", input_names.size());
-    }
-    // The inputs, and then the outputs.
-    std::vector<OrtValue*> values(inputs.size() + output_names.size());
-    std::vector<Owned<OrtValue>> owned;
-    owned.reserve(values.size());
-    for (const Tensor& input : inputs) {
-        OrtValue*& value = values[owned.size()];
-        ort_.check(api.CreateTensorWithDataAsOrtValue(ort_.cpu_memory(), input.data(), input.bytes(),
-                                                      input.shape().data(), input.rank(),
-                                                      static_cast<ONNXTensorElementDataType>(input.dtype()), &value));
-        owned.emplace_back(value, api.ReleaseValue);
-    }
-    OrtStatus* result = api.Run(session_.get(), nullptr, input_names.data(), values.data(), inputs.size(),
-                                output_names.data(), output_names.size(), values.data() + inputs.size());
-    while (owned.size() < values.size()) {
-        owned.emplace_back(values[owned.size()], api.ReleaseValue);
-    }
-    ort_.check(result, GG_RUN_FAILED, "the run failed");
-
+Tensors run_session(Ort::Session& session, const List<std::string>& input_names, const Tensors& inputs,
+                    const List<std::string>& output_names) {
+    require_intact(input_names.size() == inputs.size(), "a step does not match its block");
+    const auto c_text = [](const std::string& name) { return name.c_str(); };
+    std::vector<Ort::Value> values =
+        session.Run(Ort::RunOptions(nullptr), input_names.map(c_text).data(), inputs.map(as_ort_value).data(),
+                    inputs.size(), output_names.map(c_text).data(), output_names.size());
     Tensors outputs;
-    outputs.reserve(output_names.size());
-    for (size_t position = inputs.size(); position < owned.size(); ++position) {
-        Tensor& output = outputs.emplace_back(adopt(std::move(owned[position])));
-        for (const Tensors* others : {&inputs, static_cast<const Tensors*>(&outputs)}) {
-            for (const Tensor& other : *others) {
-                if (&other != &output && lies_in(output, other)) {
-                    output = output.copy();
-                }
-            }
-        }
+    for (Ort::Value& value : values) {
+        Tensor& output = outputs.emplace_back(adopt(std::move(value)));
+        // onnxruntime gives an input back where a model passes it on, and that memory is not its own.
+        if (inputs.any([&](const Tensor& input) { return input.data() == output.data(); })) output = output.copy();
     }
     return outputs;
 }
 
-Tensor OnnxModel::adopt(Owned<OrtValue> value) const {
-    const OrtApi& api = ort_.api();
-    int is_tensor = 0;
-    if (value != nullptr) {
-        ort_.check(api.IsTensor(value.get(), &is_tensor));
+Ort::Session& Model::session() {
+    const std::lock_guard lock(loading_);
+    if (session_) return *session_;
+    try {
+        files_.require_unchanged(name_);
+        Ort::Session loaded(load_onnxruntime(nullptr), files_.path_of(name_).c_str(), options_);
+        files_.require_unchanged(name_);
+        return session_.emplace(std::move(loaded));
+    } catch (const Ort::Exception& error) {
+        throw Error(GG_BAD_BUNDLE, text("onnxruntime cannot load ", files_.path_of(name_), ": ", error.what()));
     }
-    if (is_tensor == 0) {
-        fail(GG_UNSUPPORTED, "a block gives something that is no tensor");
-    }
-    OrtTensorTypeAndShapeInfo* made = nullptr;
-    ort_.check(api.GetTensorTypeAndShape(value.get(), &made));
-    const Owned<OrtTensorTypeAndShapeInfo> type(made, api.ReleaseTensorTypeAndShapeInfo);
-    ONNXTensorElementDataType element = ONNX_TENSOR_ELEMENT_DATA_TYPE_UNDEFINED;
-    size_t rank = 0;
-    ort_.check(api.GetTensorElementType(made, &element));
-    ort_.check(api.GetDimensionsCount(made, &rank));
-    const std::optional<gg_dtype> dtype = dtype_numbered(element);
-    if (!dtype) {
-        fail(GG_UNSUPPORTED, "a block gives a tensor whose type has no C form");
-    }
-    Shape shape(rank);
-    void* data = nullptr;
-    ort_.check(api.GetDimensions(made, shape.data(), rank));
-    ort_.check(api.GetTensorMutableData(value.get(), &data));
-    const size_t bytes = bytes_of(*dtype, shape);
-    if (bytes == 0) {
-        return {*dtype, std::move(shape)};
-    }
-    return {*dtype, std::move(shape), data, bytes, std::move(value)};
 }
 
 }  // namespace gg

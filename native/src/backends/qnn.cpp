@@ -1,187 +1,99 @@
 // Running a build for Qualcomm: on the HTP, or on its emulator where there is none.
-#include <algorithm>
-#include <cstring>
-#include <filesystem>
-#include <map>
-#include <mutex>
+#include <deque>
 
-#include "../errors.h"
-#include "backend.h"
 #include "onnxruntime.h"
 
 namespace gg {
 namespace {
 
 constexpr const char* provider_name = "QNNExecutionProvider";
-constexpr uint32_t first_version_with_plug_ins = 23;
-
-using Devices = std::vector<const OrtEpDevice*>;
 
 // The provider's registration and its table of shared graphs belong to the process.
-std::mutex loading;
+std::mutex provider_mutex;
 
-Devices registered_devices(const Onnxruntime& ort) {
-    const OrtEpDevice* const* all = nullptr;
-    size_t count = 0;
-    ort.check(ort.api().GetEpDevices(ort.env(), &all, &count));
-    Devices devices;
-    std::copy_if(all, all + count, std::back_inserter(devices), [&ort](const OrtEpDevice* device) {
-        return std::strcmp(ort.api().EpDevice_EpName(device), provider_name) == 0;
-    });
-    return devices;
-}
-
-Devices provider_devices(const Onnxruntime& ort, const std::filesystem::path& library) {
-    if (!ort.has_api(first_version_with_plug_ins)) {
-        fail(GG_UNSUPPORTED, "a build for Qualcomm needs onnxruntime 1.", first_version_with_plug_ins, " or later");
-    }
-    const std::lock_guard lock(loading);
-    if (registered_devices(ort).empty()) {
-        ort.check(ort.api().RegisterExecutionProviderLibrary(ort.env(), provider_name, library.c_str()), GG_UNSUPPORTED,
-                  "Qualcomm's provider does not load. Name libonnxruntime_providers_qnn.so in qnn_library");
-    }
-    Devices devices = registered_devices(ort);
-    if (devices.empty()) {
-        fail(GG_UNSUPPORTED, library.string(), " offers no device of Qualcomm's on this machine");
+List<Ort::ConstEpDevice> provider_devices(bool only_npus) {
+    List<Ort::ConstEpDevice> devices;
+    for (const Ort::ConstEpDevice& device : load_onnxruntime(nullptr).GetEpDevices()) {
+        const bool suits = !only_npus || device.Device().Type() == OrtHardwareDeviceType_NPU;
+        if (suits && std::string_view(device.EpName()) == provider_name) devices.push_back(device);
     }
     return devices;
 }
 
-Devices npus_among(const Onnxruntime& ort, const Devices& devices) {
-    Devices npus;
-    std::copy_if(devices.begin(), devices.end(), std::back_inserter(npus), [&ort](const OrtEpDevice* device) {
-        return ort.api().HardwareDevice_Type(ort.api().EpDevice_Device(device)) == OrtHardwareDeviceType_NPU;
-    });
-    return npus;
+// The provider's NPUs, or else its emulator.
+List<Ort::ConstEpDevice> load_provider(const std::filesystem::path& library) {
+    Ort::Env& environment = load_onnxruntime(nullptr);
+    try {
+        if (provider_devices(false).empty()) environment.RegisterExecutionProviderLibrary(provider_name, library);
+    } catch (const Ort::Exception& error) {
+        throw Error(GG_UNSUPPORTED,
+                    text("Qualcomm's provider does not load. Name libonnxruntime_providers_qnn.so in qnn_library: ",
+                         error.what()));
+    }
+    require(!provider_devices(false).empty(), GG_UNSUPPORTED, library,
+            " offers no device of Qualcomm's on this machine");
+    return provider_devices(!provider_devices(true).empty());
 }
 
-// onnxruntime would look for a relative path beside its own library.
-std::filesystem::path provider_library(const gg_options& options) {
-    const std::filesystem::path named = options.qnn_library != nullptr ? options.qnn_library : GRAPHGEAR_QNN_LIBRARY;
-    return named.has_parent_path() ? std::filesystem::absolute(named) : named;
-}
-
-std::map<std::string, std::string> provider_options(const gg_options& options) {
-    std::map<std::string, std::string> settings;
-    for (const char* const* pair = options.qnn_options; pair != nullptr && pair[0] != nullptr; pair += 2) {
-        if (pair[1] == nullptr) {
-            fail(GG_BAD_ARGUMENT, "qnn_options has no value for ", pair[0]);
-        }
+Ort::SessionOptions qnn_options(const gg_options& given, bool shared_binary) {
+    std::filesystem::path library = given.qnn_library != nullptr ? given.qnn_library : GRAPHGEAR_QNN_LIBRARY;
+    // onnxruntime would look for a relative path beside its own library.
+    if (library.has_parent_path()) library = std::filesystem::absolute(library);
+    const List<Ort::ConstEpDevice> devices = load_provider(library);
+    require(!shared_binary || !provider_devices(true).empty(), GG_UNSUPPORTED,  // Trying would crash the process.
+            "this machine has no Qualcomm NPU, and the emulator cannot load a binary whose blocks share weights. ",
+            "To run on the emulator, build with --separate.");
+    std::unordered_map<std::string, std::string> settings;
+    for (const char* const* pair = given.qnn_options; pair != nullptr && pair[0] != nullptr; pair += 2) {
+        require(pair[1] != nullptr, GG_BAD_ARGUMENT, "qnn_options has no value for ", pair[0]);
         settings[pair[0]] = pair[1];
     }
-    if (settings.count("backend_type") == 0) {  // The provider takes that or a path, and not both.
-        settings.emplace("backend_path", provider_library(options).replace_filename("libQnnHtp.so").string());
-    }
-    return settings;
+    // The provider takes a type or a path, and not both.
+    if (settings.count("backend_type") == 0) settings.emplace("backend_path", library.replace_filename("libQnnHtp.so"));
+    Ort::SessionOptions options = quiet_options(1);  // More threads would have nothing to do.
+    options.AddConfigEntry("ep.share_ep_contexts", shared_binary ? "1" : "0");
+    options.AppendExecutionProvider_V2(load_onnxruntime(nullptr), devices, settings);
+    return options;
 }
-
-Owned<OrtSessionOptions> session_options(const Onnxruntime& ort, const gg_options& options, bool shared_binary) {
-    std::vector<const char*> keys;
-    std::vector<const char*> values;
-    const auto settings = provider_options(options);
-    for (const auto& [key, value] : settings) {
-        keys.push_back(key.c_str());
-        values.push_back(value.c_str());
-    }
-    const Devices devices = provider_devices(ort, provider_library(options));
-    const Devices npus = npus_among(ort, devices);
-    if (shared_binary && npus.empty()) {  // Trying would crash the process.
-        fail(GG_UNSUPPORTED,
-             "this machine has no Qualcomm NPU, and the emulator cannot load a binary whose blocks share weights. "
-             "To run on the emulator, build with --separate.");
-    }
-    const Devices& chosen = npus.empty() ? devices : npus;
-    const OrtApi& api = ort.api();
-    Owned<OrtSessionOptions> made = ort.session_options();
-    ort.check(api.SetIntraOpNumThreads(made.get(), 1));  // Or each block would keep threads that have nothing to do.
-    ort.check(api.AddSessionConfigEntry(made.get(), "ep.share_ep_contexts", shared_binary ? "1" : "0"));
-    ort.check(api.SessionOptionsAppendExecutionProvider_V2(made.get(), ort.env(), chosen.data(), chosen.size(),
-                                                           keys.data(), values.data(), keys.size()),
-              GG_BAD_ARGUMENT, "Qualcomm's provider refuses its options");
-    return made;
-}
-
-OnnxModel::Names names_of(const std::vector<BlockPort>& ports) {
-    OnnxModel::Names names;
-    for (const BlockPort& port : ports) {
-        names.push_back(port.name.c_str());
-    }
-    return names;
-}
-
-// The first model owns the context in which the graphs of a shared binary live, so they are freed from the last.
-class Models {
-public:
-    explicit Models(size_t blocks) : models_(blocks) {}
-    Models(const Models&) = delete;
-    Models& operator=(const Models&) = delete;
-    ~Models() {
-        while (!models_.empty()) {
-            models_.pop_back();
-        }
-    }
-
-    std::unique_ptr<OnnxModel>& operator[](size_t block) { return models_.at(block); }
-
-private:
-    std::vector<std::unique_ptr<OnnxModel>> models_;
-};
 
 // No CPU kernel runs a node that points into a binary. So if the HTP cannot be used, a block fails to load.
 class Qnn : public Backend {
 public:
     Qnn(const CompiledFiles& files, const gg_options& options)
-        : files_(files),
-          ort_(Onnxruntime::load(options.onnxruntime_library)),
-          options_(session_options(ort_, options, files.plan().shared_binary)),
-          models_(files.plan().blocks.size()) {
-        if (files.plan().shared_binary) {
-            load_all();
+        : blocks_(files.plan().blocks), options_(qnn_options(options, files.plan().shared_binary)) {
+        for (const Block& block : blocks_) models_.emplace_back(files, block.file, options_);
+    }
+
+    // The first model owns the context in which the graphs of a shared binary live, so they are freed from the last.
+    ~Qnn() override {
+        while (!models_.empty()) models_.pop_back();
+    }
+
+    // The first model reads a shared binary whole, and leaves its other graphs in a table of the process. They die with
+    // that model, so none may be left there for another session to find.
+    void load_all() {
+        for (size_t block = 0; block < blocks_.size(); ++block) {
+            if (!blocks_[block].host) models_[block].session();
         }
     }
 
     Tensors run(size_t block, const Tensors& inputs) override {
-        const Block& entry = files_.plan().blocks.at(block);
-        return model(block).run(names_of(entry.inputs), inputs, names_of(entry.outputs));
+        return run_session(models_.at(block).session(), blocks_[block].inputs, inputs, blocks_[block].outputs);
     }
 
 private:
-    // The first model reads the whole binary, and leaves its other graphs in a table of the process. They die with
-    // that model, so none may be left there for another session to find.
-    void load_all() {
-        const std::lock_guard lock(loading);
-        for (size_t block = 0; block < files_.plan().blocks.size(); ++block) {
-            if (!files_.plan().blocks[block].host) {
-                model(block);
-            }
-        }
-    }
-
-    const OnnxModel& model(size_t block) {
-        const std::lock_guard lock(mutex_);
-        if (!models_[block]) {
-            const std::string path = files_.path_of(files_.plan().blocks[block].file);
-            auto loaded = std::make_unique<OnnxModel>(ort_, path, options_.get());
-            for (const auto& [name, checksum] :
-                 files_.plan().checksums) {  // The plan does not say which binary it read.
-                files_.require_unchanged(name);
-            }
-            models_[block] = std::move(loaded);
-        }
-        return *models_[block];
-    }
-
-    const CompiledFiles& files_;
-    const Onnxruntime& ort_;
-    Owned<OrtSessionOptions> options_;
-    std::mutex mutex_;
-    Models models_;
+    const List<Block>& blocks_;
+    Ort::SessionOptions options_;
+    std::deque<Model> models_;
 };
 
 }  // namespace
 
 std::unique_ptr<Backend> qnn_backend(const CompiledFiles& files, const gg_options& options) {
-    return std::make_unique<Qnn>(files, options);
+    const std::lock_guard lock(provider_mutex);
+    auto backend = std::make_unique<Qnn>(files, options);
+    if (files.plan().shared_binary) backend->load_all();
+    return backend;
 }
 
 }  // namespace gg

@@ -43,6 +43,7 @@ class Block(c.Structure):
 Load = c.CFUNCTYPE(c.c_void_p, c.c_void_p, c.POINTER(Block), c.POINTER(c.c_void_p))
 Run = c.CFUNCTYPE(c.c_void_p, c.c_void_p, c.c_void_p, Tensors, Tensors)
 Unload = c.CFUNCTYPE(None, c.c_void_p, c.c_void_p)
+OnPiece = c.CFUNCTYPE(c.c_int, c.c_void_p, Tensors, c.c_size_t)
 
 
 class Backend(c.Structure):
@@ -65,31 +66,68 @@ class NativeError(Exception):
     pass
 
 
-class CallbackSession:
+def as_tensors(feeds):
+    return (Tensor * len(feeds))(*(Tensor.of(name, array) for name, array in feeds.items())), c.c_size_t(len(feeds))
+
+
+class NativeSession:
     """`serve(path, inputs, outputs)` fills the outputs. Both are dicts of arrays, in the library's order."""
 
-    def __init__(self, native, folder, serve):
+    def __init__(self, library, folder, serve=None, **settings):
         self.loads, self.unloads = [], []
         """The path, the numbers of inputs and outputs, and the gears of each file. And the paths."""
-        self._serve, self._handle = serve, c.c_void_p()
-        self._library = c.CDLL(str(native / "libgraphgear.so"))
-        self._library.gg_last_error.restype, self._library.gg_tensors.restype = c.c_char_p, Tensors
+        self._library, self._serve, self._handle, self._states = library, serve, c.c_void_p(), []
+        library.gg_last_error.restype, library.gg_tensors.restype = c.c_char_p, Tensors
         self._backend = Backend(None, Load(self._load), Run(self._run), Unload(self._unload))
-        options = Options(backend=c.pointer(self._backend) if serve else None)
-        self._check(self._library.gg_open(bytes(folder), c.byref(options), c.byref(self._handle)))
+        options = Options(backend=c.pointer(self._backend) if serve else None, **settings)
+        self._check(library.gg_open(bytes(folder), c.byref(options), c.byref(self._handle)))
 
     def __enter__(self):
         return self
 
     def __exit__(self, *_):
+        for state in self._states:
+            self._library.gg_free_state(state)
         self._library.gg_close(self._handle)
 
     def run(self, feeds):
-        inputs = (Tensor * len(feeds))(*(Tensor.of(name, array) for name, array in feeds.items()))
-        outputs, count = c.c_void_p(), c.c_size_t()
-        self._check(self._library.gg_run(self._handle, inputs, c.c_size_t(len(feeds)), c.byref(outputs)))
-        tensors = self._library.gg_tensors(outputs, c.byref(count))
-        arrays = [tensor.array().copy() for tensor in tensors[: count.value]]
+        return self.run_tensors(*as_tensors(feeds))
+
+    def run_tensors(self, inputs, count):
+        outputs = c.c_void_p()
+        self._check(self._library.gg_run(self._handle, inputs, count, c.byref(outputs)))
+        return self._taken(outputs)
+
+    def new_state(self):
+        state = c.c_void_p()
+        self._check(self._library.gg_new_state(self._handle, c.byref(state)))
+        self._states.append(state)
+        return state
+
+    def step(self, state, feeds, with_carried=True):
+        outputs = c.c_void_p()
+        self._check(self._library.gg_step(state, *as_tensors(feeds), with_carried, c.byref(outputs)))
+        return self._taken(outputs)
+
+    def truncate(self, state, length):
+        self._check(self._library.gg_truncate(state, c.c_int64(length)))
+
+    def pieces(self, feeds, most=None):
+        found = []
+
+        def on_piece(_, outputs, count):
+            found.append([each.array().copy() for each in outputs[:count]])
+            return len(found) == most
+
+        self._check(self._library.gg_run_in_pieces(self._handle, *as_tensors(feeds), OnPiece(on_piece), None))
+        return found
+
+    def _taken(self, outputs):
+        count = c.c_size_t()
+        views = [each.array() for each in self._library.gg_tensors(outputs, c.byref(count))[: count.value]]
+        arrays = [view.copy() for view in views]
+        for view in views:
+            view[...] = 99  # They are the caller's, so this must reach neither a state nor an input.
         self._library.gg_free_outputs(outputs)
         return arrays
 
