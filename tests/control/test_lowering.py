@@ -166,3 +166,22 @@ def test_silero_keeps_its_rate_switch_at_a_window_that_suits_one_rate(public, tm
         outputs = Outputs(tmp_path, onnx.load(public("silero_vad")), feeds, tolerance=1e-5)
     with pytest.raises(graphgear.RunError, match="cannot run at this gear"):
         outputs.sessions[1].run(None, feeds | {"sr": np.array(8000)})
+
+
+@pytest.mark.dynamic
+@pytest.mark.parametrize(
+    ("length", "sizes", "count"),
+    [(0, [], 0), (0, [0, 0], 2), (0, 1, 0), (3, 2, 2), (3, -1, None), (0, 0, None), (3, [4, -1], None)],
+)
+def test_a_split_by_sizes_from_the_request_has_so_many_parts_or_is_refused(tmp_path, length, sizes, count):
+    feeds = {"x": np.zeros((length, 2), np.float32), "sizes": np.array(sizes, np.int64)}
+    declared = f"int64[{len(sizes)}]" if isinstance(sizes, list) else "int64"
+    text = f"""g (float[{length}, 2] x, {declared} sizes) => (int64 count) {{
+        parts = SplitToSequence(x, sizes) count = SequenceLength(parts) }}"""
+    graphgear.compile(parse(text)).save(tmp_path / "bundle")
+    session = graphgear.Session(tmp_path / "bundle")
+    if count is None:
+        with pytest.raises(graphgear.RunError, match="cannot split"):
+            session.run(None, feeds)
+    else:
+        assert session.run(None, feeds) == run(parse(text), feeds) == [count]

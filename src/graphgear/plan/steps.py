@@ -204,10 +204,12 @@ class SplitToSequence(_Tagged):
     def apply(self, array: Array, split: Array | None = None) -> GrowingList:
         axis, length = self.axis, array.shape[self.axis]
         if split is not None and split.ndim:
-            if split.sum() != length:
+            if split.sum() != length or (split < 0).any():
                 raise RunError(f"cannot split {length} into {split.tolist()}")
-            return GrowingList([part.copy() for part in np.split(array, np.cumsum(split)[:-1], axis)])
+            return GrowingList([part.copy() for part in np.split(array, np.cumsum(split), axis)[:-1]])
         size = 1 if split is None else split.item()
+        if size < 1:
+            raise RunError(f"cannot split into parts of {size}")
         parts = [array.take(range(start, min(start + size, length)), axis) for start in range(0, length, size)]
         return GrowingList(parts if self.keepdims else [part.squeeze(axis) for part in parts])
 
