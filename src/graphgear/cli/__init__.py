@@ -45,7 +45,7 @@ _BAD_INPUT = 2
 def graphgear() -> None:
     """Compile ONNX models into static gears that share one copy of their weights, and run them.
 
-    Exit codes: 0 done, 1 results differ, 2 bad input or usage.
+    Exit codes: 0 done, 1 results differ, 2 bad input or usage, or a failed build.
 
     \b
     Example:

@@ -102,7 +102,7 @@ def _print_inner_sizes(sizes: "list[InnerSizeFacts]") -> None:
         for inner in sizes
     ]
     headers = ["name", "bound", "largest seen" if any(row[2] for row in rows) else "", "node"]
-    print_table("Inner sizes, which data decides, at the gears below", headers, rows)
+    print_table("Inner sizes, which data decides, at the suggested gears", headers, rows)
 
 
 def _print_control_flow(pieces: "list[BranchCondition]") -> None:
