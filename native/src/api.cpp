@@ -82,7 +82,7 @@ Tensor as_input(const gg_tensor& given, const Port& port) {
                 "it has no shape, or more than ", max_rank, " axes");
         return {port.dtype, Shape(given.shape, given.shape + given.rank), given.data, given.bytes};
     } catch (const Error& error) {
-        throw Error(error.status, text("the input \"", port.name, "\" is wrong: ", error.what()));
+        throw Error(GG_BAD_ARGUMENT, text("the input \"", port.name, "\" is wrong: ", error.what()));
     }
 }
 
@@ -110,7 +110,7 @@ std::unique_ptr<gg_outputs> as_outputs(const Plan& plan, Tensors results, bool w
     for (const Port& port : plan.outputs) {
         const Carry* carry = plan.carry.find([&](const Carry& each) { return each.output == port.first_namesake; });
         if (carry && !with_carried) continue;
-        Tensor result = results[port.first_namesake].dense();
+        Tensor result = results[port.first_namesake];
         if (carry && carry->dtype) result = cast(result, port.dtype);
         require_intact(result.dtype() == port.dtype, "the output \"", port.name, "\" is ", result.dtype(), ", not ",
                        port.dtype);
@@ -156,9 +156,7 @@ gg_status gg_run(gg_session* session, const gg_tensor* inputs, size_t count, gg_
     return guarded([&] {
         required(outputs, "outputs") = nullptr;
         const Server& server = required(session, "session").server;
-        Tensors feeds = server.feeds_for(by_position(server.plan(), inputs, count));
-        Tensors results = server.answer(feeds);
-        feeds.clear();  // Or the carried outputs would be shared, and so copied.
+        Tensors results = server.answer(server.feeds_for(by_position(server.plan(), inputs, count))).outputs;
         *outputs = as_outputs(server.plan(), std::move(results)).release();
     });
 }

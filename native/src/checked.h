@@ -15,8 +15,8 @@ template <typename T>
 struct List : std::vector<T> {
     using std::vector<T>::vector;
 
-    T& operator[](size_t position) { return this->data()[checked(position)]; }
-    const T& operator[](size_t position) const { return this->data()[checked(position)]; }
+    [[gnu::always_inline]] T& operator[](size_t position) { return this->data()[checked(position)]; }
+    [[gnu::always_inline]] const T& operator[](size_t position) const { return this->data()[checked(position)]; }
 
     bool has(const T& item) const { return std::find(this->begin(), this->end(), item) != this->end(); }
 
@@ -41,9 +41,9 @@ struct List : std::vector<T> {
     }
 
 private:
-    size_t checked(size_t position) const {
-        require_intact(position < this->size(), "its plan leads to position ", position, " in a list of ",
-                       this->size());
+    // A build for size would not inline it, and padding would then take five times as long.
+    [[gnu::always_inline]] size_t checked(size_t position) const {
+        if (position >= this->size()) damaged("its plan leads to position ", position, " in a list of ", this->size());
         return position;
     }
 };

@@ -33,9 +33,14 @@ void require(bool holds, gg_status status, const Parts&... parts) {
 }
 
 template <typename... Parts>
+[[noreturn]] void damaged(const Parts&... parts) {
+    throw Error(GG_BAD_BUNDLE,
+                text("the bundle is damaged: ", parts..., ". Copy it again in full, or compile it again."));
+}
+
+template <typename... Parts>
 void require_intact(bool holds, const Parts&... parts) {
-    require(holds, GG_BAD_BUNDLE, "the bundle is damaged: ", parts...,
-            ". Copy it again in full, or compile the model again.");
+    if (!holds) damaged(parts...);
 }
 
 }  // namespace gg

@@ -317,7 +317,7 @@ struct Plan {
     List<Port> inputs, outputs;
     List<Gear> gears;
     std::optional<Gear> fallback;
-    List<Dimension> dimensions;
+    List<Dimension> dimensions;  // The source model's free ones, whether or not they are masked.
     Masking masking;
     List<Seams> row_by_row;
     List<Carry> carry;

@@ -28,9 +28,13 @@ public:
     Plan read_plan(Json& root) {
         try {
             return read_root(root);
+        } catch (const Error& error) {
+            if (error.status != GG_RUN_FAILED) throw;
+            damaged(error.what());
         } catch (const Json::exception&) {
-            require_form(false);  // Which names the field.
-            throw;
+            wrong_form();
+        } catch (const std::out_of_range&) {
+            wrong_form();
         }
     }
 
@@ -107,8 +111,12 @@ private:
         }
     }
 
+    [[noreturn]] void wrong_form() const {
+        damaged("the plan's \"", key_, "\" is missing, out of range or of the wrong kind");
+    }
+
     void require_form(bool is_right) const {
-        require_intact(is_right, "the plan's \"", key_, "\" is missing, out of range or of the wrong kind");
+        if (!is_right) wrong_form();
     }
 
     // Null leaves the default.
@@ -217,7 +225,7 @@ private:
 
     void read(Json& json, Tensor& into) {
         const auto type = as<Type>(json);
-        require_form(!type.shape.has(-1));
+
         if (json["values"].is_array()) {
             List<Json*> items;
             for (Json& item : json["values"]) items.push_back(&item);

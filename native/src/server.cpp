@@ -8,38 +8,41 @@ namespace {
 constexpr int max_depth = 32;  // Of splits and pieces within each other.
 constexpr size_t max_shown = 8;
 
-bool overflows_float16(double number) { return std::isfinite(number) && std::abs(number) >= 65520; }
+bool overflows_float16(float number) { return std::isfinite(number) && std::abs(number) >= 65520; }
 
-Tensors all_dense(const Tensors& feeds) { return feeds.map(std::mem_fn(&Tensor::dense)); }
-
-// The first few inputs, as in "x=[1, 5], mask=[1, 5], with flag=1".
-std::string show(const Plan& plan, const List<Shape>& shapes, const Switches& switches) {
-    std::string shown;
+// The first few inputs, as in "x=[1, 5], mask=[1, 5], with flag=1". `size_at` gives the text for a place.
+template <typename SizeAt>
+std::string show(const Plan& plan, SizeAt size_at) {
+    auto shapes = plan.inputs.map([](const Port& port) { return List<std::string>(port.dims.size()); });
+    std::string shown, switches;
+    for (const Place& place : plan.places) {
+        if (place.axis >= 0) shapes[place.input][place.axis] = size_at(place);
+        if (place.axis < 0) switches += text(", with ", plan.inputs[place.input].name, "=", size_at(place));
+    }
     for (size_t input = 0; input < std::min(shapes.size(), max_shown); ++input) {
         shown += text(input > 0 ? ", " : "", plan.inputs[input].name, "=", shapes[input]);
     }
-    shown += shapes.size() > max_shown ? ", ..." : "";
-    for (const auto& [input, value] : switches) shown += text(", with ", plan.inputs[input].name, "=", value);
-    return shown;
+    return shown + (shapes.size() > max_shown ? ", ..." : "") + switches;
 }
 
 [[noreturn]] void refuse(const Plan& plan, const Tensors& feeds) {
-    const List<Shape> shapes = feeds.map(std::mem_fn(&Tensor::shape));
-    for (const Carry& carry : plan.carry) {
-        if (!carry.cache_axis) continue;
-        const size_t axis = *carry.cache_axis;
-        const int64_t length = shapes[carry.input][axis];
-        const auto holds_it = [&](const Gear& gear) { return gear.inputs.at(carry.input).shape[axis] >= length; };
-        require(plan.gears.any(holds_it), GG_NO_GEAR, "the cache is full: \"", plan.inputs[carry.input].name,
-                "\" has grown to ", length, ". Start again, or compile a larger gear.");
+    for (const Place& place : plan.places) {
+        const Carry* carry = plan.carry.find([&](const Carry& each) { return each.input == place.input; });
+        const bool may_grow = carry && (!carry->cache_axis || carry->cache_axis == place.axis);
+        const auto holds_it = [&](const Route& route) { return size_at(feeds, place) <= route.most[place.column]; };
+        require(!may_grow || plan.routes.any(holds_it), GG_NO_GEAR, "the state is full: \"",
+                plan.inputs[place.input].name, "\" has grown to ", size_at(feeds, place), " on axis ", place.axis,
+                ". Start again, or compile a larger gear.");
     }
-    std::string message = "no gear takes " + show(plan, shapes, switches_in(plan, sizes_of(plan, feeds)));
+    std::string message =
+        "no gear takes " + show(plan, [&](const Place& place) { return text(size_at(feeds, place)); });
     message += plan.causal.turns.empty() ? "" : ", whole or in pieces";
-    message += ". Compile a gear for this shape. The gears have:";
-    for (const Gear& gear : plan.gears) {
-        List<Shape> own;
-        for (const auto& [input, buffer] : gear.inputs) own.push_back(buffer.shape);
-        message += "\n  " + show(plan, own, gear.switches);
+    message += ". Compile a gear for this shape. The gears take:";
+    for (const Route& route : plan.routes) {
+        message += "\n  " + show(plan, [&](const Place& place) {
+                       const int64_t least = route.least[place.column], most = route.most[place.column];
+                       return least < most ? text(least, "..", most) : text(most);
+                   });
     }
     throw Error(GG_NO_GEAR, message);
 }
@@ -91,7 +94,7 @@ Tensors join_parts(const List<int64_t>& lengths, const OutputAxes& axes, Serve s
     int64_t start = 0;
     for (const int64_t length : lengths) {
         outputs = serve(start, start + length);
-        for (const auto& [output, axis] : axes) parts[output].push_back(outputs[output]);
+        for (const auto& [output, axis] : axes) parts[output].push_back(outputs[output].dense());
         start += length;
     }
     for (const auto& [output, axis] : axes) outputs[output] = concatenate(parts[output], axis);
@@ -110,30 +113,28 @@ Tensors Server::feeds_for(const Given& given) const {
     }
     for (const Carry& carry : plan().carry) {
         if (!carry.dtype || feeds[carry.input].dtype() == carry.dtype) continue;
-        const List<double> numbers = elements<double>(feeds[carry.input]);
-        require(!numbers.any(overflows_float16), GG_RUN_FAILED, "\"", plan().inputs[carry.input].name,
+        require(!elements<float>(feeds[carry.input]).any(overflows_float16), GG_RUN_FAILED, "\"",
+                plan().inputs[carry.input].name,
                 "\" holds a number beyond 65,504, and this build keeps it in float16. Feed what an earlier step gave, ",
                 "with zeros where nothing is cached.");
-        feeds[carry.input] = tensor_of(*carry.dtype, feeds[carry.input].shape(), numbers);
+        feeds[carry.input] = cast(feeds[carry.input], *carry.dtype);
     }
     return feeds;
 }
 
-Tensors Server::answer(Tensors& feeds) const {
-    if (!plan().fallback) return serve(feeds, choose_or_refuse(feeds), 0);
-    const Tensors untouched = feeds;
+Answer Server::answer(const Tensors& feeds) const {
     try {
         return serve(feeds, choose_or_refuse(feeds), 0);
     } catch (const PastLastGear&) {
-        feeds = all_dense(untouched);  // Without the rows that a piece may have left in their spare room.
+        if (!plan().fallback) throw;
         return serve(feeds, Miss{}, 0);
     }
 }
 
-void Server::answer_in_pieces(Tensors feeds, const OnPiece& on_piece) const {
+void Server::answer_in_pieces(const Tensors& feeds, const OnPiece& on_piece) const {
     const Choice choice = choose_or_refuse(feeds);
     const auto* tiled = std::get_if<Tiled>(&choice);
-    if (tiled == nullptr) return on_piece(answer(feeds));
+    if (tiled == nullptr) return on_piece(answer(feeds).outputs);
     bool has_begun = false;
     try {
         stream_tiles(executor_, *tiled->tiling, feeds, tiled->real, [&](Tensors piece) {
@@ -142,7 +143,7 @@ void Server::answer_in_pieces(Tensors feeds, const OnPiece& on_piece) const {
         });
     } catch (const PastLastGear&) {
         if (has_begun || !plan().fallback) throw;
-        on_piece(serve(feeds, Miss{}, 0));
+        on_piece(serve(feeds, Miss{}, 0).outputs);
     }
 }
 
@@ -168,30 +169,35 @@ Choice Server::choose_or_refuse(const Tensors& feeds) const {
     return choice;
 }
 
-Tensors Server::serve(Tensors& feeds, const Choice& choice, int depth) const {
+Answer Server::serve(Tensors feeds, const Choice& choice, int depth) const {
     require_intact(depth < max_depth, "its routes split a request without end");
-    if (const auto* padded = std::get_if<Padded>(&choice)) return run_gear(feeds, *padded);
-    if (const auto* pieces = std::get_if<Pieces>(&choice)) return piece_by_piece(feeds, *pieces, depth + 1);
+    if (const auto* padded = std::get_if<Padded>(&choice)) return run_gear(std::move(feeds), *padded);
+    if (const auto* pieces = std::get_if<Pieces>(&choice)) return piece_by_piece(std::move(feeds), *pieces, depth + 1);
     Tensors outputs;
     if (const auto* split = std::get_if<Split>(&choice)) {
         outputs = part_by_part(feeds, *split, depth + 1);
     } else if (const auto* tiled = std::get_if<Tiled>(&choice)) {
         outputs = run_tiles(executor_, *tiled->tiling, feeds, tiled->real);
     } else {
-        outputs = executor_.run(plan().fallback.value().code, all_dense(feeds));
+        feeds = feeds.map(std::mem_fn(&Tensor::dense));  // An earlier try may have left rows in their spare room.
+        outputs = executor_.run(plan().fallback.value().code, feeds);
     }
     const Switches switches = switches_in(plan(), sizes_of(plan(), feeds));
     for (const Carry& carry : plan().carry) {
         if (!is_placeholder(plan(), carry.output, switches)) feeds[carry.input] = outputs[carry.output];
     }
-    return outputs;
+    return {std::move(outputs), std::move(feeds)};
 }
 
 // A feed stays in the buffer that it is padded in. So the next step of a state finds its cache in place.
-Tensors Server::run_gear(Tensors& feeds, const Padded& choice) const {
+Answer Server::run_gear(Tensors feeds, const Padded& choice) const {
     const Gear& gear = plan().gears[choice.route->gear];
-    for (const auto& [input, buffer] : gear.inputs) feeds[input].set_room(buffer.shape, plan().inputs[input].filler);
-    Tensors inputs = feeds.map(std::mem_fn(&Tensor::whole_buffer));
+    Tensors inputs;
+    for (const auto& [input, buffer] : gear.inputs) {
+        const std::optional<Tensor>& filler = plan().inputs[input].filler;
+        inputs.push_back(filler ? filled(buffer.shape, *filler) : feeds[input].pad_to(buffer.shape));
+        if (filler) copy_box(feeds[input], {}, inputs.back(), {}, feeds[input].shape());
+    }
     if (plan().masking.sizes_input) {
         const auto real_size = [&](const Dimension& dimension) { return choice.real.at(dimension.name); };
         inputs.push_back(int64_vector(plan().masking.dimensions.map(real_size)));
@@ -200,11 +206,14 @@ Tensors Server::run_gear(Tensors& feeds, const Padded& choice) const {
     crop_masked(plan(), gear.masks, choice.real, outputs);
     crop_padded(plan(), *choice.route, feeds, outputs);
     for (const Carry& carry : plan().carry) {
-        Tensor& output = outputs[carry.output];
-        if (const auto axis = gear.masks.appends.get(carry.output)) output = feeds[carry.input].appended(output, *axis);
-        if (!gear.placeholders.has(carry.output)) feeds[carry.input] = output;
+        if (const std::optional<Count> axis = gear.masks.appends.get(carry.output)) {
+            feeds[carry.input].append(outputs[carry.output], *axis);
+            outputs[carry.output] = feeds[carry.input];
+        } else if (!gear.placeholders.has(carry.output)) {
+            feeds[carry.input] = outputs[carry.output];
+        }
     }
-    return outputs;
+    return {std::move(outputs), std::move(feeds)};
 }
 
 Tensors Server::part_by_part(const Tensors& feeds, const Split& split, int depth) const {
@@ -212,28 +221,29 @@ Tensors Server::part_by_part(const Tensors& feeds, const Split& split, int depth
     return join_parts(lengths, split.seams.output_axes, [&](int64_t start, int64_t stop) {
         Tensors part = feeds;
         cut(part, split.seams.places, start, stop);
-        return serve(part, choose_or_refuse(part), depth);
+        return serve(part, choose_or_refuse(part), depth).outputs;
     });
 }
 
-Tensors Server::piece_by_piece(Tensors& feeds, const Pieces& pieces, int depth) const {
+Answer Server::piece_by_piece(Tensors feeds, const Pieces& pieces, int depth) const {
     const Causal& causal = plan().causal;
     const int64_t whole = size_at(feeds, causal.places[0]);
-    return join_parts(pieces.lengths, causal.output_axes, [&](int64_t start, int64_t stop) {
+    Tensors outputs = join_parts(pieces.lengths, causal.output_axes, [&](int64_t start, int64_t stop) {
         Tensors piece = feeds;
         cut(piece, causal.places, start, stop);
         for (const Place& total : causal.totals) cut(piece, {total}, 0, add(size_at(feeds, total), stop - whole));
-        for (const auto& [input, value] : start > 0 ? pieces.turn->later : Switches()) {
-            piece[input] = filled(piece[input].shape(), scalar(piece[input].dtype(), value));
+        for (const auto& [input, value] : pieces.turn->later) {
+            if (start > 0) piece[input] = filled(piece[input].shape(), scalar(piece[input].dtype(), value));
         }
-        Tensors outputs = serve(piece, choose_or_refuse(piece), depth);
-        for (const Carry& carry : plan().carry) {
-            feeds[carry.input] = piece[carry.input];
+        Answer answer = serve(piece, choose_or_refuse(piece), depth);
+        for (const auto& [output, input, dtype, cache_axis] : plan().carry) {
+            feeds[input] = answer.feeds[input];
             // What the first piece gave takes the place of a later one's placeholder.
-            if (!is_placeholder(plan(), carry.output, pieces.turn->first)) outputs[carry.output] = feeds[carry.input];
+            if (!is_placeholder(plan(), output, pieces.turn->first)) answer.outputs[output] = feeds[input];
         }
-        return outputs;
+        return answer.outputs;
     });
+    return {std::move(outputs), std::move(feeds)};
 }
 
 }  // namespace gg

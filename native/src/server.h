@@ -9,6 +9,11 @@ namespace gg {
 // By port. None for one that is left out.
 using Given = List<std::optional<Tensor>>;
 
+struct Answer {
+    Tensors outputs;
+    Tensors feeds;  // The request's, but the carried ones are what a next step would take.
+};
+
 // It is used from several threads at once. Feeds and outputs are in the plan's order, and have the gears' types.
 class Server {
 public:
@@ -18,17 +23,16 @@ public:
 
     // An input that is left out takes its default.
     Tensors feeds_for(const Given& given) const;
-    // It leaves in the carried `feeds` what a next step would take.
-    Tensors answer(Tensors& feeds) const;
+    Answer answer(const Tensors& feeds) const;
     // The same outputs, in parts that follow each other along a tiled axis.
-    void answer_in_pieces(Tensors feeds, const OnPiece& on_piece) const;
+    void answer_in_pieces(const Tensors& feeds, const OnPiece& on_piece) const;
 
 private:
     Choice choose_or_refuse(const Tensors& feeds) const;
-    Tensors serve(Tensors& feeds, const Choice& choice, int depth) const;
-    Tensors run_gear(Tensors& feeds, const Padded& choice) const;
+    Answer serve(Tensors feeds, const Choice& choice, int depth) const;
+    Answer run_gear(Tensors feeds, const Padded& choice) const;
     Tensors part_by_part(const Tensors& feeds, const Split& split, int depth) const;
-    Tensors piece_by_piece(Tensors& feeds, const Pieces& pieces, int depth) const;
+    Answer piece_by_piece(Tensors feeds, const Pieces& pieces, int depth) const;
 
     CompiledFiles files_;
     Executor executor_;

@@ -69,7 +69,8 @@ void State::step(Given given, const OnPiece& deliver) {
         const Port& port = plan().inputs[carry.input];
         if (given[carry.input]) continue;
         if (!held_.empty()) {
-            given[carry.input] = has_stray_rows_ ? held_.at(carry.input).dense() : held_.at(carry.input);
+            if (has_stray_rows_) held_[carry.input].zero_spare_room();
+            given[carry.input] = held_[carry.input];
         } else if (!port.default_) {
             given[carry.input] = Tensor(port.dtype, Shape(port.dims.size()));
             missing.push_back(carry.input);
@@ -78,15 +79,15 @@ void State::step(Given given, const OnPiece& deliver) {
     Tensors feeds = server_.feeds_for(given);
     if (!missing.empty()) feeds = first_feeds(plan(), feeds, missing);
     has_stray_rows_ = true;
-    Tensors outputs = server_.answer(feeds);
+    Answer answer = server_.answer(feeds);
 
     Table<Input, Tensor> next;
     for (const Carry& carry : plan().carry) {
-        const Tensor& carried = feeds[carry.input];
-        outputs[carry.output] = carried;
+        const Tensor& carried = answer.feeds[carry.input];
+        answer.outputs[carry.output] = carried;
         next.emplace(carry.input, carried.owns_memory() ? carried : carried.copy());
     }
-    deliver(std::move(outputs));
+    deliver(std::move(answer.outputs));
     held_ = std::move(next);
     has_stray_rows_ = false;
 }
@@ -108,7 +109,7 @@ void State::truncate(int64_t length) {
             "the state cannot be cut back, as its caches differ in length");
     require(0 <= length && length <= held_length, GG_BAD_ARGUMENT, "the state holds ", held_length,
             " positions, and cannot be cut back to ", length);
-    for (const auto& [input, axis] : cache_axes) held_[input] = held_[input].truncated(axis, length);
+    for (const auto& [input, axis] : cache_axes) held_[input].truncate(axis, length);
 }
 
 }  // namespace gg

@@ -74,19 +74,21 @@ Sequence split(const Step& step, const Values& inputs) {
     const int64_t axis = position_in(whole.shape().size(), step.axis);
     const int64_t length = whole.shape()[axis];
     const Tensor given = is_given(inputs, 1) ? as_tensor(inputs[1]) : scalar(GG_INT64, 1);
+    const bool has_one_size = given.shape().empty();
     Shape sizes = elements<int64_t>(given);
-    if (given.shape().empty() && sizes[0] > 0) {  // All parts have this size, as far as it goes.
+    if (has_one_size) {
         const int64_t size = sizes[0];
+        require(size > 0, GG_RUN_FAILED, "cannot split into parts of ", size);
         sizes.assign(length / size, size);
         if (length % size > 0) sizes.push_back(length % size);
     }
+    Shape squeezed = whole.shape();
+    squeezed.erase(squeezed.begin() + axis);
     Tensors parts;
     int64_t start = 0;
     for (const int64_t size : sizes) {
-        Tensor part = slice(whole, axis, start, add(start, size));
-        Shape squeezed = part.shape();
-        squeezed.erase(squeezed.begin() + axis);
-        parts.push_back(step.keepdims || !given.shape().empty() ? part : part.reshaped(squeezed));
+        const Tensor part = slice(whole, axis, start, add(start, size));
+        parts.push_back(has_one_size && !step.keepdims ? part.reshaped(squeezed) : part);
         start += size;
     }
     require(start == length && !sizes.any([](int64_t size) { return size < 0; }), GG_RUN_FAILED,

@@ -52,6 +52,26 @@ To converted(From number) {
     }
 }
 
+void convert(gg_dtype from, const void* source, gg_dtype to, void* target, size_t count) {
+    with_type(from, [&](auto from_zero) {
+        const auto* first = static_cast<const decltype(from_zero)*>(source);
+        with_type(to, [&](auto to_zero) {
+            using To = decltype(to_zero);
+            const auto as_boolean = [](auto number) { return converted<To>(converted<double>(number) != 0); };
+            for (size_t at = 0; at < count; ++at) {
+                static_cast<To*>(target)[at] = to == GG_BOOL ? as_boolean(first[at]) : converted<To>(first[at]);
+            }
+        });
+    });
+}
+
+template <typename Number>
+constexpr gg_dtype dtype_of = std::is_integral_v<Number> ? GG_INT64
+                              : sizeof(Number) == 4      ? GG_FLOAT32
+                                                         : GG_FLOAT64;
+
+size_t count_of(const Shape& shape) { return bytes_of(GG_UINT8, shape); }
+
 void require_box(const Shape& shape, const Shape& start, const Shape& sizes) {
     bool fits = sizes.size() == shape.size();
     for (size_t axis = 0; fits && axis < shape.size(); ++axis) {
@@ -101,8 +121,8 @@ size_t bytes_of(gg_dtype dtype, const Shape& shape) {
     for (const int64_t size : shape) {
         // The other sizes of an empty tensor are bounded too, as loops and onnxruntime go by them.
         const bool overflows = __builtin_mul_overflow(bytes, std::max<int64_t>(size, 1), &bytes);
-        require(size >= 0 && !overflows && bytes <= max_bytes && shape.size() <= max_rank, GG_BAD_ARGUMENT,
-                "the shape ", shape, " is negative or too large");
+        require(size >= 0 && !overflows && bytes <= max_bytes && shape.size() <= max_rank, GG_RUN_FAILED, "the shape ",
+                shape, " is negative or too large");
     }
     return shape.has(0) ? 0 : bytes;
 }
@@ -112,11 +132,11 @@ Tensor::Tensor(gg_dtype dtype, Shape shape) : dtype_(dtype), shape_(std::move(sh
     require(data_ != nullptr, GG_NO_MEMORY, "there is no memory for a tensor of shape ", shape_);
 }
 
-Tensor::Tensor(gg_dtype dtype, Shape shape, const void* data, size_t bytes, std::shared_ptr<void> owner)
+Tensor::Tensor(gg_dtype dtype, Shape shape, const void* data, size_t bytes, const std::shared_ptr<void>& owner)
     : dtype_(dtype), shape_(std::move(shape)), data_(owner, static_cast<std::byte*>(const_cast<void*>(data))) {
     const size_t needed = this->bytes();
     const size_t given = data == nullptr ? 0 : bytes;
-    require(given == needed, GG_BAD_ARGUMENT, dtype, shape_, " needs ", needed, " bytes, and has ", given);
+    require(given == needed, GG_RUN_FAILED, dtype, shape_, " needs ", needed, " bytes, and has ", given);
     // A backend may need a pointer, and one that is aligned.
     if (data == nullptr || reinterpret_cast<uintptr_t>(data) % item_bytes(dtype) != 0) *this = copy();
 }
@@ -133,31 +153,42 @@ Tensor Tensor::reshaped(Shape shape) const {
 }
 
 void Tensor::unshare() {
-    if (room_.empty() && data_.use_count() != 1) *this = copy();
+    if (!room_.empty() || data_.use_count() != 1) *this = copy();
 }
 
-void Tensor::set_room(const Shape& shape, const std::optional<Tensor>& filler) {
-    if (shape == room()) return;
-    const Tensor buffer = filler ? filled(shape, *filler) : Tensor(dtype_, shape);
-    copy_box(*this, {}, buffer, {}, shape_);
-    *this = buffer.resized(shape_);
-}
-
-Tensor Tensor::appended(const Tensor& rows, size_t axis) const {
-    const int64_t length = shape_[axis] + rows.shape_[axis];
-    if (length > room()[axis] || rows.shape_ != with_size(shape_, axis, rows.shape_[axis])) {
-        return concatenate({*this, rows}, axis);
+Tensor Tensor::pad_to(const Shape& shape) {
+    if (shape != room()) {
+        const Tensor buffer(dtype_, shape);
+        copy_box(*this, {}, buffer, {}, shape_);
+        *this = buffer.resized(shape_);
     }
-    Tensor longer = resized(with_size(shape_, axis, length));
-    copy_box(rows, {}, longer, start_at(rows, axis, shape_[axis]), rows.shape_);
-    return longer;
+    return resized(shape);
 }
 
-Tensor Tensor::truncated(size_t axis, int64_t length) const {
-    if (room_.empty()) return slice(*this, axis, 0, length);
-    const Tensor zeros(dtype_, with_size(shape_, axis, shape_[axis] - length));
-    copy_box(zeros, {}, *this, start_at(zeros, axis, length), zeros.shape_);
-    return resized(with_size(shape_, axis, length));
+void Tensor::append(const Tensor& rows, size_t axis) {
+    const int64_t start = shape_[axis];
+    const int64_t count = rows.shape_[axis];
+    if (start + count > room()[axis] || rows.shape_ != with_size(shape_, axis, count)) {
+        *this = concatenate({*this, rows}, axis);
+        return;
+    }
+    *this = resized(with_size(shape_, axis, start + count));
+    copy_box(rows, {}, *this, start_at(rows, axis, start), rows.shape_);
+}
+
+void Tensor::truncate(size_t axis, int64_t length) {
+    if (room_.empty()) *this = copy();  // Its elements may be a constant's.
+    zero(axis, length, shape_[axis]);
+    *this = resized(with_size(shape_, axis, length));
+}
+
+void Tensor::zero_spare_room() {
+    for (size_t axis = 0; axis < room_.size(); ++axis) zero(axis, shape_[axis], room_[axis]);
+}
+
+void Tensor::zero(size_t axis, int64_t start, int64_t stop) {
+    const Tensor zeros(dtype_, with_size(room(), axis, stop - start));
+    copy_box(zeros, {}, resized(room()), start_at(zeros, axis, start), zeros.shape_);
 }
 
 // Another corner of the same buffer.
@@ -230,38 +261,49 @@ Tensor filled(const Shape& shape, const Tensor& scalar) {
     return result;
 }
 
-template <typename Number>
-List<Number> elements(const Tensor& tensor) {
+Tensor transposed(const Tensor& tensor, size_t rows, size_t columns) {
     const Tensor source = tensor.dense();
-    List<Number> numbers(source.bytes() / item_bytes(source.dtype()));
+    const size_t count = count_of(source.shape());
+    require_intact(count == 0 || count % (rows * columns) == 0, source.shape(), " holds no whole matrices");
+    Tensor result(source.dtype(), source.shape());
     with_type(source.dtype(), [&](auto zero) {
-        const auto* next = reinterpret_cast<decltype(zero)*>(source.data());
-        for (Number& number : numbers) number = converted<Number>(*next++);
-    });
-    return numbers;
-}
-
-template <typename Number>
-Tensor tensor_of(gg_dtype dtype, Shape shape, const List<Number>& numbers) {
-    require_intact(numbers.size() == bytes_of(GG_UINT8, shape), numbers.size(), " numbers are to fill ", shape);
-    Tensor result(dtype, std::move(shape));
-    with_type(dtype, [&](auto zero) {
-        auto* next = reinterpret_cast<decltype(zero)*>(result.data());
-        for (const Number number : numbers) {
-            *next++ = converted<decltype(zero)>(dtype == GG_BOOL ? static_cast<Number>(number != 0) : number);
+        const auto* from = reinterpret_cast<decltype(zero)*>(source.data());
+        auto* to = reinterpret_cast<decltype(zero)*>(result.data());
+        for (size_t start = 0; start < count; start += rows * columns) {
+            for (size_t column = 0; column < columns; ++column) {
+                for (size_t row = 0; row < rows; ++row) *to++ = from[start + row * columns + column];
+            }
         }
     });
     return result;
 }
 
+template <typename Number>
+List<Number> elements(const Tensor& tensor) {
+    List<Number> numbers(count_of(tensor.shape()));
+    convert(tensor.dtype(), tensor.dense().data(), dtype_of<Number>, numbers.data(), numbers.size());
+    return numbers;
+}
+
+template <typename Number>
+Tensor tensor_of(gg_dtype dtype, Shape shape, const List<Number>& numbers) {
+    require_intact(numbers.size() == count_of(shape), numbers.size(), " numbers are to fill ", shape);
+    Tensor result(dtype, std::move(shape));
+    convert(dtype_of<Number>, numbers.data(), dtype, result.data(), numbers.size());
+    return result;
+}
+
+template List<float> elements(const Tensor&);
 template List<double> elements(const Tensor&);
 template List<int64_t> elements(const Tensor&);
 template Tensor tensor_of(gg_dtype, Shape, const List<double>&);
 template Tensor tensor_of(gg_dtype, Shape, const List<int64_t>&);
 
-Tensor cast(Tensor tensor, gg_dtype dtype) {
+Tensor cast(const Tensor& tensor, gg_dtype dtype) {
     if (tensor.dtype() == dtype) return tensor;
-    return tensor_of(dtype, tensor.shape(), elements<double>(tensor));
+    Tensor result(dtype, tensor.shape());
+    convert(tensor.dtype(), tensor.dense().data(), dtype, result.data(), count_of(tensor.shape()));
+    return result;
 }
 
 Tensor scalar(gg_dtype dtype, int64_t number) { return tensor_of<int64_t>(dtype, {}, {number}); }

@@ -22,14 +22,14 @@ size_t bytes_of(gg_dtype dtype, const Shape& shape);
 // Row-major elements, which copies of the tensor share.
 //
 // They lie in the leading corner of a buffer, whose shape is the room. Most tensors are dense: they fill their room.
-// One that was padded for a gear has room to spare, and a cache gains its rows there without being moved.
+// One that was padded has spare room, which holds zeros. A cache gains its rows there without being moved.
 class Tensor {
 public:
     Tensor() : Tensor(GG_FLOAT32, {0}) {}
     // It is filled with zeros.
     Tensor(gg_dtype dtype, Shape shape);
     // A view of memory that `owner` keeps alive, or else the caller. It throws unless `bytes` fits the shape.
-    Tensor(gg_dtype dtype, Shape shape, const void* data, size_t bytes, std::shared_ptr<void> owner = nullptr);
+    Tensor(gg_dtype dtype, Shape shape, const void* data, size_t bytes, const std::shared_ptr<void>& owner = nullptr);
 
     gg_dtype dtype() const { return dtype_; }
     const Shape& shape() const { return shape_; }
@@ -44,18 +44,19 @@ public:
     Tensor copy() const;
     Tensor dense() const { return room_.empty() ? *this : copy(); }
     Tensor reshaped(Shape shape) const;
-    // Makes it safe to keep and to hand out, by a copy if anything else refers to its elements.
+    // Makes it dense, and copies its elements if anything else refers to them.
     void unshare();
 
-    // Moves it into a buffer of this shape, unless it lies in one. The rest holds the scalar `filler`, or zeros.
-    void set_room(const Shape& room, const std::optional<Tensor>& filler = std::nullopt);
-    Tensor whole_buffer() const { return resized(room()); }
-    // These two write into the spare room, if there is any.
-    Tensor appended(const Tensor& rows, size_t axis) const;
-    Tensor truncated(size_t axis, int64_t length) const;
+    // Moves it into a buffer of this shape, unless it lies in one, and gives that whole buffer.
+    Tensor pad_to(const Shape& room);
+    // These three write into the spare room, if there is any.
+    void append(const Tensor& rows, size_t axis);
+    void truncate(size_t axis, int64_t length);
+    void zero_spare_room();
 
 private:
     Tensor resized(Shape shape) const;
+    void zero(size_t axis, int64_t start, int64_t stop);
 
     gg_dtype dtype_;
     Shape shape_;
@@ -72,14 +73,16 @@ Tensor box(const Tensor& tensor, const Shape& start, const Shape& sizes);
 Tensor slice(const Tensor& tensor, size_t axis, int64_t start, int64_t stop);
 Tensor concatenate(const Tensors& parts, size_t axis);
 Tensor filled(const Shape& shape, const Tensor& scalar);
+// The elements are matrices of this size, one after another. Each is transposed, and the shape stays.
+Tensor transposed(const Tensor& tensor, size_t rows, size_t columns);
 
-// `Number` is double or int64_t. A double becomes the nearest that the type holds.
+// `Number` is float, double or int64_t. A real number becomes the nearest integer that a type holds.
 template <typename Number>
 List<Number> elements(const Tensor& tensor);
 template <typename Number>
 Tensor tensor_of(gg_dtype dtype, Shape shape, const List<Number>& numbers);
 
-Tensor cast(Tensor tensor, gg_dtype dtype);
+Tensor cast(const Tensor& tensor, gg_dtype dtype);
 Tensor scalar(gg_dtype dtype, int64_t number);
 Tensor int64_vector(const List<int64_t>& numbers);
 // It throws unless there is just one element.

@@ -169,13 +169,13 @@ private:
 
     // Five rows, with a column for each size. One that the stage does not tile is one whole span.
     Tensor tile_vector(const Tile& tile) const {
-        List<int64_t> numbers;
-        for (size_t row = 0; row < 5; ++row) {
-            for (const std::string& name : tiling_.sizes) {
-                const int64_t size = sizes_.get(name).value_or(0);
-                const Span span = tile.get(name).value_or(Span{size});
-                numbers.push_back(std::array{span.length, span.start, span.kept_from, span.kept_to, size}[row]);
-            }
+        const size_t columns = tiling_.sizes.size();
+        List<int64_t> numbers(5 * columns);
+        for (size_t column = 0; column < columns; ++column) {
+            const int64_t size = sizes_.get(tiling_.sizes[column]).value_or(0);
+            const Span span = tile.get(tiling_.sizes[column]).value_or(Span{size});
+            const Shape entries{span.length, span.start, span.kept_from, span.kept_to, size};
+            for (size_t row = 0; row < 5; ++row) numbers[row * columns + column] = entries[row];
         }
         return int64_vector(numbers);
     }
@@ -185,9 +185,7 @@ private:
         for (size_t input = 0; input < stage.inputs.size(); ++input) {
             const Tensor& stored = array(stage.inputs[input]);
             const Box part = clipped(read_part(tiling_.tensors[stage.inputs[input]], tile, sizes_), stored.shape());
-            Tensor buffer = box(stored, part.start, part.sizes);
-            buffer.set_room(stage.buffers[input]);
-            inputs.push_back(buffer.whole_buffer());
+            inputs.push_back(box(stored, part.start, part.sizes).pad_to(stage.buffers[input]));
         }
         return executor_.run(executor_.plan().sections[stage.section], inputs);
     }

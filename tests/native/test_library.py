@@ -74,7 +74,7 @@ def test_a_step_that_fails_half_way_leaves_the_state_as_it_was(library, decoder)
             with pytest.raises(NativeError, match=cause):
                 session.step(state, feeds)
         cache = assert_steps(session, state, cache, [2, 1, 24])
-        with pytest.raises(NativeError, match='the cache is full: "old" has grown to 28'):
+        with pytest.raises(NativeError, match='the state is full: "old" has grown to 28'):
             session.step(state, prompt(28, 1))
 
 
@@ -136,6 +136,18 @@ def test_a_placeholder_keeps_what_was_carried(library, tmp_path):
         for step in range(3):
             feeds = {"source": noise(3, seed=step), "is_later": np.array([step > 0])}
             assert_same(session.step(state, feeds), wanted.run(None, feeds))
+
+
+@pytest.mark.filterwarnings("ignore:.*padded without a proof")
+def test_a_cache_that_was_cut_back_is_padded_with_the_plans_value(library, tmp_path):
+    text = """g (float[1] x, float[past] old) => (float[1] top, float[?] new) {
+        new = Concat<axis = 0>(old, x) top = ReduceMax(new) }"""
+    options = {"dims": {"past": 4}, "on_miss": "pad", "pad_anyway": ["past"], "pad_values": {"old": -np.inf}}
+    with NativeSession(library, compiled(tmp_path, parse(text), carry={"new": "old"}, **options)) as session:
+        state = session.new_state()
+        session.step(state, {"x": np.float32([-1]), "old": np.float32([-5, -4, -3])})
+        session.truncate(state, 2)
+        assert session.step(state, {"x": np.float32([-9])})[0] == -4
 
 
 def test_a_cache_in_float16_is_converted_as_numpy_does_it(library, tmp_path):

@@ -52,6 +52,7 @@ def test_padding_is_cropped_and_a_large_batch_is_split(tmp_path, compare, refusa
     assert [axis["splits"] for axis in plan_of(bundle)["padding"]["axes"]] == [True, False]
     compare(bundle, *({"x": noise(b, 2, n)} for b, n in [(1, 3), (2, 8), (2, 10), (5, 12)]))
     assert "no gear takes x=[1, 2, 14]" in refusal(bundle, {"x": noise(1, 2, 14)})
+    assert "x=[1, 2, 3..8]" in refusal(bundle, {"x": noise(1, 2, 2)})
 
 
 @pytest.mark.filterwarnings("ignore:.*padded without a proof")
@@ -117,6 +118,16 @@ def test_each_step_on_sequences_and_optionals(tmp_path, compare, refusal):
     assert "optional value is empty" in refusal(bundle, feeds | {"has": np.array(False)})
 
 
+@pytest.mark.dynamic
+def test_a_split_into_parts_of_one_size_needs_that_to_be_positive(tmp_path, compare, refusal):
+    text = """g (float[5] x, int64 size) => (float[?] last) <int64 end = {-1}> {
+        parts = SplitToSequence(x, size) last = SequenceAt(parts, end) }"""
+    bundle = compiled(tmp_path, parse(text))
+    compare(bundle, *({"x": noise(5), "size": np.array(size)} for size in (1, 3, 2**63 - 1)))
+    for size in 0, -1:
+        assert f"parts of {size}" in refusal(bundle, {"x": noise(5), "size": np.array(size)})
+
+
 def test_strings_and_one_file_are_refused_when_they_are_opened(tmp_path, graphgear_run):
     text = "g (float[2] x) => (string[2] y) { y = Cast<to = 8>(x) }"
     request = graphgear_run.request(noise(2))
@@ -172,6 +183,9 @@ SEGMENT, SHAPE = ("gears", 0, "code", "segments", 0), ("gears", 0, "masks", "out
         ((*SHAPE, 0), ["//", -(2**63), -1], "does not fit in 64 bits"),
         ((*SHAPE, 0), "m", '"m", which is not there'),
         (("gears", 0, "inputs", "x", "shape", 0), -2, "a gear is not static"),
+        (("routing", "columns", 0, 0, 1), 5, '"places" is missing, out of range'),
+        ((*SEGMENT[:3], "constants"), {"0": {"dtype": "int8", "shape": [2**40]}}, "damaged: the shape"),
+        ((*SEGMENT[:3], "constants"), {"0": {"dtype": "int8", "offset": 2**40}}, '"offset" is missing, out of range'),
         (("weights_bytes",), 2**64, '"weights_bytes" is missing, out of range'),
     ],
 )

@@ -11,34 +11,18 @@ size_t position_of(const FilePort& port, const List<std::string>& names) {
     return std::find(names.begin(), names.end(), port.name) - names.begin();
 }
 
-// The numbers are matrices of this size, one after another.
-List<double> transposed(const List<double>& numbers, int64_t rows, int64_t columns) {
-    List<double> result;
-    result.reserve(numbers.size());
-    for (size_t start = 0; start < numbers.size(); start += rows * columns) {
-        for (int64_t column = 0; column < columns; ++column) {
-            for (int64_t row = 0; row < rows; ++row) result.push_back(numbers[start + row * columns + column]);
-        }
-    }
-    return result;
-}
-
 Tensor to_file_port(const Tensor& tensor, const FilePort& port) {
-    if (!port.scale && port.layout.empty()) return cast(tensor, port.dtype).reshaped(port.shape);
-    List<double> numbers = elements<double>(tensor.reshaped(port.shape));
-    if (port.scale) numbers = numbers.map([&](double integer) { return (integer - port.zero_point) * *port.scale; });
-    if (!port.layout.empty()) numbers = transposed(numbers, port.shape[3], port.shape[1] * port.shape[2]);
-    return tensor_of(port.dtype, port.shape, numbers);
+    const auto dequantised = [&](double integer) { return (integer - port.zero_point) * *port.scale; };
+    Tensor result = port.scale ? tensor_of(port.dtype, port.shape, elements<double>(tensor).map(dequantised))
+                               : cast(tensor, port.dtype).reshaped(port.shape);
+    return port.layout.empty() ? result : transposed(result, port.shape[3], port.shape[1] * port.shape[2]);
 }
 
-Tensor from_file_port(const Tensor& tensor, const FilePort& port, const Type& type) {
-    if (!port.scale && port.layout.empty()) return cast(tensor, type.dtype).reshaped(type.shape);
-    List<double> numbers = elements<double>(tensor);
-    if (!port.layout.empty()) numbers = transposed(numbers, port.shape[1] * port.shape[2], port.shape[3]);
-    if (port.scale) {
-        numbers = numbers.map([&](double real) { return std::nearbyint(real / *port.scale) + port.zero_point; });
-    }
-    return tensor_of(type.dtype, type.shape, numbers);
+Tensor from_file_port(Tensor tensor, const FilePort& port, const Type& type) {
+    const auto quantised = [&](double real) { return std::nearbyint(real / *port.scale) + port.zero_point; };
+    if (!port.layout.empty()) tensor = transposed(tensor, port.shape[1] * port.shape[2], port.shape[3]);
+    return port.scale ? tensor_of(type.dtype, type.shape, elements<double>(tensor).map(quantised))
+                      : cast(tensor, type.dtype).reshaped(type.shape);
 }
 
 gg_tensor without_data(const FilePort& port) {
