@@ -91,7 +91,7 @@ CompiledFiles::CompiledFiles(const std::string& folder) : folder_(resolved(folde
     require(fs::is_regular_file(path_of(plan_file)) && fs::file_size(path_of(plan_file)) <= max_plan_bytes,
             GG_BAD_BUNDLE, folder, " has no plan.json that can be read. Give the folder of a bundle or a build.");
     check(weights_file);
-    weights_ = std::make_unique<Mapping>(path_of(weights_file), versions_[weights_file][1]);
+    weights_ = std::make_unique<Mapping>(path_of(weights_file), fs::file_size(path_of(weights_file)));
     require(weights_->data != MAP_FAILED, GG_BAD_BUNDLE, "weights.bin cannot be read, or mapped into memory");
     require_weights_not_overwritten();
     std::ifstream file(path_of(plan_file));

@@ -4,7 +4,7 @@
 #include <string_view>
 #include <tuple>
 
-#include "tensor.h"
+#include "elements.h"
 
 // The members that the reader fills: from an object by name, less a final underscore, or from an array in order.
 #define GG_FIELDS(...)                                       \

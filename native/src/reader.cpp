@@ -30,7 +30,7 @@ public:
             return read_root(root);
         } catch (const Error& error) {
             if (error.status != GG_RUN_FAILED) throw;
-            damaged(error.what());
+            damaged(error.what());  // A tensor that cannot be made.
         } catch (const Json::exception&) {
             wrong_form();
         } catch (const std::out_of_range&) {
@@ -225,7 +225,6 @@ private:
 
     void read(Json& json, Tensor& into) {
         const auto type = as<Type>(json);
-
         if (json["values"].is_array()) {
             List<Json*> items;
             for (Json& item : json["values"]) items.push_back(&item);

@@ -51,9 +51,9 @@ Switches switches_in(const Plan& plan, const Sizes& sizes);
 // It throws if a gear takes these sizes, but the model cannot run on them.
 Choice choose(const Plan& plan, const Sizes& sizes);
 
-// For prompts.cpp, and from it. Of a batch that is split, the route is that of the first part. Null if there is none.
+// Null if no gear serves the piece. Of a batch that is split, it is the route of the first part.
 const Route* route_of_piece(const Plan& plan, Sizes sizes);
-// A miss if some piece would have no gear, as when the cache cannot hold the prompt.
+// In prompts.cpp. It gives a miss if some piece would have no gear, as when the cache cannot hold the prompt.
 Choice choose_pieces(const Plan& plan, const Sizes& sizes);
 
 }  // namespace gg

@@ -2,50 +2,14 @@
 
 #include <cmath>
 
+#include "refusals.h"
+
 namespace gg {
 namespace {
 
 constexpr int max_depth = 32;  // Of splits and pieces within each other.
-constexpr size_t max_shown = 8;
 
 bool overflows_float16(float number) { return std::isfinite(number) && std::abs(number) >= 65520; }
-
-// The first few inputs, as in "x=[1, 5], mask=[1, 5], with flag=1". `size_at` gives the text for a place.
-template <typename SizeAt>
-std::string show(const Plan& plan, SizeAt size_at) {
-    auto shapes = plan.inputs.map([](const Port& port) { return List<std::string>(port.dims.size()); });
-    std::string shown, switches;
-    for (const Place& place : plan.places) {
-        if (place.axis >= 0) shapes[place.input][place.axis] = size_at(place);
-        if (place.axis < 0) switches += text(", with ", plan.inputs[place.input].name, "=", size_at(place));
-    }
-    for (size_t input = 0; input < std::min(shapes.size(), max_shown); ++input) {
-        shown += text(input > 0 ? ", " : "", plan.inputs[input].name, "=", shapes[input]);
-    }
-    return shown + (shapes.size() > max_shown ? ", ..." : "") + switches;
-}
-
-[[noreturn]] void refuse(const Plan& plan, const Tensors& feeds) {
-    for (const Place& place : plan.places) {
-        const Carry* carry = plan.carry.find([&](const Carry& each) { return each.input == place.input; });
-        const bool may_grow = carry && (!carry->cache_axis || carry->cache_axis == place.axis);
-        const auto holds_it = [&](const Route& route) { return size_at(feeds, place) <= route.most[place.column]; };
-        require(!may_grow || plan.routes.any(holds_it), GG_NO_GEAR, "the state is full: \"",
-                plan.inputs[place.input].name, "\" has grown to ", size_at(feeds, place), " on axis ", place.axis,
-                ". Start again, or compile a larger gear.");
-    }
-    std::string message =
-        "no gear takes " + show(plan, [&](const Place& place) { return text(size_at(feeds, place)); });
-    message += plan.causal.turns.empty() ? "" : ", whole or in pieces";
-    message += ". Compile a gear for this shape. The gears take:";
-    for (const Route& route : plan.routes) {
-        message += "\n  " + show(plan, [&](const Place& place) {
-                       const int64_t least = route.least[place.column], most = route.most[place.column];
-                       return least < most ? text(least, "..", most) : text(most);
-                   });
-    }
-    throw Error(GG_NO_GEAR, message);
-}
 
 // Whether a carried output holds nothing. Where no one gear serves a request, all that have its switches must agree.
 bool is_placeholder(const Plan& plan, Output output, const Switches& switches) {
@@ -124,7 +88,7 @@ Tensors Server::feeds_for(const Given& given) const {
 
 Answer Server::answer(const Tensors& feeds) const {
     try {
-        return serve(feeds, choose_or_refuse(feeds), 0);
+        return serve(feeds, choose_or_refuse(plan(), feeds), 0);
     } catch (const PastLastGear&) {
         if (!plan().fallback) throw;
         return serve(feeds, Miss{}, 0);
@@ -132,7 +96,7 @@ Answer Server::answer(const Tensors& feeds) const {
 }
 
 void Server::answer_in_pieces(const Tensors& feeds, const OnPiece& on_piece) const {
-    const Choice choice = choose_or_refuse(feeds);
+    const Choice choice = choose_or_refuse(plan(), feeds);
     const auto* tiled = std::get_if<Tiled>(&choice);
     if (tiled == nullptr) return on_piece(answer(feeds).outputs);
     bool has_begun = false;
@@ -145,28 +109,6 @@ void Server::answer_in_pieces(const Tensors& feeds, const OnPiece& on_piece) con
         if (has_begun || !plan().fallback) throw;
         on_piece(serve(feeds, Miss{}, 0).outputs);
     }
-}
-
-// A miss that it returns stands for the fallback.
-Choice Server::choose_or_refuse(const Tensors& feeds) const {
-    const bool has_fallback = plan().fallback.has_value();
-    for (size_t input = 0; input < feeds.size(); ++input) {
-        const Port& port = plan().inputs[input];
-        if (feeds[input].shape().size() == port.dims.size()) continue;
-        require(has_fallback, GG_BAD_ARGUMENT, "the input \"", port.name, "\" has the shape ", feeds[input].shape(),
-                ", and needs ", port.dims.size(), " axes");
-        return Miss{};
-    }
-    Choice choice = choose(plan(), sizes_of(plan(), feeds));
-    for (const Input mask : plan().causal.unpadded) {
-        if (!std::holds_alternative<Pieces>(choice) || !elements<double>(feeds[mask]).has(0)) continue;
-        require(has_fallback, GG_NO_GEAR, "the prompt is longer than any gear, and \"", plan().inputs[mask].name,
-                "\" has zeros, with which this model is not causal. Send each row alone and without padding, ",
-                "or compile a larger gear.");
-        return Miss{};
-    }
-    if (std::holds_alternative<Miss>(choice) && !has_fallback) refuse(plan(), feeds);
-    return choice;
 }
 
 Answer Server::serve(Tensors feeds, const Choice& choice, int depth) const {
@@ -221,7 +163,7 @@ Tensors Server::part_by_part(const Tensors& feeds, const Split& split, int depth
     return join_parts(lengths, split.seams.output_axes, [&](int64_t start, int64_t stop) {
         Tensors part = feeds;
         cut(part, split.seams.places, start, stop);
-        return serve(part, choose_or_refuse(part), depth).outputs;
+        return serve(part, choose_or_refuse(plan(), part), depth).outputs;
     });
 }
 
@@ -235,7 +177,7 @@ Answer Server::piece_by_piece(Tensors feeds, const Pieces& pieces, int depth) co
         for (const auto& [input, value] : pieces.turn->later) {
             if (start > 0) piece[input] = filled(piece[input].shape(), scalar(piece[input].dtype(), value));
         }
-        Answer answer = serve(piece, choose_or_refuse(piece), depth);
+        Answer answer = serve(piece, choose_or_refuse(plan(), piece), depth);
         for (const auto& [output, input, dtype, cache_axis] : plan().carry) {
             feeds[input] = answer.feeds[input];
             // What the first piece gave takes the place of a later one's placeholder.

@@ -28,7 +28,6 @@ public:
     void answer_in_pieces(const Tensors& feeds, const OnPiece& on_piece) const;
 
 private:
-    Choice choose_or_refuse(const Tensors& feeds) const;
     Answer serve(Tensors feeds, const Choice& choice, int depth) const;
     Answer run_gear(Tensors feeds, const Padded& choice) const;
     Tensors part_by_part(const Tensors& feeds, const Split& split, int depth) const;

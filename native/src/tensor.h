@@ -1,4 +1,4 @@
-// Tensors. Only this file and the backends touch their memory, and `copy_box` checks each copy of a part.
+// Tensors, and the copying of their parts.
 #pragma once
 
 #include <memory>
@@ -38,7 +38,6 @@ public:
     size_t bytes() const { return bytes_of(dtype_, shape_); }
     // Of a dense tensor. The result lasts as long as this one and `name`.
     gg_tensor view(const char* name) const { return {name, dtype_, shape_.size(), shape_.data(), data(), bytes()}; }
-
     bool owns_memory() const { return data_.use_count() > 0; }
 
     Tensor copy() const;
@@ -72,20 +71,5 @@ void copy_box(const Tensor& from, const Shape& from_start, const Tensor& to, con
 Tensor box(const Tensor& tensor, const Shape& start, const Shape& sizes);
 Tensor slice(const Tensor& tensor, size_t axis, int64_t start, int64_t stop);
 Tensor concatenate(const Tensors& parts, size_t axis);
-Tensor filled(const Shape& shape, const Tensor& scalar);
-// The elements are matrices of this size, one after another. Each is transposed, and the shape stays.
-Tensor transposed(const Tensor& tensor, size_t rows, size_t columns);
-
-// `Number` is float, double or int64_t. A real number becomes the nearest integer that a type holds.
-template <typename Number>
-List<Number> elements(const Tensor& tensor);
-template <typename Number>
-Tensor tensor_of(gg_dtype dtype, Shape shape, const List<Number>& numbers);
-
-Tensor cast(const Tensor& tensor, gg_dtype dtype);
-Tensor scalar(gg_dtype dtype, int64_t number);
-Tensor int64_vector(const List<int64_t>& numbers);
-// It throws unless there is just one element.
-int64_t integer_in(const Tensor& tensor);
 
 }  // namespace gg

@@ -1,5 +1,6 @@
 #include "arguments.h"
 
+#include <cmath>
 #include <sstream>
 #include <stdexcept>
 
@@ -28,7 +29,7 @@ template <typename Number>
 Number number(const std::string& option, const std::string& text, int least) {
     std::istringstream stream(text);
     Number value = 0;
-    if (!(stream >> value) || !stream.eof() || value < least) {
+    if (!(stream >> value) || !stream.eof() || !std::isfinite(value) || value < least) {
         throw std::runtime_error(option + " takes a number from " + std::to_string(least) + " up, not '" + text + "'");
     }
     return value;
