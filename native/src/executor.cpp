@@ -35,11 +35,12 @@ Executor::Executor(const CompiledFiles& files, const gg_options& options)
       cpu_(cpu_backend(files, options)),
       npu_(npu_backend(files, options)) {}
 
-Tensors Executor::run(const Code& code, const Tensors& inputs) const {
+Tensors Executor::run(const Code& code, const Tensors& inputs, size_t result_count) const {
     // Before, as reading a mapped file that has shrunk is a crash. After, as the results would be wrong.
     files_.require_weights_not_overwritten();
     Tensors results = follow(code, as_values(inputs), false).map(as_tensor);
     files_.require_weights_not_overwritten();
+    require_intact(results.size() == result_count, "its code gives ", results.size(), " results, not ", result_count);
     for (Tensor& result : results) result.unshare();
     return results;
 }

@@ -13,7 +13,7 @@ public:
 
     const Plan& plan() const { return files_.plan(); }
     // The inputs are dense. The results share no memory with them, with the constants, or with each other.
-    Tensors run(const Code& code, const Tensors& inputs) const;
+    Tensors run(const Code& code, const Tensors& inputs, size_t result_count) const;
 
 private:
     Values follow(const Code& code, Values arguments, bool is_called) const;

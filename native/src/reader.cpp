@@ -59,6 +59,10 @@ private:
         }
         for (const Gear& gear : plan.gears) {
             for (const auto& [input, type] : gear.inputs) require_intact(!type.shape.has(-1), "a gear is not static");
+            for (const auto& appended : gear.masks.appends) {
+                const auto is_it = [&](const Carry& carry) { return carry.output == appended.first; };
+                require_intact(plan.carry.any(is_it), "a gear appends to something that is not carried");
+            }
         }
         complete_ports(plan, root["padding"]["values"]);
         return plan;
@@ -180,7 +184,7 @@ private:
     void read(Json& json, std::string& into) { json.get_to(into); }
 
     void read(Json& json, int64_t& into) {
-        require_form(json.is_number_integer());
+        require_form(json.is_number_unsigned() ? json.get<uint64_t>() <= INT64_MAX : json.is_number_integer());
         json.get_to(into);
     }
 
@@ -206,7 +210,7 @@ private:
 
     void read(Json& json, Output& into) { into.value = outputs_.at(as<std::string>(json)); }
 
-    void read(Json& json, Place& into) { into = places_.at({as<Input>(json[0]), as<int64_t>(json[1])}); }
+    void read(Json& json, Place& into) { into = places_.at({as<Input>(json[0]), as<int64_t>(json.at(1))}); }
 
     void read(Json& json, DeclaredShape& into) {
         for (Json& size : json) into.push_back(size.is_number_unsigned() ? as<int64_t>(size) : -1);
@@ -242,7 +246,7 @@ private:
         if (items.any([](Json* item) { return item->is_string() || item->is_number_float(); })) {
             return tensor_of(dtype, shape, items.map([&](Json* item) { return as<double>(*item); }));
         }
-        const auto integer = [&](Json* item) { return item->is_boolean() ? as<bool>(*item) : as<int64_t>(*item); };
+        const auto integer = [](Json* item) { return item->is_boolean() ? item->get<bool>() : item->get<int64_t>(); };
         return tensor_of(dtype, shape, items.map(integer));
     }
 

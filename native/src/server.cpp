@@ -122,7 +122,7 @@ Answer Server::serve(Tensors feeds, const Choice& choice, int depth) const {
         outputs = run_tiles(executor_, *tiled->tiling, feeds, tiled->real);
     } else {
         feeds = feeds.map(std::mem_fn(&Tensor::dense));  // An earlier try may have left rows in their spare room.
-        outputs = executor_.run(plan().fallback.value().code, feeds);
+        outputs = executor_.run(plan().fallback.value().code, feeds, plan().outputs.size());
     }
     const Switches switches = switches_in(plan(), sizes_of(plan(), feeds));
     for (const Carry& carry : plan().carry) {
@@ -144,7 +144,7 @@ Answer Server::run_gear(Tensors feeds, const Padded& choice) const {
         const auto real_size = [&](const Dimension& dimension) { return choice.real.at(dimension.name); };
         inputs.push_back(int64_vector(plan().masking.dimensions.map(real_size)));
     }
-    Tensors outputs = executor_.run(gear.code, inputs);
+    Tensors outputs = executor_.run(gear.code, inputs, plan().outputs.size() + gear.masks.inner.size());
     crop_masked(plan(), gear.masks, choice.real, outputs);
     crop_padded(plan(), *choice.route, feeds, outputs);
     for (const Carry& carry : plan().carry) {

@@ -65,7 +65,10 @@ inline Box read_part(const StoredTensor& tensor, const Tile& tile, RealSizes siz
     const auto size_of = [&](const Formula& size) { return std::max<int64_t>(value_of(size, sizes), 0); };
     Box part{Shape(tensor.shape.size()), tensor.shape.map(size_of)};
     for (const auto& [name, follows] : tensor.follows) {
-        if (tile.has(name)) part.start[follows.axis] = tile.at(name).start * follows.times / follows.over;
+        if (!tile.has(name)) continue;
+        const int64_t scaled = tile.at(name).start * follows.times;
+        require_intact(scaled % follows.over == 0, "a tile starts between two positions of a tensor");
+        part.start[follows.axis] = scaled / follows.over;
     }
     return part;
 }

@@ -32,6 +32,7 @@ public:
         } else {
             for (const Stage& stage : tiling.stages) add_pass(stage);
         }
+        require_written(tiling.outputs);
     }
 
     Tensors outputs() {
@@ -74,7 +75,7 @@ private:
     }
 
     void run_prelude(const Stage& prelude) {
-        const Tensors results = run_tile(prelude, {});
+        const Tensors results = run_tile(prelude, {}, tiling_.inner.size());
         size_t position = prelude.outputs.size();
         for (const auto& [name, gears] : tiling_.inner) {
             sizes_[name] = integer_in(results[position++]);
@@ -106,7 +107,9 @@ private:
         Pass pass{&stage, {}};
         for (const TiledAxis& axis : tiling_.axes) {
             if (!stage.overlaps.has(axis.name)) continue;
-            const Layout layout(axis, stage.overlaps.at(axis.name), sizes_.at(axis.name));
+            const Overlap& lost = stage.overlaps.at(axis.name);
+            require_intact(lost.before + lost.after + 2 * axis.stride - 1 <= axis.gear, "its tiles overlap too much");
+            const Layout layout(axis, lost, sizes_.at(axis.name));
             pass.layouts.insert(axis.name == lead_ ? pass.layouts.begin() : pass.layouts.end(), layout);
             pass.count = multiply(pass.count, layout.count);
         }
@@ -117,7 +120,14 @@ private:
             require_intact(!arrays_.has(number) && !makers_.has(number), "a stored tensor is written twice");
             makers_[number] = passes_.size();
         }
+        require_written(stage.inputs);
         passes_.push_back(pass);
+    }
+
+    void require_written(const List<Count>& numbers) const {
+        for (const size_t number : numbers) {
+            require_intact(arrays_.has(number) || makers_.has(number), "a stored tensor is read before it is written");
+        }
     }
 
     // Running the tiles. A `number` is that of a stored tensor.
@@ -172,22 +182,24 @@ private:
         const size_t columns = tiling_.sizes.size();
         List<int64_t> numbers(5 * columns);
         for (size_t column = 0; column < columns; ++column) {
-            const int64_t size = sizes_.get(tiling_.sizes[column]).value_or(0);
-            const Span span = tile.get(tiling_.sizes[column]).value_or(Span{size});
+            const std::string& name = tiling_.sizes[column];
+            // The prelude, which has no tile, is yet to find the inner sizes.
+            const int64_t size = tile.empty() ? sizes_.get(name).value_or(0) : sizes_.at(name);
+            const Span span = tile.get(name).value_or(Span{size});
             const Shape entries{span.length, span.start, span.kept_from, span.kept_to, size};
             for (size_t row = 0; row < 5; ++row) numbers[row * columns + column] = entries[row];
         }
         return int64_vector(numbers);
     }
 
-    Tensors run_tile(const Stage& stage, const Tile& tile) {
+    Tensors run_tile(const Stage& stage, const Tile& tile, size_t more_results = 0) {
         Tensors inputs{tile_vector(tile)};
         for (size_t input = 0; input < stage.inputs.size(); ++input) {
             const Tensor& stored = array(stage.inputs[input]);
             const Box part = clipped(read_part(tiling_.tensors[stage.inputs[input]], tile, sizes_), stored.shape());
             inputs.push_back(box(stored, part.start, part.sizes).pad_to(stage.buffers[input]));
         }
-        return executor_.run(executor_.plan().sections[stage.section], inputs);
+        return executor_.run(executor_.plan().sections[stage.section], inputs, stage.outputs.size() + more_results);
     }
 
     void store(const Stage& stage, const Tile& tile, const Tensors& results) {

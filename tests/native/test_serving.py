@@ -174,6 +174,8 @@ SEGMENT, SHAPE = ("gears", 0, "code", "segments", 0), ("gears", 0, "masks", "out
         (("blocks", 0, "inputs", 0), "other", "other"),
         (("blocks", 0, "outputs"), lambda plan: plan["blocks"][0]["outputs"] * 2, "2 values are to fill 1 slots"),
         (("blocks", 0, "host"), "yes", '"host" is missing, out of range or of the wrong kind'),
+        (("outputs",), lambda plan: plan["outputs"] * 2, "gives 1 results, not 2"),
+        (("gears", 0, "masks", "appends"), {"y": 0}, "appends to something that is not carried"),
         (("gears", 0, "masks"), None, "only a part of its plan has masks"),
         (("outputs", 0, "dtype"), "float64", "is float32, not float64"),
         ((*SEGMENT, "parameters", 0), 10**6, "position 1000000 in a list of"),
@@ -198,3 +200,25 @@ def test_a_plan_that_lies_is_refused(tmp_path, graphgear_run, path, value, cause
     owner[path[-1]] = value(plan) if callable(value) else value
     (bundle / "plan.json").write_text(json.dumps(plan))
     assert cause in graphgear_run.refusal(bundle, graphgear_run.request(x))
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        (lambda tiling: tiling["stages"].pop(), "read before it is written"),
+        (lambda tiling: tiling["stages"].reverse(), "read before it is written"),
+        (lambda tiling: tiling["stages"].append(tiling["stages"][0]), "written twice"),
+        (lambda tiling: tiling["stages"][-1]["overlaps"].update(n=[7, 7]), "overlap too much"),
+        (lambda tiling: tiling["axes"][0].update(stride=3), "starts between two positions"),
+        (lambda tiling: tiling.update(sizes=["m"]), '"m", which is not there'),
+    ],
+)
+def test_tiles_that_do_not_fit_together_are_refused(tmp_path, compare, refusal, damage, cause):
+    text = """g (float[1, 2, n] x) => (float[1, 2, ?] y) {
+        a = Conv<pads = [1, 1], strides = [2]>(x, w) mean = GlobalAveragePool(a) y = Sub(a, mean) }"""
+    bundle = compiled(tmp_path, parse(text, w=noise(2, 2, 3)), dims={"n": 16}, on_miss="mask", tile=True)
+    compare(bundle, feeds := {"x": noise(1, 2, 41)})
+    plan = plan_of(bundle)
+    damage(plan["gears"][0]["tiling"])
+    (bundle / "plan.json").write_text(json.dumps(plan))
+    assert cause in refusal(bundle, feeds)
