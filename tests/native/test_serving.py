@@ -11,6 +11,7 @@ import pytest
 from support.models import assert_same, noise, parse, run, unoptimised
 from support.nests import generate_nest
 from support.speech import spread_model, spread_request
+from support.stored_format_3 import BUNDLES, FIXTURES, originals_answers
 
 import graphgear
 
@@ -133,6 +134,12 @@ def test_strings_and_one_file_are_refused_when_they_are_opened(tmp_path, graphge
     request = graphgear_run.request(noise(2))
     assert "tensors of strings" in graphgear_run.refusal(compiled(tmp_path, parse(text)), request)
     assert "one-file output" in graphgear_run.refusal(STORED / "format-2" / "one-file.onnx", request)
+
+
+@pytest.mark.parametrize(("name", "requests", "tolerance"), BUNDLES)
+def test_what_was_stored_as_format_3_gives_the_originals_answers(graphgear_run, name, requests, tolerance):
+    answers = graphgear_run.answers(FIXTURES / name, [in_order(FIXTURES / name, feeds) for feeds in requests])
+    assert_same(answers, originals_answers(name, requests), tolerance)
 
 
 @pytest.mark.parametrize("name", ["format-1/bundle", "format-2/bundle", "format-2/target/export"])

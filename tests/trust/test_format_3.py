@@ -1,4 +1,4 @@
-"""What the plan tells a driver: the types of slots and ports, the steps, and the routes in their order."""
+"""What was written as format 3 keeps running, and its plan tells a driver the types, the steps and the routes."""
 
 import json
 import random
@@ -11,6 +11,7 @@ import pytest
 from support import plain_driver
 from support.models import assert_same, noise, parse, run
 from support.nests import generate_nest
+from support.stored_format_3 import BUNDLES, FIXTURES, SINGLE_FILES, originals_answers
 
 import graphgear
 
@@ -29,6 +30,12 @@ def sectioned(tmp_path_factory):
         bundle
     )
     return bundle
+
+
+@pytest.mark.parametrize(("name", "requests", "tolerance"), BUNDLES + SINGLE_FILES)
+def test_it_still_gives_the_originals_answers(name, requests, tolerance):
+    session = graphgear.Session(FIXTURES / name)
+    assert_same([session.run(None, feeds) for feeds in requests], originals_answers(name, requests), tolerance)
 
 
 def test_the_ports_of_each_block_have_the_types_that_its_file_declares(sectioned):
