@@ -28,7 +28,7 @@ class Quantisation:
 
     def __post_init__(self) -> None:
         if self.bits not in (8, 16, "auto"):
-            raise UsageError(f"bits cannot be {self.bits!r}", fix='Choose 8, 16 or "auto".')
+            raise UsageError(f"bits cannot be {self.bits!r:.40}", fix='Choose 8, 16 or "auto".')
         if self.score is not None and not callable(self.score):
             raise UsageError("score is no function", fix="Give one of the float outputs and the quantised ones.")
         if self.goal is None:
