@@ -57,8 +57,6 @@ void convert(gg_dtype from, const void* source, gg_dtype to, void* target, size_
 template <typename Number>
 constexpr auto dtype_of = static_cast<gg_dtype>(Ort::TypeToTensorType<Number>::type);
 
-size_t count_of(const Shape& shape) { return bytes_of(GG_UINT8, shape); }
-
 }  // namespace
 
 Tensor filled(const Shape& shape, const Tensor& scalar) {

@@ -48,11 +48,15 @@ Tensors first_feeds(const Plan& plan, const Tensors& feeds, const List<Input>& m
         for (const Tensor& feed : guess) bytes += feed.bytes();
         by_bytes.emplace(bytes, guess);
     }
-    List<Tensors> guesses;
-    for (const auto& [bytes, guess] : by_bytes) guesses.push_back(guess);
-    for (const Route& route : plan.routes) guesses.push_back(with_zeros(plan, feeds, missing, route, true));
-    const Tensors* served = guesses.find([&](const Tensors& guess) { return is_served(plan, guess); });
-    return served != nullptr ? *served : guesses[0];
+    for (const auto& [bytes, guess] : by_bytes) {
+        if (is_served(plan, guess)) return guess;
+    }
+    for (const Route& route : plan.routes) {
+        Tensors guess = with_zeros(plan, feeds, missing, route, true);
+        if (is_served(plan, guess)) return guess;
+    }
+    require_intact(!by_bytes.empty(), "its plan has no route");
+    return by_bytes.begin()->second;
 }
 
 }  // namespace

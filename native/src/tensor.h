@@ -16,8 +16,9 @@ constexpr size_t max_rank = 64;
 // By numpy's name, or by ONNX's number. None for a type that C lacks.
 std::optional<gg_dtype> dtype_named(const std::string& name);
 std::optional<gg_dtype> dtype_numbered(int number);
-// It throws if a size is negative, or if the tensor would be too large.
+// These two throw if a size is negative, or if the tensor would be too large.
 size_t bytes_of(gg_dtype dtype, const Shape& shape);
+inline size_t count_of(const Shape& shape) { return bytes_of(GG_UINT8, shape); }
 
 // Row-major elements, which copies of the tensor share.
 //

@@ -92,7 +92,7 @@ private:
         for (const FilePort& port : ports) {
             const Type& type = files_.plan().types[types[position_of(port, names)]];
             const bool has_layout = port.layout.empty() || (port.layout == "NHWC" && port.shape.size() == 4);
-            const bool has_size = bytes_of(GG_UINT8, port.shape) == bytes_of(GG_UINT8, type.shape);
+            const bool has_size = count_of(port.shape) == count_of(type.shape);
             require_intact(has_layout && has_size && std::isnormal(port.scale.value_or(1)), "the port \"", port.name,
                            "\" of a vendor's file does not fit its block");
         }
